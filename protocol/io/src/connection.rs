@@ -1,0 +1,280 @@
+//! One MQTT connection, from CONNECT until it fails. Reconnecting means making a new one, so
+//! nothing queued for the old one is ever sent late.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rumqttc::v5::mqttbytes::QoS;
+use rumqttc::v5::mqttbytes::v5::{
+    ConnectReturnCode, Filter, LastWill, Packet, PubAckReason, PublishProperties,
+    RetainForwardRule, SubscribeReasonCode,
+};
+use rumqttc::v5::{AsyncClient, ConnectionError, Event, EventLoop, MqttOptions, StateError};
+use rumqttc::{NetworkOptions, TlsConfiguration, Transport};
+use skerry_protocol::enrol::BrokerAccess;
+use skerry_protocol::{Frame, encode};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+use crate::tls::{ClientCertificate, client_config};
+use crate::url::{BrokerUrl, UrlError};
+
+/// The largest packet that is taken. Only a plain manifest comes near it.
+pub const MAX_PACKET_BYTES: u32 = 256 * 1024;
+/// Received packets that wait for the owner. Past it, TCP holds the broker back.
+const INBOX: usize = 64;
+/// rumqttc panics below this.
+const MIN_KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error(transparent)]
+    Url(#[from] UrlError),
+    #[error("cannot set up TLS: {0}")]
+    TlsSetup(#[from] rustls::Error),
+    #[error("{0}")]
+    Unreachable(String),
+    #[error(
+        "the broker's certificate is not the trusted one, so it may be another cluster's ({0})"
+    )]
+    Untrusted(String),
+    #[error("the broker refused {0}")]
+    Refused(String),
+    #[error("the connection was lost: {0}")]
+    Lost(String),
+    #[error(transparent)]
+    Session(#[from] skerry_protocol::session::SessionError),
+}
+
+/// What admits a client to the broker. A user and password in the URL come on top.
+#[derive(Debug, Clone)]
+pub enum Login {
+    Certificate(ClientCertificate),
+    /// Used only where the URL has none.
+    Password {
+        user: String,
+        password: String,
+    },
+    Anonymous,
+}
+
+#[derive(Debug, Clone)]
+pub struct Dial {
+    pub broker: BrokerAccess,
+    pub login: Login,
+    pub client_id: String,
+    pub keep_alive: Duration,
+    /// For everything up to the broker's answer to the subscriptions.
+    pub timeout: Duration,
+    /// The broker publishes [`Frame::Gone`] here when the connection ends.
+    pub will_topic: String,
+    pub subscriptions: Vec<String>,
+    /// Packets that may wait to be sent. More are dropped, like any lost message.
+    pub queue: usize,
+    pub in_flight: u16,
+}
+
+#[derive(Debug)]
+pub struct Incoming {
+    pub topic: String,
+    pub payload: Bytes,
+    pub response_topic: Option<String>,
+    pub correlation: Option<Bytes>,
+}
+
+/// Never waits, so it is safe to call from the task that reads.
+#[derive(Debug, Clone)]
+pub struct Publisher(AsyncClient);
+
+impl Publisher {
+    pub fn frames(&self, topic: &str, frames: impl IntoIterator<Item = Frame>) {
+        for frame in frames {
+            if self.0.try_publish(topic, QoS::AtLeastOnce, false, encode(&frame)).is_err() {
+                tracing::debug!(
+                    topic,
+                    "dropped a message: the connection is closed or its queue is full"
+                );
+                return;
+            }
+        }
+    }
+
+    pub fn json(&self, topic: &str, payload: Vec<u8>, correlation: Option<Bytes>) {
+        let content_type = Some("application/json".to_owned());
+        let properties =
+            PublishProperties { correlation_data: correlation, content_type, ..Default::default() };
+        if self
+            .0
+            .try_publish_with_properties(topic, QoS::AtLeastOnce, false, payload, properties)
+            .is_err()
+        {
+            tracing::debug!(
+                topic,
+                "dropped a result: the connection is closed or its queue is full"
+            );
+        }
+    }
+}
+
+/// Dropping it closes the socket without a DISCONNECT, so the will tells the other end at once.
+pub struct Connection {
+    publisher: Publisher,
+    inbox: mpsc::Receiver<Result<Incoming, LinkError>>,
+    poller: JoinHandle<()>,
+}
+
+impl Connection {
+    pub async fn open(dial: &Dial) -> Result<Self, LinkError> {
+        let (client, mut events) = AsyncClient::new(options(dial)?, dial.queue);
+        let filters = dial.subscriptions.iter().map(|topic| Filter {
+            // A retained manifest would be applied again at every reconnection.
+            retain_forward_rule: RetainForwardRule::Never,
+            ..Filter::new(topic, QoS::AtLeastOnce)
+        });
+        client
+            .try_subscribe_many(filters)
+            .map_err(|error| LinkError::Unreachable(error.to_string()))?;
+        timeout(dial.timeout, subscribed(&mut events, &dial.subscriptions)).await.map_err(
+            |_| LinkError::Unreachable(format!("no answer in {} s", dial.timeout.as_secs())),
+        )??;
+
+        let (sender, inbox) = mpsc::channel(INBOX);
+        let poller = tokio::spawn(async move {
+            let error = poll(&mut events, &sender).await;
+            drop(events);
+            let _ = sender.send(Err(error)).await;
+        });
+        Ok(Self { publisher: Publisher(client), inbox, poller })
+    }
+
+    pub fn publisher(&self) -> Publisher {
+        self.publisher.clone()
+    }
+
+    /// Cancel-safe. An error is final.
+    pub async fn recv(&mut self) -> Result<Incoming, LinkError> {
+        self.inbox.recv().await.unwrap_or_else(|| Err(LinkError::Lost("it is closed".into())))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.poller.abort();
+    }
+}
+
+fn options(dial: &Dial) -> Result<MqttOptions, LinkError> {
+    let url: BrokerUrl = dial.broker.url.parse()?;
+    let mut network = NetworkOptions::new();
+    network.set_tcp_nodelay(true);
+    let mut options = MqttOptions::new(&dial.client_id, &url.host, url.port);
+    options
+        .set_keep_alive(dial.keep_alive.max(MIN_KEEP_ALIVE))
+        .set_connection_timeout(dial.timeout.as_secs() + 1)
+        .set_max_packet_size(Some(MAX_PACKET_BYTES))
+        .set_outgoing_inflight_upper_limit(dial.in_flight)
+        .set_network_options(network)
+        .set_last_will(LastWill::new(
+            &dial.will_topic,
+            encode(&Frame::Gone),
+            QoS::AtLeastOnce,
+            false,
+            None,
+        ));
+    match (&url.login, &dial.login) {
+        (Some((user, password)), _) | (None, Login::Password { user, password }) => {
+            options.set_credentials(user, password);
+        }
+        (None, Login::Certificate(_) | Login::Anonymous) => {}
+    }
+    if url.tls {
+        let certificate = if let Login::Certificate(certificate) = &dial.login {
+            Some(certificate)
+        } else {
+            None
+        };
+        let config = client_config(&dial.broker.trust, &url.host, certificate)?;
+        options.set_transport(Transport::Tls(TlsConfiguration::Rustls(Arc::new(config))));
+    }
+    Ok(options)
+}
+
+async fn subscribed(events: &mut EventLoop, topics: &[String]) -> Result<(), LinkError> {
+    loop {
+        if let Event::Incoming(Packet::SubAck(ack)) = events.poll().await.map_err(connect_error)? {
+            let mut codes = ack.return_codes.iter().zip(topics);
+            return match codes.find(|(code, _)| !matches!(code, SubscribeReasonCode::Success(_))) {
+                Some((code, topic)) => {
+                    Err(LinkError::Refused(format!("a subscription to {topic} ({code:?})")))
+                }
+                None => Ok(()),
+            };
+        }
+    }
+}
+
+async fn poll(
+    events: &mut EventLoop,
+    inbox: &mpsc::Sender<Result<Incoming, LinkError>>,
+) -> LinkError {
+    // rumqttc's keep-alive does not run while a write is stuck on a silent link.
+    let patience = 2 * events.options.keep_alive().max(MIN_KEEP_ALIVE);
+    loop {
+        match timeout(patience, events.poll()).await {
+            Err(_) => return LinkError::Lost("the broker takes no data".into()),
+            Ok(Err(error)) => return LinkError::Lost(describe(&error)),
+            Ok(Ok(Event::Incoming(Packet::Publish(publish)))) => {
+                let properties = publish.properties.unwrap_or_default();
+                let incoming = Incoming {
+                    topic: String::from_utf8_lossy(&publish.topic).into_owned(),
+                    payload: publish.payload,
+                    response_topic: properties.response_topic,
+                    correlation: properties.correlation_data,
+                };
+                if inbox.send(Ok(incoming)).await.is_err() {
+                    return LinkError::Lost("it is closed".into());
+                }
+            }
+            Ok(Ok(Event::Incoming(Packet::PubAck(ack))))
+                if ack.reason == PubAckReason::NotAuthorized =>
+            {
+                return LinkError::Refused("a publish; check its topic rules".into());
+            }
+            Ok(Ok(_)) => {}
+        }
+    }
+}
+
+fn connect_error(error: ConnectionError) -> LinkError {
+    match &error {
+        ConnectionError::ConnectionRefused(
+            code @ (ConnectReturnCode::NotAuthorized | ConnectReturnCode::BadUserNamePassword),
+        ) => LinkError::Refused(format!("the credentials ({code:?})")),
+        ConnectionError::Tls(rumqttc::TlsError::Io(io)) => match io
+            .get_ref()
+            .and_then(|inner| inner.downcast_ref())
+        {
+            Some(rustls::Error::InvalidCertificate(why)) => LinkError::Untrusted(why.to_string()),
+            _ => LinkError::Unreachable(format!("TLS failed: {io}")),
+        },
+        _ => LinkError::Unreachable(describe(&error)),
+    }
+}
+
+fn describe(error: &ConnectionError) -> String {
+    match error {
+        ConnectionError::Io(error) | ConnectionError::MqttState(StateError::Io(error)) => {
+            error.to_string()
+        }
+        ConnectionError::MqttState(StateError::AwaitPingResp) => {
+            "the broker did not answer the keep-alive".into()
+        }
+        ConnectionError::MqttState(StateError::ConnectionAborted) => {
+            "the broker closed the connection".into()
+        }
+        ConnectionError::MqttState(StateError::Deserialization(error)) => error.to_string(),
+        other => other.to_string(),
+    }
+}

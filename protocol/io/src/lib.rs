@@ -1,0 +1,18 @@
+//! The I/O that the agent, the controller and the command line share.
+
+pub mod files;
+
+mod api_client;
+mod client;
+mod connection;
+mod streams;
+mod tls;
+mod url;
+
+pub use api_client::{Answer, ApiClient, CallError};
+pub use client::{Client, Credentials, Sender};
+pub use connection::{Connection, Dial, Incoming, LinkError, Login, MAX_PACKET_BYTES, Publisher};
+pub use skerry_protocol::initiator::Event;
+pub use streams::{Piece, Streams};
+pub use tls::{ClientCertificate, EMBEDDED_BROKER_NAME, anchors_from_pem};
+pub use url::{BrokerUrl, UrlError};

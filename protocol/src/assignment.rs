@@ -1,0 +1,102 @@
+//! What the controller tells a node: its whole assignment, and the Services of its site.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::keys::Signable;
+use crate::pod::{Source, Transport};
+use crate::{Digest, Held, NodeName, PodUid, Version, encode};
+
+/// Every pod that a node should run. A pod that is not listed is stopped.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub node: NodeName,
+    pub version: Version,
+    pub pods: Vec<AssignedPod>,
+    /// Grace periods in seconds, for pods that were deleted with another than their spec's.
+    pub grace_overrides: Vec<(PodUid, u32)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AssignedPod {
+    pub uid: PodUid,
+    pub namespace: String,
+    pub name: String,
+    pub ip: Ipv4Addr,
+    /// An encoded [`crate::pod::PodSpec`], which replicas share. It changes with a container's image.
+    pub spec: Digest,
+    /// The encoded [`Data`] of each source that the spec names. One that does not exist is left out.
+    pub sources: Vec<(Source, Digest)>,
+    /// A pod on this node that runs until this one's images are ready, and stops before this one
+    /// starts. It does so whether or not it is still listed. If it is listed it then stays stopped,
+    /// and starts again once no listed pod replaces it.
+    pub replaces: Option<PodUid>,
+    /// The controller has seen it end for good. It is listed for its logs, and never starts again.
+    pub finished: bool,
+}
+
+/// The content of a ConfigMap or a Secret, or a pod's labels or annotations.
+pub type Data = BTreeMap<String, Bytes>;
+
+impl Assignment {
+    pub fn held(&self) -> Held {
+        Held {
+            version: self.version,
+            content: Digest::of(&encode(&(&self.pods, &self.grace_overrides))),
+        }
+    }
+
+    /// The documents that it names, with repeats.
+    pub fn documents(&self) -> impl Iterator<Item = Digest> + '_ {
+        self.pods.iter().flat_map(AssignedPod::documents)
+    }
+}
+
+impl AssignedPod {
+    pub fn documents(&self) -> impl Iterator<Item = Digest> + '_ {
+        std::iter::once(self.spec).chain(self.sources.iter().map(|(_, digest)| *digest))
+    }
+}
+
+impl Signable for Assignment {
+    const CONTEXT: &'static str = "skerry assignment";
+}
+
+/// The Services, with the endpoints that this node can reach.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Site {
+    pub node: NodeName,
+    pub version: Version,
+    pub services: Vec<Service>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Service {
+    pub namespace: String,
+    pub name: String,
+    /// `None` for a headless Service.
+    pub cluster_ip: Option<Ipv4Addr>,
+    pub ports: Vec<ServicePort>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServicePort {
+    pub transport: Transport,
+    pub port: u16,
+    pub node_port: Option<u16>,
+    /// Ready or not: the node that runs a pod knows that first, and knows it offline.
+    pub endpoints: Vec<SocketAddrV4>,
+}
+
+impl Site {
+    pub fn held(&self) -> Held {
+        Held { version: self.version, content: Digest::of(&encode(&self.services)) }
+    }
+}
+
+impl Signable for Site {
+    const CONTEXT: &'static str = "skerry site";
+}

@@ -1,0 +1,9 @@
+//! What an agent can do. No pod goes to an agent that lacks a capability which the pod needs.
+//! They are strings, so that either end can hold one that it does not know.
+
+/// Runs a [`crate::pod::PodSpec`].
+pub const PODS: &str = "pods";
+/// Mounts directories of the host. Listed only by an agent that was given `--allow-path`.
+pub const HOST_PATH: &str = "host-path";
+/// Listed by a controller that answers a [`crate::parcel::Want`] for compiled code.
+pub const COMPILE: &str = "compile";

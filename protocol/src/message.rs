@@ -1,0 +1,145 @@
+//! The messages inside a sealed session. Any of them may be lost, so each is state that is safe to
+//! repeat, and whoever needs an answer sends it again until one comes.
+
+use std::net::IpAddr;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::api::{Request, Response};
+use crate::assignment::{Assignment, Site};
+use crate::enrol::{Join, Joined};
+use crate::keys::Signed;
+use crate::parcel::{Offer, Want};
+use crate::query::Query;
+use crate::status::NodeStatus;
+use crate::stream::{StreamFrame, StreamId};
+use crate::{Digest, Millicores, Version};
+
+/// To the controller.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Up {
+    /// Answers a roll call or a [`Down::Ping`].
+    Present,
+    /// From a joiner. Answered by [`Down::Joined`] or [`Down::Refused`].
+    Join(Join),
+    /// A node's first message in each session. Answered by [`Down::Welcome`] or [`Down::Refused`].
+    Hello(Box<Hello>),
+    /// Acknowledges the assignment and the site. Answered by [`Down::StatusAck`].
+    Status(NodeStatus),
+    /// Asks for up to [`crate::parcel::CHUNK_BYTES`] of a document that the assignment names, or of
+    /// an offered parcel. Answered by [`Down::Chunk`] or [`Down::Missing`].
+    Fetch {
+        digest: Digest,
+        offset: u64,
+    },
+    /// Answered by [`Down::Offer`].
+    Want(Want),
+    /// From a user. Answered by [`Down::Response`]. A repeated id is not carried out twice.
+    Request {
+        id: StreamId,
+        request: Request,
+    },
+    Stream {
+        id: StreamId,
+        frame: StreamFrame,
+    },
+}
+
+/// From the controller.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Down {
+    /// Answered by [`Up::Present`].
+    Ping,
+    Joined(Joined),
+    Welcome {
+        capabilities: Vec<String>,
+    },
+    Refused(Refusal),
+    /// Answered by a status, also when it is a repeat or is refused as old.
+    Assignment(Signed<Assignment>),
+    /// Answered like an assignment.
+    Site(Signed<Site>),
+    StatusAck {
+        sequence: u64,
+    },
+    Chunk {
+        digest: Digest,
+        offset: u64,
+        total: u64,
+        bytes: Bytes,
+    },
+    /// The node's current assignment does not name it, or the parcel must be asked for again.
+    Missing {
+        digest: Digest,
+    },
+    Offer(Offer),
+    Response {
+        id: StreamId,
+        response: Response,
+    },
+    /// The node answers by writing the stream `id`.
+    Open {
+        id: StreamId,
+        query: Query,
+    },
+    Stream {
+        id: StreamId,
+        frame: StreamFrame,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "the controller does not know this join token; make a new one with `skerry token create`"
+    )]
+    BadToken,
+    #[error(
+        "another device has this name; choose one with --name, or `skerry delete node` the other"
+    )]
+    NameTaken,
+    #[error(
+        "another device is connected with this identity; a cloned card must join again from an empty data directory"
+    )]
+    Cloned,
+    #[error("{0}")]
+    Other(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    /// Drawn at random when the agent starts. It tells a reconnection from a restart or a clone.
+    pub run: u64,
+    pub agent_version: String,
+    /// See [`crate::capability`].
+    pub capabilities: Vec<String>,
+    /// As Kubernetes spells it: `amd64`, `arm64`, `arm`.
+    pub architecture: String,
+    pub operating_system: String,
+    pub os_image: String,
+    pub kernel: String,
+    /// The Wasm runtime and its version, as `wasmtime://48`.
+    pub runtime: String,
+    pub capacity: Resources,
+    /// What pods may request: the capacity less what the system and the agent keep.
+    pub allocatable: Resources,
+    pub labels: Vec<(String, String)>,
+    pub host_address: Option<IpAddr>,
+    pub assignment: Option<Held>,
+    pub site: Option<Held>,
+}
+
+/// A document that the agent has on disk. When its content is current, it is not sent again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Held {
+    pub version: Version,
+    pub content: Digest,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resources {
+    pub cpu: Millicores,
+    pub memory_bytes: u64,
+    pub pods: u32,
+}

@@ -1,0 +1,242 @@
+//! A pod as an agent sees it. The controller has filled in defaults and resolved port names and
+//! image tags. Whatever differs between replicas stays symbolic, so that they share one document.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Grant, Millicores};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodSpec {
+    /// Init containers and sidecars in the order they start, then the main containers.
+    pub containers: Vec<Container>,
+    pub volumes: Vec<Volume>,
+    pub restart: RestartPolicy,
+    pub grace_seconds: u32,
+    /// Under memory pressure, lower goes first.
+    pub priority: i32,
+    pub egress: Vec<Grant>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RestartPolicy {
+    Always,
+    OnFailure,
+    Never,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Init,
+    /// An init container with `restartPolicy: Always`.
+    Sidecar,
+    Main,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Container {
+    pub name: String,
+    pub role: Role,
+    pub image: Image,
+    /// With a command, the guest's arguments are `command` then `args`. Without one, they are the
+    /// container's name then `args`. `$(VAR)` is expanded in both.
+    pub command: Vec<String>,
+    pub args: Vec<String>,
+    /// Read first, in order. `env` follows and wins.
+    pub env_from: Vec<EnvFrom>,
+    pub env: Vec<(String, Value)>,
+    pub ports: Vec<Port>,
+    pub requests: Amounts,
+    pub limits: Amounts,
+    pub mounts: Vec<Mount>,
+    pub startup: Option<Probe>,
+    pub readiness: Option<Probe>,
+    pub liveness: Option<Probe>,
+    pub post_start: Option<Action>,
+    pub pre_stop: Option<Action>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    /// Without tag or digest. Versions of one name make good bases for each other's deltas.
+    pub name: String,
+    pub digest: Digest,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amounts {
+    pub cpu: Option<Millicores>,
+    pub memory_bytes: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Transport {
+    Tcp,
+    Udp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port {
+    pub transport: Transport,
+    pub container: u16,
+    pub host: Option<u16>,
+}
+
+/// Keyed data that can change while the pod runs.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Source {
+    ConfigMap(String),
+    Secret(String),
+    Labels,
+    Annotations,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EnvFrom {
+    pub source: Source,
+    pub prefix: String,
+    pub optional: bool,
+}
+
+/// The content of a variable or of a file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Value {
+    /// In a variable, `$(VAR)` is expanded from the variables before it.
+    Text(String),
+    /// A missing label or annotation is empty. Any other missing key is an error, unless it is
+    /// optional: then the variable or file is left out.
+    Key {
+        source: Source,
+        key: String,
+        optional: bool,
+    },
+    /// Every key, as `key="value"` lines.
+    Listing(Source),
+    PodName,
+    PodNamespace,
+    PodUid,
+    PodIp,
+    NodeName,
+    HostIp,
+    /// The node's allocatable millicores over the divisor, rounded up. Stands for an absent limit.
+    NodeCpu {
+        divisor: u64,
+    },
+    /// The node's allocatable bytes over the divisor, rounded up.
+    NodeMemory {
+        divisor: u64,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probe {
+    pub action: Action,
+    pub initial_delay_seconds: u32,
+    pub period_seconds: u32,
+    pub timeout_seconds: u32,
+    pub success_threshold: u32,
+    pub failure_threshold: u32,
+    /// Replaces the pod's grace period when this probe stops the container.
+    pub grace_seconds: Option<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    /// A fresh instance of the container's image, with exactly these arguments.
+    Exec(Vec<String>),
+    HttpGet {
+        port: PortRef,
+        path: String,
+        headers: Vec<(String, String)>,
+    },
+    Tcp(PortRef),
+    Sleep {
+        seconds: u32,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PortRef {
+    Number(u16),
+    /// A name that none of the container's ports has. The action fails and says so.
+    Unknown(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub volume: String,
+    pub path: String,
+    /// Empty for the whole volume.
+    pub sub_path: String,
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Volume {
+    pub name: String,
+    pub kind: VolumeKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum VolumeKind {
+    EmptyDir {
+        size_limit: Option<u64>,
+        in_memory: bool,
+    },
+    /// A `configMap`, `secret`, `downwardAPI` or `projected` volume. Always read-only.
+    Projected(Vec<Projection>),
+    HostPath {
+        path: String,
+        kind: HostPathKind,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Projection {
+    /// One file for each key.
+    All {
+        source: Source,
+        optional: bool,
+        mode: u32,
+    },
+    File {
+        path: String,
+        value: Value,
+        mode: u32,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HostPathKind {
+    Any,
+    Directory,
+    DirectoryOrCreate,
+    File,
+    FileOrCreate,
+}
+
+impl PodSpec {
+    /// Every source that the pod reads, each once.
+    pub fn sources(&self) -> std::collections::BTreeSet<&Source> {
+        let env_from = self.containers.iter().flat_map(|c| &c.env_from).map(|from| &from.source);
+        let env =
+            self.containers.iter().flat_map(|c| &c.env).filter_map(|(_, value)| value.source());
+        let projections = self.volumes.iter().flat_map(|volume| match &volume.kind {
+            VolumeKind::Projected(projections) => projections.as_slice(),
+            VolumeKind::EmptyDir { .. } | VolumeKind::HostPath { .. } => &[],
+        });
+        let files = projections.filter_map(|projection| match projection {
+            Projection::All { source, .. } => Some(source),
+            Projection::File { value, .. } => value.source(),
+        });
+        env_from.chain(env).chain(files).collect()
+    }
+}
+
+impl Value {
+    pub fn source(&self) -> Option<&Source> {
+        match self {
+            Self::Key { source, .. } | Self::Listing(source) => Some(source),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! What the controller asks of a node on demand. Each answer is a stream.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Millicores, PodUid};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Query {
+    /// Answered with the log's bytes.
+    Logs(LogQuery),
+    /// Answered with one encoded [`Usage`].
+    Usage,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogQuery {
+    pub pod: PodUid,
+    pub container: String,
+    /// Goes on until this instance of the container ends.
+    pub follow: bool,
+    pub previous: bool,
+    pub tail_lines: Option<u64>,
+    pub since_seconds: Option<u64>,
+    /// Starts each line with its time in RFC 3339, counted back from this, the controller's Unix
+    /// time in milliseconds.
+    pub timestamps_from: Option<i64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// The time over which CPU use was averaged.
+    pub window_ms: u32,
+    /// The whole device.
+    pub node: Load,
+    /// The running containers of each pod, by name.
+    pub pods: Vec<(PodUid, Vec<(String, Load)>)>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    pub cpu: Millicores,
+    pub memory_bytes: u64,
+}
