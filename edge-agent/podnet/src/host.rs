@@ -1,0 +1,153 @@
+//! Joins virtual sockets to real ones.
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags};
+use tokio::io::{AsyncWriteExt, Interest};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpSocket, TcpStream, UdpSocket};
+use tokio::task::AbortHandle;
+
+use crate::limits::{Meter, Slot};
+use crate::pipe::End;
+use crate::ports::wildcard;
+use crate::{MAX_DATAGRAM, NetError};
+
+/// Long enough for a slow mobile link, and well short of the kernel's two minutes.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long the host's side has to take the last bytes and hang up, once the pod has closed.
+const LINGER: Duration = Duration::from_secs(30);
+/// The most moved by one system call. The buffer exists only while data is on the move.
+const CHUNK: usize = 32 << 10;
+
+/// A task that ends when this is dropped.
+pub(crate) struct Task(AbortHandle);
+
+impl Task {
+    pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work).abort_handle())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// A TCP socket for the family of `address`, whose keep-alive finds peers that have vanished.
+pub(crate) fn tcp_socket(address: SocketAddr) -> io::Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_keepalive(true)?;
+    Ok(socket)
+}
+
+/// Dials a real address, and returns the pod's end of the connection.
+pub(crate) async fn connect(
+    to: SocketAddr,
+    slot: Slot,
+    meter: &Arc<Meter>,
+) -> Result<End, NetError> {
+    let socket = tcp_socket(to).map_err(NetError::from_host)?;
+    let dialled = tokio::time::timeout(CONNECT_TIMEOUT, socket.connect(to)).await;
+    let stream = dialled.map_err(|_| NetError::TimedOut)?.map_err(NetError::from_host)?;
+    let (near, far) = End::pair(meter);
+    tokio::spawn(splice(stream, far, slot));
+    Ok(near)
+}
+
+/// Copies both ways until the connection is over, passing on half-closes and resets.
+pub(crate) async fn splice(mut host: TcpStream, end: End, _slot: Slot) {
+    // Best effort: without it the connection is only slower.
+    let _ = host.set_nodelay(true);
+    let (reader, writer) = host.split();
+    let clean = tokio::select! {
+        copied = async { tokio::try_join!(to_pod(reader, &end), to_host(&end, writer)) } => {
+            copied.is_ok()
+        }
+        () = async { end.closed().await; tokio::time::sleep(LINGER).await } => false,
+    };
+    if clean {
+        end.close();
+    } else {
+        end.reset();
+        let _ = host.set_zero_linger();
+    }
+}
+
+async fn to_pod(host: ReadHalf<'_>, end: &End) -> io::Result<()> {
+    loop {
+        host.readable().await?;
+        // A pod that has stopped reading may still have an answer on its way out.
+        let Ok(room) = poll_fn(|cx| end.poll_writable(cx)).await else { return Ok(()) };
+        let mut chunk = Vec::with_capacity(room.min(CHUNK));
+        match host.try_read_buf(&mut chunk) {
+            Ok(0) => break,
+            Ok(_) => {
+                chunk.shrink_to_fit();
+                let _ = end.put(chunk);
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+    end.shutdown_write();
+    Ok(())
+}
+
+async fn to_host(end: &End, mut host: WriteHalf<'_>) -> io::Result<()> {
+    while poll_fn(|cx| end.poll_readable(cx)).await? > 0 {
+        host.write_all(&end.take(CHUNK)).await?;
+    }
+    host.shutdown().await
+}
+
+/// A real UDP socket that talks to one address.
+pub(crate) struct UdpFlow {
+    socket: Arc<UdpSocket>,
+    _receiver: Task,
+    _slot: Slot,
+}
+
+impl UdpFlow {
+    pub(crate) fn open(
+        to: SocketAddr,
+        slot: Slot,
+        deliver: impl Fn(Result<Vec<u8>, NetError>) + Send + 'static,
+    ) -> io::Result<Self> {
+        let local = if to.ip().is_loopback() { to.ip() } else { wildcard(to.ip()) };
+        let socket = std::net::UdpSocket::bind((local, 0))?;
+        socket.connect(to)?;
+        socket.set_nonblocking(true)?;
+        let socket = Arc::new(UdpSocket::from_std(socket)?);
+        let reader = socket.clone();
+        let receiver = Task::spawn(async move {
+            let receive = || {
+                let mut buffer = [0; MAX_DATAGRAM];
+                let (length, _) = rustix::net::recv(&reader, &mut buffer, RecvFlags::empty())?;
+                Ok(buffer[..length].to_vec())
+            };
+            loop {
+                let received = reader.async_io(Interest::READABLE | Interest::ERROR, receive).await;
+                deliver(received.map_err(NetError::from_host));
+                tokio::task::coop::consume_budget().await;
+            }
+        });
+        Ok(Self { socket, _receiver: receiver, _slot: slot })
+    }
+
+    /// A full buffer drops the datagram, as any hop on its way might.
+    pub(crate) fn send(&self, data: &[u8]) -> io::Result<()> {
+        // tokio's own call refuses until its reactor has looked at a new socket.
+        match rustix::net::send(&self.socket, data, SendFlags::empty()) {
+            Err(error) if error != Errno::WOULDBLOCK => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Virtual TCP: binding, listening and connecting.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker, ready};
+
+use crate::limits::{Meter, Slot};
+use crate::pipe::End;
+use crate::pod::{Scope, Serving, Sockets};
+use crate::route::{Endpoint, Route, route};
+use crate::{NetError, PodNet, Protocol, host, lock};
+
+mod stream;
+
+use stream::Owner;
+pub use stream::TcpStream;
+
+/// A reserved port, about to listen or connect.
+pub struct TcpBinding {
+    net: PodNet,
+    address: SocketAddr,
+    _slot: Slot,
+}
+
+impl TcpBinding {
+    pub(crate) fn new(net: PodNet, address: SocketAddr) -> Result<Self, NetError> {
+        net.pod.check_local(address.ip())?;
+        let slot = net.pod.own_slots.take()?;
+        let address = net.pod.sockets()?.tcp.bind(address, None)?;
+        Ok(Self { net, address, _slot: slot })
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Starts listening. The backlog is bounded by [`Limits::incoming`](crate::Limits).
+    pub fn listen(self) -> Result<TcpListener, NetError> {
+        let backlog = Arc::new(Backlog { scope: self.net.scope.clone(), queue: Mutex::default() });
+        if let Some(port) = self.net.pod.sockets()?.tcp.get_mut(self.address) {
+            *port = Some(backlog.clone());
+        }
+        Ok(TcpListener { binding: self, backlog })
+    }
+
+    /// Connects to a pod, a Service or a granted address. Within the node this never waits.
+    pub async fn connect(self, to: SocketAddr) -> Result<TcpStream, NetError> {
+        let PodNet { pod, scope } = self.net.clone();
+        let from = pod.source(self.address, to)?;
+        let end = match route(&pod, Protocol::Tcp, to)? {
+            Route::Local(endpoints) => connect_local(&endpoints, from, &scope.meter)?,
+            Route::Host => host::connect(to, pod.host_slots.take()?, &scope.meter).await?,
+        };
+        TcpStream::new(end, pod, from, to, Owner::Client { _port: self })
+    }
+}
+
+impl Drop for TcpBinding {
+    fn drop(&mut self) {
+        let _backlog = self.net.pod.sockets().map(|mut sockets| sockets.tcp.release(self.address));
+    }
+}
+
+/// Connects to the first endpoint that takes the connection, and returns the caller's end.
+pub(crate) fn connect_local(
+    endpoints: &[Endpoint],
+    from: SocketAddr,
+    meter: &Arc<Meter>,
+) -> Result<End, NetError> {
+    endpoints.iter().find_map(|endpoint| offer(endpoint, from, meter)).ok_or(NetError::Refused)
+}
+
+fn offer(to: &Endpoint, from: SocketAddr, meter: &Arc<Meter>) -> Option<End> {
+    let (backlog, local) = listener_for(&*to.pod.sockets().ok()?, to.address)?;
+    // Counted before the check, so that a drain that has begun cannot miss this connection.
+    let serving = Serving::new(backlog.scope.clone());
+    if backlog.scope.stopping.is_cancelled() {
+        return None;
+    }
+    let owner = Owner::Server { _slot: to.pod.incoming_slots.take().ok()?, _serving: serving };
+    let peer = if local.is_ipv6() { as_ipv6(from) } else { from };
+    let (client, server) = End::pair(meter);
+    let stream = TcpStream::new(server, to.pod.clone(), local, peer, owner).ok()?;
+    backlog.push(stream).then_some(client)
+}
+
+/// The listener for `to`, and that address as the listener sees it. Pods have only IPv4
+/// addresses, so a listener on `[::]` takes the IPv4 traffic that no other takes, as on Linux.
+pub(crate) fn listener_for(
+    sockets: &Sockets,
+    to: SocketAddr,
+) -> Option<(Arc<Backlog>, SocketAddr)> {
+    let at = |address| sockets.tcp.receiver(address)?.clone();
+    let any_ipv6 = SocketAddr::new(Ipv6Addr::UNSPECIFIED.into(), to.port());
+    at(to).map(|backlog| (backlog, to)).or_else(|| Some((at(any_ipv6)?, as_ipv6(to))))
+}
+
+fn as_ipv6(address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        IpAddr::V4(ip) => SocketAddr::new(ip.to_ipv6_mapped().into(), address.port()),
+        IpAddr::V6(_) => address,
+    }
+}
+
+/// Connections that wait to be accepted.
+pub(crate) struct Backlog {
+    scope: Arc<Scope>,
+    queue: Mutex<Queue>,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<TcpStream>,
+    waker: Option<Waker>,
+    closed: bool,
+}
+
+impl Backlog {
+    fn push(&self, stream: TcpStream) -> bool {
+        let mut queue = lock(&self.queue);
+        if queue.closed {
+            return false;
+        }
+        queue.waiting.push_back(stream);
+        let waker = queue.waker.take();
+        drop(queue);
+        waker.into_iter().for_each(Waker::wake);
+        true
+    }
+
+    pub(crate) fn close(&self) {
+        let closed = Queue { closed: true, ..Queue::default() };
+        let queue = std::mem::replace(&mut *lock(&self.queue), closed);
+        queue.waiting.iter().for_each(TcpStream::reset);
+        queue.waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// A listening port. Dropping it resets the connections that were not accepted.
+pub struct TcpListener {
+    binding: TcpBinding,
+    backlog: Arc<Backlog>,
+}
+
+impl TcpListener {
+    pub fn local_addr(&self) -> SocketAddr {
+        self.binding.address
+    }
+
+    /// Ready when [`poll_accept`](Self::poll_accept) would be.
+    pub fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut queue = lock(&self.backlog.queue);
+        if queue.closed || !queue.waiting.is_empty() {
+            return Poll::Ready(());
+        }
+        queue.waker = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    pub fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<Result<TcpStream, NetError>> {
+        ready!(self.poll_ready(cx));
+        Poll::Ready(lock(&self.backlog.queue).waiting.pop_front().ok_or(NetError::Detached))
+    }
+
+    pub async fn accept(&mut self) -> Result<TcpStream, NetError> {
+        poll_fn(|cx| self.poll_accept(cx)).await
+    }
+}
+
+impl Drop for TcpListener {
+    fn drop(&mut self) {
+        self.backlog.close();
+    }
+}

@@ -1,0 +1,68 @@
+//! From a Wasm file to native code, or to a clear reason why not.
+
+use crate::program::Linkers;
+use crate::{LinkError, LoadError, Target};
+
+/// Why an image cannot run. Each message suits a pod's status.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CompileError {
+    #[error("the image is not WebAssembly: push a .wasm file, such as one built for wasm32-wasip2")]
+    NotWasm,
+    /// Holds what the file is, such as "a tar archive".
+    #[error(
+        "the image is {0}, but Skerry runs WebAssembly, not Linux programs or containers: \
+         build the program for wasm32-wasip2 and push the .wasm file"
+    )]
+    LinuxImage(&'static str),
+    #[error("the image is damaged, or uses a WebAssembly feature that Skerry lacks: {0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    #[error("cannot compile for {triple}: {reason}")]
+    Target { triple: String, reason: String },
+}
+
+/// Compiles a component or a WASI 0.1 module, on the calling thread, into what
+/// [`Sandbox::load`](crate::Sandbox::load) takes.
+///
+/// Imports and the entry point are checked here if this machine could run the code. Otherwise
+/// `load` reports the same [`LinkError`] on the machine that does.
+pub fn compile(wasm: &[u8], target: &Target) -> Result<Vec<u8>, CompileError> {
+    let format = identify(wasm)?;
+    let unsupported = |error: wasmtime::Error| CompileError::Target {
+        triple: target.triple().to_owned(),
+        reason: format!("{error:#}"),
+    };
+    let engine = target.engine().map_err(unsupported)?;
+    let code = match format {
+        Format::Module => engine.precompile_module(wasm),
+        Format::Component => engine.precompile_component(wasm),
+    };
+    let code = code.map_err(|error| CompileError::Invalid(format!("{error:#}")))?;
+    if target.runs_here() {
+        match Linkers::for_host().map_err(unsupported)?.check(&code) {
+            Ok(()) => {}
+            Err(LoadError::Link(error)) => return Err(error.into()),
+            Err(LoadError::Unusable(reason)) => return Err(CompileError::Invalid(reason)),
+        }
+    }
+    Ok(code)
+}
+
+enum Format {
+    Module,
+    Component,
+}
+
+fn identify(file: &[u8]) -> Result<Format, CompileError> {
+    let linux = |what| Err(CompileError::LinuxImage(what));
+    match file {
+        [0, b'a', b's', b'm', _, _, 1, 0, ..] => Ok(Format::Component),
+        [0, b'a', b's', b'm', ..] => Ok(Format::Module),
+        [0x7f, b'E', b'L', b'F', ..] => linux("a Linux executable (ELF)"),
+        [0x1f, 0x8b, ..] => linux("a gzip archive"),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => linux("a zstd archive"),
+        _ if file.get(257..262) == Some(b"ustar") => linux("a tar archive"),
+        _ => Err(CompileError::NotWasm),
+    }
+}

@@ -1,0 +1,176 @@
+//! Outgoing requests, through the pod's network and nothing else.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::uri::{Scheme, Uri};
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use rustls::pki_types::ServerName;
+use skerry_podnet::{NetError, PodNet, TcpStream};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
+use tokio_util::either::Either;
+use wasmtime_wasi_http::io::TokioIo;
+use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
+
+use super::body::Timed;
+use super::{BODY_CHUNK, MAX_HEAD, Tls};
+use crate::Exit;
+use crate::container::Container;
+
+/// Requests that one container has in flight. More fail at once.
+const MAX_REQUESTS: usize = 64;
+/// hyper's and rustls's buffers for one request.
+const REQUEST_BYTES: u64 = 96 << 10;
+/// For each step for which the guest sets no timeout. Long polls fit; a dead link does end.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+type Reply = Result<Response<WasiBody>, Error>;
+type Pending<T> = Box<dyn Future<Output = Result<T, Error>> + Send>;
+type Transport = Either<TcpStream, Box<tokio_rustls::client::TlsStream<TcpStream>>>;
+
+/// What a container's instances share.
+pub(crate) struct Client {
+    tls: Arc<Tls>,
+    slots: Arc<Semaphore>,
+}
+
+impl Client {
+    pub(crate) fn new(tls: Arc<Tls>) -> Self {
+        Self { tls, slots: Arc::new(Semaphore::new(MAX_REQUESTS)) }
+    }
+}
+
+pub(crate) struct Hooks {
+    pub(crate) container: Arc<Container>,
+}
+
+impl WasiHttpHooks for Hooks {
+    fn send_request(
+        &mut self,
+        request: Request<WasiBody>,
+        options: Option<RequestOptions>,
+        _: Pending<()>,
+    ) -> Pending<(Response<WasiBody>, Pending<()>)> {
+        let container = self.container.clone();
+        let Ok(slot) = container.client.slots.clone().try_acquire_owned() else {
+            return Box::new(async { Err(Error::ConnectionLimitReached) });
+        };
+        let (reply, replied) = oneshot::channel();
+        // The work runs as a task of the container, so that TLS counts against its CPU.
+        let work = self.container.spawn(async move {
+            let _slot = slot;
+            match container.control.budget.charge(REQUEST_BYTES) {
+                Ok(_buffers) => {
+                    exchange(&container, request, options.unwrap_or_default(), reply).await
+                }
+                Err(_) => container.control.end(Exit::OutOfMemory),
+            }
+        });
+        let work = work.drop_guard();
+        Box::new(async move {
+            let response = replied.await.map_err(|_| Error::ConnectionTerminated)??;
+            // wasmtime keeps this for as long as the guest keeps the response's body.
+            let keep_working: Pending<()> = Box::new(async move {
+                let _work = work;
+                std::future::pending().await
+            });
+            Ok((response, keep_working))
+        })
+    }
+
+    fn p2_outgoing_body_chunk_size(&mut self) -> usize {
+        BODY_CHUNK
+    }
+
+    /// The default logs a warning, with which a guest could flood the agent's log.
+    fn p2_error_from_hyper(
+        &mut self,
+        _: &hyper::Error,
+    ) -> wasmtime_wasi_http::p2::bindings::http::types::ErrorCode {
+        wasmtime_wasi_http::p2::bindings::http::types::ErrorCode::HttpProtocolError
+    }
+}
+
+/// Makes one request on a connection of its own, and drives that until the body has been read.
+async fn exchange(
+    container: &Container,
+    mut request: Request<WasiBody>,
+    options: RequestOptions,
+    reply: oneshot::Sender<Reply>,
+) {
+    let limit = |chosen: Option<Duration>| chosen.unwrap_or(DEFAULT_TIMEOUT);
+    let uri = request.uri().clone();
+    let handshake = async {
+        let connected = timeout(limit(options.connect_timeout), connect(container, &uri)).await;
+        let transport = TokioIo::new(connected.map_err(|_| Error::ConnectionTimeout)??);
+        let mut builder = hyper::client::conn::http1::Builder::new();
+        Ok(builder.max_buf_size(MAX_HEAD).handshake(transport).await?)
+    };
+    let (mut sender, connection) = match handshake.await {
+        Ok(parts) => parts,
+        Err(error) => return drop(reply.send(Err(error))),
+    };
+    // Only a proxy is sent the scheme and the host in the request line.
+    *request.uri_mut() = uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    let patience = limit(options.between_bytes_timeout);
+    let respond = async move {
+        let head = timeout(limit(options.first_byte_timeout), sender.send_request(request)).await;
+        // Nobody listens if the guest has given up.
+        let _ = reply.send(match head {
+            Ok(Ok(response)) => Ok(response.map(|body| Timed::new(body, patience).boxed_unsync())),
+            Ok(Err(error)) => Err(error.into()),
+            Err(_) => Err(Error::ConnectionReadTimeout),
+        });
+    };
+    // A failure of the connection reaches the guest through the response or its body.
+    let _ = tokio::join!(respond, connection);
+}
+
+async fn connect(container: &Container, uri: &Uri) -> Result<Transport, Error> {
+    let host = uri.host().ok_or(Error::HttpRequestUriInvalid)?.trim_matches(['[', ']']);
+    let secure = uri.scheme() == Some(&Scheme::HTTPS);
+    let port = uri.port_u16().unwrap_or(if secure { 443 } else { 80 });
+    let stream = dial(&container.control.net, host, port).await.map_err(network_error)?;
+    if !secure {
+        return Ok(Either::Left(stream));
+    }
+    let name = ServerName::try_from(host.to_owned()).map_err(|_| Error::HttpRequestUriInvalid)?;
+    let secured = container.client.tls.connector().await?.connect(name, stream).await;
+    Ok(Either::Right(Box::new(secured.map_err(tls_error)?)))
+}
+
+async fn dial(net: &PodNet, host: &str, port: u16) -> Result<TcpStream, NetError> {
+    let mut failure = NetError::NameNotFound;
+    for ip in net.resolve(host).await? {
+        match net.connect(SocketAddr::new(ip, port)).await {
+            Ok(stream) => return Ok(stream),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+fn network_error(error: NetError) -> Error {
+    match error {
+        NetError::NameNotFound | NetError::LookupFailed => {
+            Error::DnsError { rcode: Some(error.to_string()), info_code: None }
+        }
+        NetError::Denied => Error::DestinationIpProhibited,
+        NetError::Unreachable => Error::DestinationIpUnroutable,
+        NetError::Refused => Error::ConnectionRefused,
+        NetError::TimedOut => Error::ConnectionTimeout,
+        NetError::TooManySockets => Error::ConnectionLimitReached,
+        NetError::InvalidAddress => Error::HttpRequestUriInvalid,
+        _ => Error::ConnectionTerminated,
+    }
+}
+
+fn tls_error(error: std::io::Error) -> Error {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) => Error::TlsCertificateError,
+        _ => Error::TlsProtocolError,
+    }
+}

@@ -1,0 +1,123 @@
+//! The host's side of one guest instance.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Instant;
+
+use wasmtime::error::Context;
+use wasmtime::{Store, UpdateDeadline, ensure};
+use wasmtime_wasi::filesystem::Descriptor;
+use wasmtime_wasi::p1::WasiP1Ctx;
+use wasmtime_wasi::{FsPerms, WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
+
+use crate::container::Container;
+use crate::memory::Limiter;
+use crate::output::Pipe;
+use crate::sockets::Sockets;
+use crate::{Config, Exit, Stream, cpu, http};
+
+/// What the host spends on an instance before it does anything: its stack and its context.
+const INSTANCE_BYTES: u64 = 64 << 10;
+/// A handle, with the socket, stream or timer behind it.
+const HANDLE_BYTES: u64 = 256;
+/// Room for all the sockets that a pod may have, with their streams and pollables.
+const MAX_HANDLES: usize = 32 << 10;
+/// Each takes one of the agent's file descriptors.
+const MAX_OPEN_FILES: usize = 512;
+/// Random bytes are made in one go, in which the guest cannot be pre-empted.
+const MAX_RANDOM_BYTES: u64 = 1 << 20;
+/// What one host call may copy out of the guest, if the memory limit is not lower still.
+const MAX_CALL_BYTES: u64 = 64 << 20;
+
+pub(crate) struct State {
+    /// The WASI 0.1 context wraps the 0.2 one, so it serves every kind of guest.
+    wasi: WasiP1Ctx,
+    http: WasiHttpCtx,
+    limiter: Limiter,
+    audited: Instant,
+    /// Last, because it keeps the container alive until all of the above is gone.
+    hooks: http::Hooks,
+}
+
+impl State {
+    pub(crate) fn preview1(&mut self) -> &mut WasiP1Ctx {
+        &mut self.wasi
+    }
+
+    pub(crate) fn pod_sockets(&mut self) -> Sockets<'_> {
+        Sockets { table: self.wasi.ctx().table, net: &self.hooks.container.control.net }
+    }
+
+    /// Charges for what the host holds. WASI's own code makes handles without asking, so they
+    /// are counted afterwards, once in each time slice.
+    fn audit(&mut self) -> wasmtime::Result<()> {
+        let (mut bytes, mut files) = (INSTANCE_BYTES, 0);
+        for handle in self.wasi.ctx().table.iter_mut() {
+            let handle: &dyn Any = handle;
+            bytes += HANDLE_BYTES + http::bytes_held(handle);
+            files += usize::from(handle.is::<Descriptor>());
+        }
+        self.limiter.set_host_bytes(bytes)?;
+        ensure!(files <= MAX_OPEN_FILES, "the program has over {MAX_OPEN_FILES} files open");
+        self.audited = Instant::now();
+        Ok(())
+    }
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        self.wasi.ctx()
+    }
+}
+
+impl WasiHttpView for State {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView {
+            hooks: &mut self.hooks,
+            table: self.wasi.ctx().table,
+            ctx: &mut self.http,
+        }
+    }
+}
+
+pub(crate) fn new_store(container: &Arc<Container>) -> Result<Store<State>, Exit> {
+    let budget = &container.control.budget;
+    let mut state = State {
+        wasi: wasi_context(&container.config).map_err(Exit::from_start)?,
+        http: http::context(),
+        limiter: Limiter::new(budget).map_err(|_| Exit::OutOfMemory)?,
+        audited: Instant::now(),
+        hooks: http::Hooks { container: container.clone() },
+    };
+    state.ctx().table.set_max_capacity(MAX_HANDLES);
+    state.audit().map_err(Exit::from_start)?;
+
+    let mut store = Store::new(container.program.engine(), state);
+    store.limiter(|state| &mut state.limiter);
+    store.set_hostcall_fuel(budget.limit().min(MAX_CALL_BYTES) as usize);
+    store.set_epoch_deadline(1);
+    store.epoch_deadline_callback(|mut store| {
+        if store.data().audited.elapsed() >= cpu::SLICE {
+            store.data_mut().audit()?;
+        }
+        Ok(UpdateDeadline::Yield(1))
+    });
+    Ok(store)
+}
+
+fn wasi_context(config: &Config) -> wasmtime::Result<WasiP1Ctx> {
+    let mut wasi = WasiCtx::builder();
+    wasi.args(&config.args)
+        .envs(&config.env)
+        .stdout(Pipe::new(config.output.clone(), Stream::Stdout))
+        .stderr(Pipe::new(config.output.clone(), Stream::Stderr))
+        .max_random_size(MAX_RANDOM_BYTES);
+    for mount in &config.mounts {
+        let perms = if mount.read_only { FsPerms::ReadOnly } else { FsPerms::ReadWrite };
+        wasi.preopened_dir(&mount.host_path, &mount.guest_path, perms).with_context(|| {
+            format!("cannot mount {} at {}", mount.host_path.display(), mount.guest_path)
+        })?;
+    }
+    Ok(wasi.build_p1())
+}
