@@ -1,0 +1,42 @@
+//! Kubernetes objects as Skerry reads, checks, merges and prints them. Nothing here does I/O.
+//!
+//! An object is a [`serde_json::Value`]. [`manifest::parse`] reads it from a file,
+//! [`patch`] merges it with what is stored, [`admit`] decides whether it may be stored and in
+//! what form, and [`table`] and [`manifest::to_yaml`] print it.
+
+mod admit;
+mod decode;
+pub mod image;
+mod kind;
+pub mod manifest;
+mod names;
+pub mod patch;
+mod problem;
+pub mod quantity;
+mod schema;
+pub mod selector;
+mod status;
+mod support;
+pub mod table;
+#[cfg(test)]
+mod testing;
+mod text;
+
+pub use admit::{Admitted, NODE_PORTS, SERVICE_NETWORK, admit};
+pub use decode::decode;
+pub use kind::Kind;
+pub use problem::Problem;
+pub use status::Status;
+pub use text::{near_miss, printable};
+
+/// The annotations that Skerry gives a meaning.
+pub mod annotations {
+    /// On a pod: what it may reach outside the cluster.
+    pub const EGRESS: &str = "skerry.dev/egress";
+    /// Set by the controller: the digests that a template's image names resolved to.
+    pub const IMAGE_DIGESTS: &str = "skerry.dev/image-digests";
+    /// Set by the controller: the pod that this one takes over from.
+    pub const REPLACES: &str = "skerry.dev/replaces";
+    /// The manifest as it was last applied, shared with kubectl.
+    pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+}

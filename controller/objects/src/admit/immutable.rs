@@ -1,0 +1,80 @@
+//! What an update may not change.
+
+use serde_json::Value;
+
+use super::defaults::{each, remove};
+use crate::Kind;
+use crate::annotations::EGRESS;
+use crate::problem::{Field, Report};
+
+pub(super) fn check(kind: Kind, new: &Field, old: &Value, report: &mut Report) {
+    let mut keep = |path: &str, why: &str| {
+        let field = path.split('.').fold(new.clone(), |field, name| field.get(name));
+        if field.value != path.split('.').fold(old, |value, name| &value[name]) {
+            report.forbidden(
+                &field,
+                format_args!("field is immutable{why}; delete the {kind} and create it again"),
+            );
+        }
+    };
+    keep("metadata.name", "");
+    match kind {
+        Kind::ReplicaSet | Kind::Deployment => keep("spec.selector", ""),
+        Kind::Service if old["spec"].get("clusterIP").is_some() => keep("spec.clusterIP", ""),
+        Kind::Secret => keep("type", ""),
+        _ => {}
+    }
+    if old["immutable"] == true {
+        ["immutable", "data", "binaryData"]
+            .into_iter()
+            .for_each(|field| keep(field, " when `immutable` is set"));
+    }
+    if kind == Kind::Pod {
+        pod(new, old, report);
+    }
+}
+
+fn pod(new: &Field, old: &Value, report: &mut Report) {
+    let (mut after, mut before) = (new.value["spec"].clone(), old["spec"].clone());
+    for spec in [&mut after, &mut before] {
+        remove(spec, "tolerations");
+        for containers in ["initContainers", "containers"] {
+            for container in each(spec, containers) {
+                remove(container, "image");
+            }
+        }
+    }
+    const ADVICE: &str = "delete the pod and create it again, or use a Deployment";
+    if let Some(changed) = difference(Field { value: &after, path: "spec".into() }, &before) {
+        report.forbidden(
+            &changed,
+            format_args!(
+                "pod updates may not change fields other than a container's image; {ADVICE}"
+            ),
+        );
+    }
+    // The grants are part of what the pod was started with, like its spec.
+    let egress = new.get("metadata").get("annotations").entry(EGRESS);
+    if *egress.value != old["metadata"]["annotations"][EGRESS] {
+        report.forbidden(
+            &egress,
+            format_args!("a pod's grants are fixed when it is created; {ADVICE}"),
+        );
+    }
+}
+
+/// The first and innermost field that differs.
+fn difference<'a>(new: Field<'a>, old: &Value) -> Option<Field<'a>> {
+    match (new.value, old) {
+        (Value::Object(after), Value::Object(before)) => {
+            after.keys().chain(before.keys()).find_map(|name| {
+                (after.get(name) != before.get(name))
+                    .then(|| difference(new.get(name), &old[name]))?
+            })
+        }
+        (Value::Array(after), Value::Array(before)) if after.len() == before.len() => {
+            new.items().zip(before).find_map(|(item, old)| difference(item, old))
+        }
+        (after, before) => (after != before).then_some(new),
+    }
+}

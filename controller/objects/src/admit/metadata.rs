@@ -1,0 +1,91 @@
+//! Names, labels, annotations and owners.
+
+use skerry_protocol::Grant;
+
+use crate::annotations::{EGRESS, IMAGE_DIGESTS, REPLACES};
+use crate::problem::{Field, Report};
+use crate::text::{did_you_mean, near_miss};
+use crate::{Kind, names};
+
+/// Kubernetes' limit on the annotations of one object, keys and values together.
+pub(crate) const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+
+const PREFIX: &str = "skerry.dev/";
+const KNOWN: [&str; 3] = [EGRESS, IMAGE_DIGESTS, REPLACES];
+
+pub(super) fn check_object(kind: Kind, metadata: &Field, report: &mut Report) {
+    report.demand(&metadata.get("name"), kind.name_rule());
+    report.check(&metadata.get("namespace"), names::dns_label);
+    check_tags(kind, metadata, report);
+
+    let mut controllers = 0;
+    for owner in metadata.get("ownerReferences").items() {
+        for field in ["apiVersion", "kind", "name", "uid"] {
+            report.require(&owner.get(field));
+        }
+        controllers += usize::from(owner.value["controller"] == true);
+        if controllers > 1 {
+            report.invalid(
+                &metadata.get("ownerReferences"),
+                "only one reference can have controller set to true",
+            );
+        }
+    }
+}
+
+/// Labels and annotations, of an object of this kind or of a template for one.
+pub(super) fn check_tags(kind: Kind, metadata: &Field, report: &mut Report) {
+    check_labels(&metadata.get("labels"), report);
+    let annotations = metadata.get("annotations");
+    let mut bytes = 0;
+    for (key, annotation) in annotations.entries() {
+        bytes += key.len() + annotation.text().len();
+        report.check_key(&annotation, key, names::annotation_key);
+        if kind != Kind::Node {
+            check_skerry_annotation(kind, key, &annotation, report);
+        }
+    }
+    if bytes > MAX_ANNOTATION_BYTES {
+        report.error(
+            &annotations.path,
+            format!("Too long: may not be more than {MAX_ANNOTATION_BYTES} bytes"),
+        );
+    }
+}
+
+pub(super) fn check_labels(labels: &Field, report: &mut Report) {
+    for (key, label) in labels.entries() {
+        report.check_key(&label, key, names::label_key);
+        report.check(&label, names::label_value);
+    }
+}
+
+fn check_skerry_annotation(kind: Kind, key: &str, annotation: &Field, report: &mut Report) {
+    let Some(name) = key.strip_prefix(PREFIX) else {
+        if key.starts_with("skerry") && near_miss(key, [EGRESS]).is_some() {
+            report.warn(&annotation.path, format!("has no effect{}", did_you_mean(key, [EGRESS])));
+        }
+        return;
+    };
+    match (key, kind) {
+        (EGRESS, Kind::Pod) => {
+            if let Err(why) = Grant::parse_list(annotation.text()) {
+                report.invalid(annotation, why);
+            }
+        }
+        (EGRESS, _) => {
+            report.forbidden(
+                annotation,
+                "this annotation belongs on a pod: put it under spec.template.metadata.annotations",
+            );
+        }
+        _ if KNOWN.contains(&key) => {}
+        _ => {
+            let hint = match near_miss(name, KNOWN.map(|known| &known[PREFIX.len()..])) {
+                Some(near) => format!("did you mean \"{PREFIX}{near}\"?"),
+                None => format!("the one that a manifest can set is {EGRESS}"),
+            };
+            report.error(&annotation.path, format!("Skerry has no such annotation; {hint}"));
+        }
+    }
+}

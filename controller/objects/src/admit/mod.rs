@@ -1,0 +1,65 @@
+//! Whether an object may be stored, and in what form.
+
+mod config;
+mod container;
+mod defaults;
+mod env;
+mod exported;
+mod immutable;
+mod metadata;
+mod pod;
+mod probe;
+mod service;
+mod volume;
+mod workload;
+
+use serde_json::Value;
+
+pub(crate) use self::metadata::MAX_ANNOTATION_BYTES;
+pub use self::service::{NODE_PORTS, SERVICE_NETWORK};
+use crate::problem::{Field, Report};
+use crate::{Kind, Problem, decode, support};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Admitted {
+    pub object: Value,
+    /// Fields that are stored but have no effect, and likely slips.
+    pub warnings: Vec<Problem>,
+}
+
+/// Decodes an object, fills in Kubernetes' defaults, and checks that it is valid, that Skerry can
+/// honour it, and that it changes nothing immutable in `old`, the stored object if there is one.
+///
+/// Admitting the result again changes nothing. What the server sets (uid, versions, timestamps,
+/// status, and a Service's address and node ports) is left to the caller.
+pub fn admit(kind: Kind, object: Value, old: Option<&Value>) -> Result<Admitted, Vec<Problem>> {
+    let mut object = decode(kind, object)?;
+    let mut report = Report::default();
+    exported::strip(kind, &mut object, &mut report);
+    defaults::apply(kind, &mut object, old);
+
+    let root = Field::root(&object);
+    metadata::check_object(kind, &root.get("metadata"), &mut report);
+    match kind {
+        Kind::Pod => pod::check(&root, &mut report),
+        Kind::ReplicaSet | Kind::Deployment => workload::check(&root.get("spec"), &mut report),
+        Kind::Service => service::check(&root.get("spec"), &mut report),
+        Kind::ConfigMap => config::check_config_map(&root, &mut report),
+        Kind::Secret => config::check_secret(&root, &mut report),
+        Kind::Image => config::check_image(&root, &mut report),
+        Kind::Event => report.one_of(&root.get("type"), &["Normal", "Warning"]),
+        Kind::Namespace | Kind::Node => {}
+    }
+    support::check(kind.shape(), &root, &mut report);
+    if let Some(old) = old {
+        immutable::check(kind, &root, old, &mut report);
+    }
+    if report.errors.is_empty() {
+        Ok(Admitted { object, warnings: report.warnings })
+    } else {
+        Err(report.errors)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,122 @@
+//! A failed request, as Kubernetes reports one.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::problem::{list, text};
+use crate::text::printable;
+use crate::{Kind, Problem};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// The HTTP status code.
+    pub code: u16,
+    /// Kubernetes' word for the failure, such as `NotFound`.
+    pub reason: String,
+    pub message: String,
+    pub causes: Vec<Problem>,
+}
+
+impl Status {
+    pub fn new(code: u16, reason: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { code, reason: reason.into(), message: message.into(), causes: Vec::new() }
+    }
+
+    pub fn not_found(kind: Kind, name: &str) -> Self {
+        Self::new(404, "NotFound", format!("{} not found", subject(kind, name)))
+    }
+
+    pub fn already_exists(kind: Kind, name: &str) -> Self {
+        Self::new(409, "AlreadyExists", format!("{} already exists", subject(kind, name)))
+    }
+
+    pub fn conflict(kind: Kind, name: &str) -> Self {
+        let why = "the object has been modified; please apply your changes to the latest version and try again";
+        Self::new(
+            409,
+            "Conflict",
+            format!("Operation cannot be fulfilled on {}: {why}", subject(kind, name)),
+        )
+    }
+
+    pub fn invalid(kind: Kind, name: &str, causes: Vec<Problem>) -> Self {
+        let mut why = causes.iter().map(Problem::to_string).collect::<Vec<_>>().join(", ");
+        if causes.len() > 1 {
+            why = format!("[{why}]");
+        }
+        let message = format!("{} {name:?} is invalid: {why}", kind.in_group(kind.name()));
+        Self { causes, ..Self::new(422, "Invalid", message) }
+    }
+
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(400, "BadRequest", message)
+    }
+
+    pub fn forbidden(message: impl Into<String>) -> Self {
+        Self::new(403, "Forbidden", message)
+    }
+
+    /// The `metav1.Status` object.
+    pub fn to_json(&self) -> Value {
+        let mut status = json!({
+            "apiVersion": "v1",
+            "kind": "Status",
+            "metadata": {},
+            "status": if self.code < 400 { "Success" } else { "Failure" },
+            "code": self.code,
+            "reason": self.reason,
+            "message": self.message,
+        });
+        if !self.causes.is_empty() {
+            status["details"] = json!({ "causes": self.causes });
+        }
+        status
+    }
+
+    /// `None` unless the bytes are a `metav1.Status` with a code.
+    pub fn from_json(bytes: &[u8]) -> Option<Self> {
+        let status = serde_json::from_slice::<Value>(bytes)
+            .ok()
+            .filter(|status| status["kind"] == "Status")?;
+        let code = u16::try_from(status["code"].as_u64()?).ok()?;
+        let causes = list(&status["details"]["causes"]).iter();
+        let causes = causes.filter_map(|cause| Problem::deserialize(cause).ok()).collect();
+        Some(Self { causes, ..Self::new(code, text(&status["reason"]), text(&status["message"])) })
+    }
+}
+
+fn subject(kind: Kind, name: &str) -> String {
+    format!("{} {name:?}", kind.in_group(kind.plural()))
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&self.message))
+    }
+}
+
+impl std::error::Error for Status {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_and_codes_are_those_of_kubernetes() {
+        let missing = Status::not_found(Kind::Deployment, "web");
+        assert_eq!(
+            (missing.code, missing.message.as_str()),
+            (404, "deployments.apps \"web\" not found")
+        );
+        let invalid =
+            Status::invalid(Kind::Pod, "p", vec![Problem::new("a", "x"), Problem::new("b", "y")]);
+        assert_eq!(
+            (invalid.code, invalid.message.as_str()),
+            (422, "Pod \"p\" is invalid: [a: x, b: y]")
+        );
+        assert_eq!(Status::from_json(invalid.to_json().to_string().as_bytes()), Some(invalid));
+        assert_eq!(Status::from_json(br#"{"kind":"Pod","code":200}"#), None);
+    }
+}

@@ -1,0 +1,205 @@
+//! What Skerry does with each field, by the Kubernetes type that has it. A field that is not
+//! here is refused. `docs/manifests.md` prints this table.
+//!
+//! A field is refused where ignoring it would change what runs or weaken isolation, and warned
+//! about where ignoring it does no harm.
+
+use super::{RESOURCE_LIST, Rule, Verdict};
+
+const fn honoured(fields: &'static str) -> Rule {
+    Rule { fields, verdict: Verdict::Honoured, only: &[], unless: &[], why: "" }
+}
+
+const fn kept(fields: &'static str) -> Rule {
+    Rule { verdict: Verdict::Kept, ..honoured(fields) }
+}
+
+const fn warned(fields: &'static str, why: &'static str) -> Rule {
+    Rule { verdict: Verdict::Warned, why, ..honoured(fields) }
+}
+
+const fn refused(fields: &'static str, why: &'static str) -> Rule {
+    Rule { verdict: Verdict::Refused, why, ..honoured(fields) }
+}
+
+impl Rule {
+    const fn only(self, only: &'static [&'static str]) -> Self {
+        Self { only, ..self }
+    }
+
+    const fn unless(self, unless: &'static [&'static str]) -> Self {
+        Self { unless, ..self }
+    }
+}
+
+const NO_USERS: &str = "a Wasm container has no user or group";
+const NO_PRIVILEGES: &str = "a Wasm container cannot be given privileges on the host";
+const CONFINED: &str = "a Wasm container is already confined to what its manifest grants";
+const NO_ACCOUNTS: &str = "there are no service accounts";
+const PLACEMENT: &str = "place pods with `nodeSelector` or `nodeName`";
+const SOFT_PLACEMENT: &str =
+    "the scheduler spreads replicas over nodes, and takes no other preferences";
+const NO_REPORT: &str = "a container's last words are in its log";
+const DNS: &str = "pods resolve names through the cluster's DNS only";
+const IPV4: &str = "Services have one IPv4 address";
+
+#[rustfmt::skip]
+pub(super) static RULES: &[(&str, &[Rule])] = &[
+    ("Namespace Node Pod ReplicaSet Deployment Service", &[honoured("apiVersion kind metadata spec"), kept("status")]),
+    ("ConfigMap", &[honoured("apiVersion kind metadata data binaryData immutable")]),
+    ("Secret", &[
+        refused("type", NO_ACCOUNTS).only(&["kubernetes.io/service-account-token"]),
+        honoured("apiVersion kind metadata data stringData type immutable"),
+    ]),
+    ("Event", &[
+        honoured("apiVersion kind metadata"),
+        kept("involvedObject related reason message type action source reportingComponent reportingInstance count \
+              series eventTime firstTimestamp lastTimestamp"),
+    ]),
+    ("Image", &[honoured("apiVersion kind metadata spec")]),
+    ("ImageSpec", &[honoured("digest size")]),
+    ("ObjectMeta", &[
+        honoured("name generateName namespace labels annotations ownerReferences"),
+        kept("uid resourceVersion generation creationTimestamp deletionTimestamp deletionGracePeriodSeconds"),
+        refused("finalizers", "deletion does not wait for finalizers"),
+    ]),
+    ("OwnerReference", &[honoured("apiVersion kind name uid controller"), kept("blockOwnerDeletion")]),
+    ("NamespaceSpec", &[refused("finalizers", "deletion does not wait for finalizers").unless(&[r#"["kubernetes"]"#])]),
+    ("NodeSpec", &[
+        honoured("unschedulable"),
+        kept("podCIDR podCIDRs"),
+        warned("providerID", "there are no cloud providers"),
+        refused("taints", "keep pods off a node with `unschedulable`, or with labels and `nodeSelector`"),
+    ]),
+
+    ("DeploymentSpec", &[honoured("replicas selector template strategy paused minReadySeconds revisionHistoryLimit \
+                                   progressDeadlineSeconds")]),
+    ("DeploymentStrategy", &[honoured("type rollingUpdate")]),
+    ("RollingUpdateDeployment", &[honoured("maxSurge maxUnavailable")]),
+    ("ReplicaSetSpec", &[honoured("replicas selector template minReadySeconds")]),
+    ("LabelSelector", &[honoured("matchLabels matchExpressions")]),
+    ("LabelSelectorRequirement", &[honoured("key operator values")]),
+    ("PodTemplateSpec", &[honoured("metadata spec")]),
+
+    ("PodSpec", &[
+        honoured("containers initContainers volumes restartPolicy terminationGracePeriodSeconds imagePullSecrets \
+                  nodeSelector nodeName priority securityContext affinity"),
+        refused("topologySpreadConstraints", PLACEMENT),
+        warned("tolerations", "nodes have no taints"),
+        warned("priorityClassName", "there are no priority classes; `priority` takes a number that orders eviction"),
+        warned("preemptionPolicy", "no pod is preempted").unless(&["PreemptLowerPriority", "Never"]),
+        warned("serviceAccountName serviceAccount", NO_ACCOUNTS).unless(&["default"]),
+        warned("automountServiceAccountToken", NO_ACCOUNTS).unless(&["false"]),
+        kept("enableServiceLinks"),
+        warned("hostUsers", NO_USERS).unless(&["true"]),
+        warned("os", "a Wasm container runs on any node"),
+        warned("runtimeClassName", "every container runs in wasmtime"),
+        refused("schedulerName", "there is one scheduler").unless(&["default-scheduler"]),
+        refused("hostNetwork", "let connections in with `hostPort` or a NodePort Service, and out with `skerry.dev/egress`"),
+        refused("hostPID hostIPC shareProcessNamespace", "a Wasm container sees no processes").unless(&["false"]),
+        refused("dnsPolicy", DNS).unless(&["ClusterFirst", "ClusterFirstWithHostNet"]),
+        refused("dnsConfig hostAliases", DNS).unless(&["{}"]),
+        refused("hostname hostnameOverride subdomain setHostnameAsFQDN", "a pod goes by its own name").unless(&["false"]),
+        refused("resources", "set `resources` on each container").unless(&["{}"]),
+    ]),
+    ("Affinity", &[honoured("nodeAffinity podAffinity podAntiAffinity")]),
+    ("NodeAffinity PodAffinity PodAntiAffinity", &[
+        warned("preferredDuringSchedulingIgnoredDuringExecution", SOFT_PLACEMENT),
+        refused("requiredDuringSchedulingIgnoredDuringExecution", PLACEMENT),
+    ]),
+    ("PodSecurityContext SecurityContext", &[
+        refused("runAsUser runAsGroup", NO_PRIVILEGES).only(&["0"]),
+        warned("runAsUser runAsGroup runAsNonRoot", NO_USERS).unless(&["false"]),
+        warned("seccompProfile appArmorProfile seLinuxOptions", CONFINED),
+    ]),
+    ("PodSecurityContext", &[warned("fsGroup fsGroupChangePolicy supplementalGroups supplementalGroupsPolicy", NO_USERS)]),
+    ("SecurityContext", &[
+        honoured("capabilities"),
+        warned("allowPrivilegeEscalation", CONFINED).unless(&["true"]),
+        warned("readOnlyRootFilesystem", "a Wasm container has no files but its volumes").unless(&["false"]),
+        refused("privileged procMount", NO_PRIVILEGES).unless(&["false", "Default"]),
+    ]),
+    ("Capabilities", &[
+        warned("drop", CONFINED),
+        warned("add", "a pod may bind any port of its own address").only(&[r#"["NET_BIND_SERVICE"]"#]),
+        refused("add", NO_PRIVILEGES),
+    ]),
+    ("LocalObjectReference", &[honoured("name")]),
+
+    ("Container", &[
+        honoured("name image imagePullPolicy command args env envFrom ports resources volumeMounts restartPolicy \
+                  startupProbe readinessProbe livenessProbe lifecycle securityContext"),
+        warned("stdin stdinOnce tty", "nothing attaches to a container"),
+        warned("terminationMessagePath", NO_REPORT).unless(&["/dev/termination-log"]),
+        warned("terminationMessagePolicy", NO_REPORT).unless(&["File"]),
+        warned("resizePolicy", "a pod's resources are fixed when it is created"),
+        refused("workingDir", "a container starts in `/`; give it absolute paths").unless(&["/"]),
+    ]),
+    ("ContainerPort", &[
+        honoured("name containerPort hostPort protocol"),
+        refused("hostIP", "host ports open on the agent's `--host-address`").unless(&["0.0.0.0"]),
+    ]),
+    ("ResourceRequirements", &[honoured("limits requests")]),
+    (RESOURCE_LIST, &[
+        honoured("cpu memory"),
+        warned("ephemeral-storage", "a container writes only to its volumes; bound an `emptyDir` with `sizeLimit`"),
+    ]),
+    ("EnvVar", &[honoured("name value valueFrom")]),
+    ("EnvVarSource", &[honoured("configMapKeyRef secretKeyRef fieldRef resourceFieldRef")]),
+    ("ConfigMapKeySelector SecretKeySelector", &[honoured("name key optional")]),
+    ("ObjectFieldSelector", &[honoured("apiVersion fieldPath")]),
+    ("ResourceFieldSelector", &[honoured("containerName resource divisor")]),
+    ("EnvFromSource", &[honoured("configMapRef secretRef prefix")]),
+    ("ConfigMapEnvSource SecretEnvSource", &[honoured("name optional")]),
+    ("Probe", &[
+        honoured("httpGet tcpSocket exec initialDelaySeconds periodSeconds timeoutSeconds successThreshold \
+                  failureThreshold terminationGracePeriodSeconds"),
+        refused("grpc", "probe the port with `tcpSocket`"),
+    ]),
+    ("Lifecycle", &[honoured("postStart preStop"), refused("stopSignal", "WASI has no signals; use `preStop`")]),
+    ("LifecycleHandler", &[honoured("exec httpGet sleep")]),
+    ("ExecAction", &[honoured("command")]),
+    ("SleepAction", &[honoured("seconds")]),
+    ("HTTPGetAction TCPSocketAction", &[honoured("port"), refused("host", "probes and hooks go to the pod's own address")]),
+    ("HTTPGetAction", &[
+        honoured("path httpHeaders"),
+        refused("scheme", "probes and hooks speak plain `HTTP`; probe a TLS port with `tcpSocket`").unless(&["HTTP"]),
+    ]),
+    ("HTTPHeader", &[honoured("name value")]),
+
+    ("VolumeMount", &[
+        honoured("name mountPath subPath readOnly"),
+        refused("subPathExpr", "use `subPath`"),
+        refused("mountPropagation recursiveReadOnly", "volumes are not kernel mounts").unless(&["None", "Disabled"]),
+    ]),
+    ("Volume", &[
+        honoured("name emptyDir configMap secret downwardAPI projected hostPath"),
+        refused("persistentVolumeClaim ephemeral", "there are no volume claims; keep data in a `hostPath`"),
+    ]),
+    ("EmptyDirVolumeSource", &[honoured("sizeLimit"), honoured("medium").only(&["Memory"])]),
+    ("HostPathVolumeSource", &[honoured("path type")]),
+    ("ConfigMapVolumeSource", &[honoured("name items defaultMode optional")]),
+    ("SecretVolumeSource", &[honoured("secretName items defaultMode optional")]),
+    ("DownwardAPIVolumeSource", &[honoured("items defaultMode")]),
+    ("ProjectedVolumeSource", &[honoured("sources defaultMode")]),
+    ("VolumeProjection", &[honoured("configMap secret downwardAPI"), refused("serviceAccountToken", NO_ACCOUNTS)]),
+    ("ConfigMapProjection SecretProjection", &[honoured("name items optional")]),
+    ("DownwardAPIProjection", &[honoured("items")]),
+    ("KeyToPath", &[honoured("key path mode")]),
+    ("DownwardAPIVolumeFile", &[honoured("path mode fieldRef resourceFieldRef")]),
+
+    ("ServiceSpec", &[
+        honoured("selector ports clusterIP clusterIPs"),
+        refused("type", "use `ClusterIP`, or `NodePort` to let connections in from outside").only(&["LoadBalancer", "ExternalName"]),
+        honoured("type"),
+        refused("sessionAffinity", "each connection may go to any pod").unless(&["None"]),
+        refused("internalTrafficPolicy externalTrafficPolicy", "connections are not held to one node").unless(&["Cluster"]),
+        refused("ipFamilies", IPV4).unless(&[r#"["IPv4"]"#]),
+        refused("ipFamilyPolicy", IPV4).unless(&["SingleStack", "PreferDualStack"]),
+        warned("trafficDistribution", "a Service takes no routing preferences"),
+    ]),
+    ("ServicePort", &[
+        honoured("name port targetPort nodePort protocol"),
+        warned("appProtocol", "connections are passed on whatever they carry"),
+    ]),
+];
