@@ -179,6 +179,9 @@ fn service(spec: &mut Value, old: &Value) {
     {
         set(spec, "clusterIPs", addresses.clone());
     }
+    if spec["clusterIP"] == "None" {
+        set(spec, "clusterIPs", json!(["None"]));
+    }
     for port in each(spec, "ports") {
         set(port, "protocol", "TCP");
         if let Some(number) = port.get("port").cloned() {

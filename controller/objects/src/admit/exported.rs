@@ -7,6 +7,12 @@ use super::service::is_service_address;
 use crate::Kind;
 use crate::problem::{Report, list, text};
 
+const MIRRORED_TAINTS: [&str; 3] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/unschedulable",
+];
+
 pub(super) fn strip(kind: Kind, object: &mut Value, report: &mut Report) {
     if let Some(metadata) = object.get_mut("metadata") {
         remove(metadata, "managedFields");
@@ -24,6 +30,10 @@ pub(super) fn strip(kind: Kind, object: &mut Value, report: &mut Report) {
             }
         }
         (Kind::Service, Some(spec)) => foreign_address(spec, report),
+        // These taints only mirror the node's conditions and `unschedulable`.
+        (Kind::Node, Some(spec)) => {
+            drop_items(spec, "taints", |taint| MIRRORED_TAINTS.contains(&text(&taint["key"])));
+        }
         _ => {}
     }
 }
@@ -36,9 +46,10 @@ fn token_volume(spec: &mut Value, report: &mut Report) {
     };
     let Some(index) = list(&spec["volumes"]).iter().position(injected) else { return };
     let name = spec["volumes"][index]["name"].clone();
-    drop_named(spec, "volumes", &name);
+    let named = |item: &Value| item["name"] == name;
+    drop_items(spec, "volumes", named);
     for containers in ["initContainers", "containers"] {
-        each(spec, containers).for_each(|container| drop_named(container, "volumeMounts", &name));
+        each(spec, containers).for_each(|container| drop_items(container, "volumeMounts", named));
     }
     report.warn(
         &format!("spec.volumes[{index}]"),
@@ -46,9 +57,9 @@ fn token_volume(spec: &mut Value, report: &mut Report) {
     );
 }
 
-fn drop_named(parent: &mut Value, field: &str, name: &Value) {
+fn drop_items(parent: &mut Value, field: &str, unwanted: impl Fn(&Value) -> bool) {
     if let Some(Value::Array(items)) = parent.get_mut(field) {
-        items.retain(|item| item["name"] != *name);
+        items.retain(|item| !unwanted(item));
         if items.is_empty() {
             remove(parent, field);
         }

@@ -111,6 +111,10 @@ fn defaults_are_those_of_kubernetes() {
         stored(service(""))["spec"]["ports"],
         json!([{"port": 80, "targetPort": 80, "protocol": "TCP"}])
     );
+    assert_eq!(
+        stored(service("clusterIP: None, ports: null"))["spec"]["clusterIPs"],
+        json!(["None"])
+    );
     let namespace = stored(object(Kind::Namespace, "metadata: {namespace: default}"));
     assert_eq!(
         namespace["metadata"],
@@ -148,6 +152,11 @@ fn exports_from_kubernetes_are_taken() {
     let export = admitted(service("clusterIP: 10.96.0.7, clusterIPs: [10.96.0.7]"), None);
     assert_one(&export.warnings, "spec.clusterIP", "another cluster");
     assert_eq!(export.object, stored(service("")));
+    let silent = object(
+        Kind::Node,
+        "spec: {taints: [{key: node.kubernetes.io/not-ready, effect: NoSchedule}]}",
+    );
+    assert_eq!(stored(silent)["spec"], json!({}));
     stored(object(Kind::Namespace, "spec: {finalizers: [kubernetes]}, status: {phase: Active}"));
     let event = stored(object(
         Kind::Event,
@@ -362,6 +371,11 @@ fn what_is_not_honoured_is_refused_or_warned_about() {
             "did you mean \"memory\"?",
         ),
         (pod("readinessProbe: {httpGet: {port: 1, scheme: HTTPS}}", ""), "scheme", "tcpSocket"),
+        (
+            object(Kind::Node, "spec: {taints: [{key: gpu, effect: NoSchedule}]}"),
+            "spec.taints",
+            "unschedulable",
+        ),
         (service("type: LoadBalancer"), "spec.type", "NodePort"),
         (object(Kind::ConfigMap, "metadata: {finalizers: [a]}"), "finalizers", "does not support"),
     ]);
