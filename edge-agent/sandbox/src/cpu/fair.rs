@@ -197,5 +197,7 @@ mod tests {
         share.charge(ms(50), ms(1000));
         assert_eq!(clock.next([((), &share)].into_iter(), ms(1000)), Next::WaitUntil(ms(1050)));
         assert_eq!(clock.next([((), &share)].into_iter(), ms(1050)), Next::Run(()));
+        share.forgive();
+        assert_eq!(clock.next([((), &share)].into_iter(), ms(1000)), Next::Run(()));
     }
 }

@@ -119,8 +119,10 @@ impl Server {
         Ok(match answer {
             Ok(Ok(response)) => response.map(|body| FromGuest { body, crashed }.boxed_unsync()),
             failure => {
-                if let Ok(Err(code)) = failure {
-                    self.log(&format!("the handler answered with an error: {code}"));
+                match failure {
+                    Ok(Err(code)) => self.log(&format!("the handler gave up: {code}")),
+                    _ if crashed.load(SeqCst) => {}
+                    _ => self.log("the handler returned without an answer"),
                 }
                 plain(StatusCode::INTERNAL_SERVER_ERROR, "the handler failed: see its log\n")
             }

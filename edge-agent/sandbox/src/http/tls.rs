@@ -31,6 +31,7 @@ impl Tls {
             let reason = "this node has no root certificates: install the ca-certificates package";
             return Err(Error::InternalError(Some(reason.to_owned())));
         }
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but cross-compiles")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()

@@ -1,0 +1,10 @@
+//! The sandbox, tested with the prebuilt guests.
+#![expect(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail by panicking")]
+
+mod handlers;
+mod images;
+mod lifecycle;
+mod limits;
+mod mounts;
+mod network;
+mod rig;
