@@ -1,0 +1,119 @@
+//! A controller and its agents.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::{Client, Process, Proxy, Scratch, ensure, eventually};
+
+/// Not MQTT's own port, which a broker of the system may hold on every address.
+const BROKER_PORT: u16 = 18883;
+
+/// A running controller. It dereferences to its administrator's [`Client`].
+pub struct Cluster {
+    pub controller: Process,
+    /// Where the embedded broker listens, if the controller has one.
+    pub broker: SocketAddr,
+    pub data_dir: PathBuf,
+    client: Client,
+}
+
+/// A running agent, with a loopback address of its own.
+pub struct Agent {
+    pub process: Process,
+    pub name: String,
+    pub address: Ipv4Addr,
+    pub data_dir: PathBuf,
+    /// Keeps the directory and the addresses for as long as the process.
+    _scratch: Arc<Scratch>,
+}
+
+impl Agent {
+    /// Where the host reaches one of this node's host ports or node ports.
+    pub fn port(&self, port: u16) -> SocketAddr {
+        (self.address, port).into()
+    }
+}
+
+impl Cluster {
+    /// A controller with its embedded broker, and no nodes yet.
+    pub fn start() -> Self {
+        Self::start_with(Arc::default(), &[])
+    }
+
+    /// [`Self::start`], with more arguments for `skerry controller`.
+    pub fn start_with(scratch: Arc<Scratch>, arguments: &[&str]) -> Self {
+        let broker = SocketAddr::from((scratch.new_address(), BROKER_PORT));
+        let data_dir = scratch.path("controller");
+        let mut command = scratch.command("skerry");
+        command.arg("controller").arg("--data-dir").arg(&data_dir).args(arguments);
+        if !arguments.contains(&"--broker") {
+            command.args(["--mqtt-listen", &broker.to_string()]);
+        }
+        let controller = scratch.spawn("controller", command);
+        let client = Client { config: Some(data_dir.join("admin.conf")), scratch };
+        let mut cluster = Self { controller, broker, data_dir, client };
+        cluster.wait_for_controller();
+        cluster
+    }
+
+    /// Kills the controller if it is running, starts it again, and waits until it answers.
+    pub fn restart_controller(&mut self) {
+        self.controller.restart();
+        self.wait_for_controller();
+    }
+
+    fn wait_for_controller(&mut self) {
+        eventually("the controller answers", || {
+            assert!(self.controller.is_running(), "the controller has ended");
+            ensure(self.data_dir.join("admin.conf").exists(), "no admin.conf")?;
+            self.client.skerry("get namespace default").result()
+        });
+    }
+
+    /// A new join token.
+    pub fn token(&self) -> String {
+        self.skerry("token create").success().trim().to_owned()
+    }
+
+    /// Joins a node, and waits until it is ready.
+    pub fn add_agent(&self, name: &str) -> Agent {
+        self.add_agent_with(name, &[])
+    }
+
+    /// [`Self::add_agent`], with more arguments for `skerry-agent run`.
+    pub fn add_agent_with(&self, name: &str, arguments: &[&str]) -> Agent {
+        let token = self.token();
+        let agent =
+            self.spawn_agent(name, &[&["--name", name, "--join", &token], arguments].concat());
+        self.wait_for_node(name, true);
+        agent
+    }
+
+    /// Joins a node whose link to the embedded broker runs through a proxy.
+    pub fn add_agent_behind_proxy(&self, name: &str, arguments: &[&str]) -> (Agent, Proxy) {
+        let proxy = Proxy::start(self.scratch.new_address(), self.broker);
+        let url = format!("mqtts://{}", proxy.address());
+        (self.add_agent_with(name, &[&["--broker", &url], arguments].concat()), proxy)
+    }
+
+    /// Starts an agent in the scratch directory `name`. It gets no token, and is not waited for.
+    pub fn spawn_agent(&self, name: &str, arguments: &[&str]) -> Agent {
+        let scratch = self.scratch.clone();
+        let (address, data_dir) = (scratch.new_address(), scratch.path(name));
+        let mut command = scratch.command("skerry-agent");
+        command.arg("run").arg("--data-dir").arg(&data_dir);
+        command.args(["--host-address", &address.to_string()]).args(arguments);
+        let process = scratch.spawn(name, command);
+        Agent { process, name: name.to_owned(), address, data_dir, _scratch: scratch }
+    }
+}
+
+impl Deref for Cluster {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
