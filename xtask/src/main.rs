@@ -1,1 +1,46 @@
-fn main() {}
+//! The project's chores. Run `cargo xtask` for a list.
+
+mod check_install;
+mod guests;
+mod shell;
+mod test;
+mod tools;
+mod workloads;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "usage: cargo xtask COMMAND
+
+  test [ARGS]     build everything and run every test; ARGS go to `cargo test`
+  tools           install the outside programs that tests need, under target/tools
+  guests          build the Go, Python and JavaScript examples into target/guests
+  workloads       rebuild the Rust guests in workloads/prebuilt
+  check-install   install the last commit with `cargo install --git`, and try its demo";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match run(&arguments.iter().map(String::as_str).collect::<Vec<_>>()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: &[&str]) -> Result<()> {
+    match arguments {
+        ["test", rest @ ..] => test::run(rest),
+        ["tools"] => tools::install_all(),
+        ["guests"] => guests::build_all(),
+        ["workloads"] => workloads::run(shell::checkout()),
+        ["check-install"] => check_install::run(),
+        [] | ["help" | "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => bail!("there is no command `{}`\n\n{USAGE}", arguments.join(" ")),
+    }
+}

@@ -1,0 +1,76 @@
+//! The one test command.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+
+use crate::guests::GUESTS;
+use crate::shell::{self, cargo};
+use crate::tools;
+
+const PROGRAMS: [&str; 8] = [
+    "mosquitto",
+    "mosquitto_passwd",
+    "mosquitto_pub",
+    "mosquitto_rr",
+    "mosquitto_sub",
+    "docker-registry",
+    "openssl",
+    "oras",
+];
+
+/// Both the build and the tests select the same packages, with their test targets. Cargo then
+/// resolves the same features for both, and builds each dependency once.
+const SELECTION: [&str; 2] = ["--workspace", "--locked"];
+
+pub(crate) fn run(arguments: &[&str]) -> Result<()> {
+    let mut missing: Vec<_> =
+        PROGRAMS.iter().filter_map(|name| tools::install(name).err()).collect();
+    for guest in &GUESTS {
+        match tools::install(guest.compiler) {
+            Ok(compiler) => guest.build(&compiler)?,
+            Err(error) => {
+                // An older build may not match the source.
+                let _ = fs::remove_file(guest.output()?);
+                missing.push(error);
+            }
+        }
+    }
+    let skipped: String = missing.iter().map(|error| format!("\n  {error:#}")).collect();
+    let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");
+    ensure!(missing.is_empty() || !in_ci, "with CI=true no test may be skipped:{skipped}");
+
+    // The end-to-end tests run the programs of other packages, which `cargo test` does not build.
+    let mut build = cargo();
+    build.arg("build").args(SELECTION).args(["--bins", "--tests"]);
+    shell::run(build.args(profile(arguments)))?;
+    let outcome = shell::run(cargo().arg("test").args(SELECTION).args(arguments));
+    if !missing.is_empty() {
+        eprintln!("xtask: SKIPPED the tests that need these programs:{skipped}");
+    }
+    outcome
+}
+
+/// Those of `cargo test`'s arguments that choose a profile.
+fn profile<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
+    match *arguments {
+        [] | ["--", ..] => Vec::new(),
+        [flag @ "--profile", name, ..] => vec![flag, name],
+        [flag, ..] if matches!(flag, "--release" | "-r") || flag.starts_with("--profile=") => {
+            vec![flag]
+        }
+        [_, ref rest @ ..] => profile(rest),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::profile;
+
+    #[test]
+    fn the_programs_are_built_in_the_profile_of_the_tests() {
+        assert_eq!(profile(&["--test", "e2e", "--release"]), ["--release"]);
+        assert_eq!(profile(&["--profile", "small", "apply"]), ["--profile", "small"]);
+        assert!(profile(&["apply", "--", "--release"]).is_empty());
+    }
+}

@@ -1,0 +1,186 @@
+//! The outside programs that tests and lints need.
+//!
+//! All go under `target/tools` (npm's under `workloads/js/node_modules`), with a launcher in
+//! `target/tools/bin`. That needs no root, changes nothing on the system and starts no service.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{checkout, on_system, read, run, target, unless_fresh};
+
+#[derive(Clone, Copy)]
+enum Source {
+    /// A Debian package, unless the system has the program already.
+    Debian(&'static str),
+    /// A conda-forge package, unless the system has the program already.
+    Conda(&'static str),
+    /// Pinned in workloads/python/requirements.txt.
+    PyPi,
+    /// Pinned in workloads/js/package-lock.json.
+    Npm,
+}
+
+const GO: Source = Source::Conda("go-nocgo=1.26");
+
+const TOOLS: &[(&str, Source)] = &[
+    ("mosquitto", Source::Debian("mosquitto")),
+    ("mosquitto_passwd", Source::Debian("mosquitto")),
+    ("mosquitto_pub", Source::Debian("mosquitto-clients")),
+    ("mosquitto_rr", Source::Debian("mosquitto-clients")),
+    ("mosquitto_sub", Source::Debian("mosquitto-clients")),
+    ("docker-registry", Source::Debian("docker-registry")),
+    ("openssl", Source::Debian("openssl")),
+    ("shellcheck", Source::Debian("shellcheck")),
+    ("oras", Source::Conda("oras=1.2.3")),
+    ("go", GO),
+    ("gofmt", GO),
+    ("componentize-py", Source::PyPi),
+    ("mypy", Source::PyPi),
+    ("ruff", Source::PyPi),
+    ("componentize-js", Source::Npm),
+    ("eslint", Source::Npm),
+    ("tsc", Source::Npm),
+];
+
+pub(crate) fn install_all() -> Result<()> {
+    TOOLS.iter().try_for_each(|(name, _)| install(name).map(drop))
+}
+
+/// Installs one program if need be, and returns its launcher.
+pub(crate) fn install(name: &str) -> Result<PathBuf> {
+    let (_, source) = TOOLS.iter().find(|(tool, _)| *tool == name).context("no such tool")?;
+    let tools = target()?.join("tools");
+    let launcher = tools.join("bin").join(name);
+    fs::create_dir_all(tools.join("bin"))?;
+    // A launcher from an earlier run must not stand in for a program that is gone.
+    let _ = fs::remove_file(&launcher);
+
+    let mut environment = Vec::new();
+    let program = match (*source, on_system(name).filter(|found| *found != launcher)) {
+        (Source::Debian(_) | Source::Conda(_), Some(program)) => Ok(program),
+        (Source::Debian(package), None) => {
+            let root = tools.join("debian/root");
+            let libraries = root.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
+            environment.push(("LD_LIBRARY_PATH", libraries.display().to_string()));
+            from_debian(&tools.join("debian"), package, name)
+        }
+        (Source::Conda(package), None) => from_conda(&tools.join("conda"), package, name),
+        (Source::PyPi, _) => from_pypi(&tools.join("python"), name),
+        (Source::Npm, _) => from_npm(name),
+    };
+    let program = program.with_context(|| format!("cannot install {name}"))?;
+    if name == "go" {
+        // Go reads its telemetry mode from a file in the user's settings, and from no variable.
+        let settings = tools.join("go-settings");
+        fs::create_dir_all(settings.join("go/telemetry"))?;
+        fs::write(settings.join("go/telemetry/mode"), "off")?;
+        environment.extend([
+            ("XDG_CONFIG_HOME", settings.display().to_string()),
+            ("GOCACHE", tools.join("go-cache").display().to_string()),
+            ("GOTOOLCHAIN", "local".into()),
+            ("GOPROXY", "off".into()),
+        ]);
+    }
+    write_launcher(&launcher, &program, &environment)?;
+    Ok(launcher)
+}
+
+fn write_launcher(launcher: &Path, program: &Path, environment: &[(&str, String)]) -> Result<()> {
+    let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+    let mut script = String::from("#!/bin/sh\n");
+    for (name, value) in environment {
+        script += &format!("export {name}={}\n", quoted(value));
+    }
+    script += &format!("exec {} \"$@\"\n", quoted(&program.to_string_lossy()));
+    fs::write(launcher, script)?;
+    Ok(fs::set_permissions(launcher, fs::Permissions::from_mode(0o755))?)
+}
+
+/// Unpacks the package, and whatever it needs that the system lacks. Installing it would start
+/// its service and enable it at boot.
+fn from_debian(directory: &Path, package: &str, name: &str) -> Result<PathBuf> {
+    let root = directory.join("root");
+    let places = ["usr/bin", "usr/sbin"].map(|place| root.join(place).join(name));
+    let unpacked = directory.join(format!("{package}.unpacked"));
+    unless_fresh(&unpacked, package.as_bytes(), || {
+        eprintln!("xtask: unpacking Debian's {package}");
+        let (lists, cache) = (directory.join("lists"), directory.join("cache"));
+        fs::create_dir_all(lists.join("partial"))?;
+        fs::create_dir_all(cache.join("archives/partial"))?;
+        // An empty configuration directory would lose the system's proxy settings, so only the
+        // places that apt writes to are replaced.
+        let apt = || {
+            let mut apt = Command::new("apt-get");
+            apt.args(["-qq", "-o", "Debug::NoLocking=1", "-o", "APT::Sandbox::User=root"]);
+            apt.arg("-o").arg(format!("Dir::State::lists={}", lists.display()));
+            apt.arg("-o").arg(format!("Dir::Cache={}", cache.display()));
+            apt
+        };
+        run(apt().arg("update"))?;
+        run(apt().args([
+            "install",
+            "--download-only",
+            "--reinstall",
+            "--no-install-recommends",
+            package,
+        ]))?;
+        for entry in fs::read_dir(cache.join("archives"))? {
+            let archive = entry?.path();
+            if archive.extension().is_some_and(|extension| extension == "deb") {
+                run(Command::new("dpkg").arg("--extract").arg(&archive).arg(&root))?;
+                fs::remove_file(archive)?;
+            }
+        }
+        Ok(fs::write(&unpacked, "")?)
+    })?;
+    places
+        .into_iter()
+        .find(|place| place.exists())
+        .with_context(|| format!("{package} does not have it"))
+}
+
+fn from_conda(directory: &Path, package: &str, name: &str) -> Result<PathBuf> {
+    let prefix = directory.join(package.replace('=', "-"));
+    let program = prefix.join("bin").join(name);
+    if !program.exists() {
+        eprintln!("xtask: installing conda-forge's {package}");
+        let mut create = Command::new("micromamba");
+        create.args([
+            "create",
+            "--yes",
+            "--quiet",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+        ]);
+        run(create.arg("--prefix").arg(&prefix).arg(package))?;
+    }
+    Ok(program)
+}
+
+fn from_pypi(environment: &Path, name: &str) -> Result<PathBuf> {
+    let requirements = checkout().join("workloads/python/requirements.txt");
+    unless_fresh(&environment.join("pyvenv.cfg"), &read(&requirements)?, || {
+        eprintln!("xtask: installing workloads/python/requirements.txt");
+        run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(environment))?;
+        let mut pip = Command::new(environment.join("bin/pip"));
+        run(pip
+            .args(["install", "--quiet", "--disable-pip-version-check", "--requirement"])
+            .arg(&requirements))
+    })?;
+    Ok(environment.join("bin").join(name))
+}
+
+fn from_npm(name: &str) -> Result<PathBuf> {
+    let project = checkout().join("workloads/js");
+    let lock = read(&project.join("package-lock.json"))?;
+    unless_fresh(&project.join("node_modules/.package-lock.json"), &lock, || {
+        eprintln!("xtask: installing workloads/js/package-lock.json");
+        run(Command::new("npm").args(["ci", "--loglevel=error"]).current_dir(&project))
+    })?;
+    Ok(project.join("node_modules/.bin").join(name))
+}
