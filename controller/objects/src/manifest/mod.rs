@@ -66,6 +66,24 @@ impl std::error::Error for ParseError {}
 /// Reads the objects of a YAML or JSON file, in order. Empty documents yield nothing, and a List
 /// yields its items.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Document>, ParseError> {
+    let mut documents = Vec::new();
+    for node in filled_nodes(bytes)? {
+        flatten(node, &mut documents)?;
+    }
+    Ok(documents)
+}
+
+/// Reads one value of any shape, such as a patch.
+pub fn parse_value(bytes: &[u8]) -> Result<Value, ParseError> {
+    let mut nodes = filled_nodes(bytes)?;
+    match (nodes.next(), nodes.next()) {
+        (Some(node), None) => Ok(node.value),
+        (_, Some(second)) => Err(ParseError::at(second.lines.line, "expected only one document")),
+        (None, None) => Err(ParseError { line: None, message: "it is empty".into() }),
+    }
+}
+
+fn filled_nodes(bytes: &[u8]) -> Result<impl Iterator<Item = Node>, ParseError> {
     if bytes.len() > MAX_BYTES {
         let message = format!(
             "the manifest is over the limit of {} MiB; split it into several files",
@@ -73,12 +91,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Document>, ParseError> {
         );
         return Err(ParseError { line: None, message });
     }
-    let text = encoding::to_text(bytes)?;
-    let mut documents = Vec::new();
-    for node in nodes(&text)?.into_iter().filter(|node| !node.value.is_null()) {
-        flatten(node, &mut documents)?;
-    }
-    Ok(documents)
+    Ok(nodes(&encoding::to_text(bytes)?)?.into_iter().filter(|node| !node.value.is_null()))
 }
 
 fn nodes(text: &str) -> Result<Vec<Node>, ParseError> {

@@ -227,3 +227,12 @@ fn noise_is_read_or_refused_with_a_line() {
         }
     }
 }
+
+#[test]
+fn a_lone_value_may_have_any_shape() {
+    let operations = serde_json::json!([{ "op": "remove" }]);
+    for text in ["- op: remove", r#"[{"op":"remove"}]"#] {
+        assert_eq!(parse_value(text.as_bytes()), Ok(operations.clone()));
+    }
+    assert!(parse_value(b"").is_err() && parse_value(b"a: 1\n---\nb: 2").is_err());
+}
