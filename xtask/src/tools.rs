@@ -111,10 +111,13 @@ fn from_debian(directory: &Path, package: &str, name: &str) -> Result<PathBuf> {
         let (lists, cache) = (directory.join("lists"), directory.join("cache"));
         fs::create_dir_all(lists.join("partial"))?;
         fs::create_dir_all(cache.join("archives/partial"))?;
-        // An empty configuration directory would lose the system's proxy settings, so only the
-        // places that apt writes to are replaced.
+        // The system's sources and proxy apply, but not its hooks, which write to its own caches.
+        let settings = directory.join("apt.conf");
+        let hooks = ["Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"];
+        fs::write(&settings, hooks.map(|hook| format!("#clear APT::Update::{hook};\n")).concat())?;
         let apt = || {
             let mut apt = Command::new("apt-get");
+            apt.arg("-c").arg(&settings);
             apt.args(["-qq", "-o", "Debug::NoLocking=1", "-o", "APT::Sandbox::User=root"]);
             apt.arg("-o").arg(format!("Dir::State::lists={}", lists.display()));
             apt.arg("-o").arg(format!("Dir::Cache={}", cache.display()));
