@@ -7,8 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use crate::pod::Pod;
 use crate::services::Table;
 use crate::{
-    Door, DoorError, GATEWAY, Grant, Limits, NetError, PodNet, Protocol, Service, TcpStream,
-    is_virtual, lock,
+    Door, DoorError, GATEWAY, Grant, Limits, NetError, PodNet, Protocol, Service, TcpStream, lock,
 };
 
 /// The node itself holds probes and the UDP flows of every door, so it needs more than a pod.
@@ -88,7 +87,7 @@ impl Network {
     /// socket are gone.
     pub fn attach(&self, config: PodConfig) -> Result<PodNet, AttachError> {
         let ip = config.ip;
-        if !is_virtual(ip.into()) {
+        if !(240..248).contains(&ip.octets()[0]) {
             return Err(AttachError::NotVirtual(ip));
         }
         let mut pods = lock(&self.node.pods);

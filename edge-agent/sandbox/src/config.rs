@@ -47,6 +47,7 @@ impl Config {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cpu {
     /// Its weight when guests compete. Anything under 10, no request included, counts as 10.
+    /// Short bursts that add up to under a tenth of a core go first whatever the request.
     pub request_millis: u32,
     /// What it may use at most, even on an idle node.
     pub limit_millis: Option<u32>,

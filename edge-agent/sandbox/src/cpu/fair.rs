@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use super::SLICE;
 use crate::Cpu;
 
 /// The weight of a container that requests nothing: 1% of a core beside a full request.
@@ -15,34 +16,68 @@ const MIN_WEIGHT: u32 = 10;
 const MAX_LAG: Duration = Duration::from_millis(10);
 /// How long a limited container can save up its allowance: the period that Linux uses.
 const MAX_SAVING: Duration = Duration::from_millis(100);
+/// Short bursts between sleeps, up to this part of a core, are charged at [`LIGHT_WEIGHT`]. A
+/// mostly idle server then answers at once even if it requests nothing and its neighbours do.
+const LIGHT_MILLIS: u32 = 100;
+const LIGHT_WEIGHT: u32 = 1000;
+
+/// A rate of CPU use.
+#[derive(Clone, Debug)]
+struct Allowance {
+    millis: u32,
+    /// When the rate will have paid for all that was spent.
+    paid_at: Duration,
+}
+
+impl Allowance {
+    fn new(millis: u32) -> Self {
+        Self { millis, paid_at: Duration::ZERO }
+    }
+
+    fn spend(&mut self, cpu: Duration, now: Duration) {
+        let from = self.paid_at.max(now.saturating_sub(cpu + MAX_SAVING));
+        self.paid_at = from + cpu * 1000 / self.millis;
+    }
+}
 
 /// One container's account.
 #[derive(Clone, Debug)]
 pub(super) struct Share {
     weight: u32,
-    limit_millis: Option<u32>,
+    limit: Option<Allowance>,
+    light: Allowance,
     virtual_time: i128,
-    /// When its limit will have paid for all the CPU that it has used.
-    paid_at: Duration,
+    since_sleep: Duration,
 }
 
 impl Share {
     pub(super) fn new(cpu: Cpu) -> Self {
         Self {
             weight: cpu.request_millis.max(MIN_WEIGHT),
-            limit_millis: cpu.limit_millis.filter(|&millis| millis > 0),
+            limit: cpu.limit_millis.filter(|&millis| millis > 0).map(Allowance::new),
+            light: Allowance::new(LIGHT_MILLIS),
             virtual_time: i128::MIN,
-            paid_at: Duration::ZERO,
+            since_sleep: Duration::ZERO,
         }
     }
 
     /// Records a run that used `cpu` and ended at `now`.
     pub(super) fn charge(&mut self, cpu: Duration, now: Duration) {
-        self.virtual_time += self.scaled(cpu);
-        if let Some(millis) = self.limit_millis {
-            let from = self.paid_at.max(now.saturating_sub(cpu + MAX_SAVING));
-            self.paid_at = from + cpu * 1000 / millis;
+        self.since_sleep += cpu;
+        let mut weight = self.weight;
+        if self.since_sleep < SLICE && self.light.paid_at <= now {
+            self.light.spend(cpu, now);
+            weight = weight.max(LIGHT_WEIGHT);
         }
+        self.virtual_time += scaled(cpu, weight);
+        if let Some(limit) = &mut self.limit {
+            limit.spend(cpu, now);
+        }
+    }
+
+    /// Records that the last run ended in a wait, and was not cut short.
+    pub(super) fn slept(&mut self) {
+        self.since_sleep = Duration::ZERO;
     }
 
     /// Lifts the limit and clears the debt.
@@ -51,12 +86,16 @@ impl Share {
     }
 
     pub(super) fn is_throttled(&self, now: Duration) -> bool {
-        self.paid_at > now
+        self.may_run_at() > now
     }
 
-    fn scaled(&self, cpu: Duration) -> i128 {
-        cpu.as_nanos() as i128 * 1000 / i128::from(self.weight)
+    fn may_run_at(&self) -> Duration {
+        self.limit.as_ref().map_or(Duration::ZERO, |limit| limit.paid_at)
     }
+}
+
+fn scaled(cpu: Duration, weight: u32) -> i128 {
+    cpu.as_nanos() as i128 * 1000 / i128::from(weight)
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -81,9 +120,10 @@ impl Clock {
         let allowed = waiting.clone().filter(|(_, share)| !share.is_throttled(now));
         match allowed.min_by_key(|(_, share)| self.position(share)) {
             Some((key, _)) => Next::Run(key),
-            None => {
-                waiting.map(|(_, share)| share.paid_at).min().map_or(Next::Idle, Next::WaitUntil)
-            }
+            None => waiting
+                .map(|(_, share)| share.may_run_at())
+                .min()
+                .map_or(Next::Idle, Next::WaitUntil),
         }
     }
 
@@ -94,110 +134,9 @@ impl Clock {
     }
 
     fn position(&self, share: &Share) -> i128 {
-        share.virtual_time.max(self.0 - share.scaled(MAX_LAG))
+        share.virtual_time.max(self.0 - scaled(MAX_LAG, share.weight))
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::cpu::SLICE;
-
-    fn request(request_millis: u32) -> Share {
-        Share::new(Cpu { request_millis, limit_millis: None })
-    }
-
-    fn limit(millis: u32) -> Share {
-        Share::new(Cpu { request_millis: millis, limit_millis: Some(millis) })
-    }
-
-    #[derive(Default)]
-    struct Node {
-        clock: Clock,
-        now: Duration,
-    }
-
-    impl Node {
-        /// Lets single-threaded guests spin for `slices`, and returns the millicores each got.
-        fn spin(&mut self, cores: usize, shares: &mut [Share], slices: u32) -> Vec<u32> {
-            let mut ran = vec![0; shares.len()];
-            let mut on_core = vec![None; cores];
-            for _ in 0..slices {
-                for core in 0..cores {
-                    on_core[core] = None;
-                    let waiting =
-                        shares.iter().enumerate().filter(|(i, _)| !on_core.contains(&Some(*i)));
-                    if let Next::Run(i) = self.clock.next(waiting, self.now) {
-                        self.clock.begin(&mut shares[i]);
-                        on_core[core] = Some(i);
-                    }
-                }
-                self.now += SLICE;
-                for &i in on_core.iter().flatten() {
-                    shares[i].charge(SLICE, self.now);
-                    ran[i] += 1;
-                }
-            }
-            ran.iter().map(|count| count * 1000 / slices).collect()
-        }
-    }
-
-    #[track_caller]
-    fn assert_near(got: &[u32], expected: &[u32]) {
-        let near = got.iter().zip(expected).all(|(got, expected)| got.abs_diff(*expected) <= 15);
-        assert!(near, "got {got:?}, expected about {expected:?}");
-    }
-
-    #[test]
-    fn cores_are_shared_by_weight_and_capped_by_limits() {
-        for (cores, mut shares, expected) in [
-            (1, vec![request(300), request(100)], vec![750, 250]),
-            (1, vec![request(0), request(0)], vec![500, 500]),
-            (1, vec![request(990), request(0)], vec![990, 10]),
-            (1, vec![limit(250)], vec![250]),
-            (1, vec![limit(250), request(0)], vec![250, 750]),
-            (2, vec![request(100); 4], vec![500; 4]),
-            // The first cannot use its weight on one thread. The others still share by theirs.
-            (2, vec![request(4000), request(200), request(100)], vec![1000, 667, 333]),
-        ] {
-            assert_near(&Node::default().spin(cores, &mut shares, 4000), &expected);
-        }
-    }
-
-    #[test]
-    fn a_guest_that_wakes_goes_before_spinners_whatever_their_weight() {
-        for (spinner, sleeper) in [(0, 0), (1000, 0), (0, 1000)] {
-            let mut node = Node::default();
-            let (mut spinners, mut sleeper) =
-                ([request(spinner), request(spinner)], request(sleeper));
-            for _ in 0..50 {
-                node.spin(1, &mut spinners, 20);
-                let waiting = spinners.iter().chain([&sleeper]).enumerate();
-                assert_eq!(node.clock.next(waiting, node.now), Next::Run(2));
-                node.clock.begin(&mut sleeper);
-                sleeper.charge(Duration::from_micros(300), node.now);
-            }
-        }
-    }
-
-    #[test]
-    fn a_long_sleep_earns_no_long_run() {
-        let mut node = Node::default();
-        let mut shares = [request(100), request(100), limit(100)];
-        node.spin(1, &mut shares[..1], 10_000);
-        assert_near(&node.spin(1, &mut shares, 400), &[450, 450, 100]);
-    }
-
-    #[test]
-    fn a_throttled_guest_waits_until_its_limit_has_paid() {
-        let (mut clock, mut share) = (Clock::default(), limit(250));
-        let ms = Duration::from_millis;
-        clock.begin(&mut share);
-        // 50 ms of CPU cost 200 ms. The run itself paid 50 of them, and savings 100.
-        share.charge(ms(50), ms(1000));
-        assert_eq!(clock.next([((), &share)].into_iter(), ms(1000)), Next::WaitUntil(ms(1050)));
-        assert_eq!(clock.next([((), &share)].into_iter(), ms(1050)), Next::Run(()));
-        share.forgive();
-        assert_eq!(clock.next([((), &share)].into_iter(), ms(1000)), Next::Run(()));
-    }
-}
+mod tests;

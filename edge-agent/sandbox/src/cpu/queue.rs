@@ -212,14 +212,18 @@ impl Queue {
     fn finish(&self, task: &Arc<Task>, done: bool, cpu: Duration) {
         let mut state = lock(&self.state);
         state.busy_workers -= 1;
+        let again = !done && task.phase.load(Relaxed) == WOKEN_WHILE_RUNNING;
         if let Some(group) = state.groups.get_mut(&task.group) {
             group.share.charge(cpu, self.origin.elapsed());
+            if !again {
+                group.share.slept();
+            }
             group.cpu_nanos.fetch_add(cpu.as_nanos() as u64, Relaxed);
         }
-        match task.phase.load(Relaxed) {
-            _ if done => task.phase.store(DONE, Relaxed),
-            WOKEN_WHILE_RUNNING => state.enqueue(task),
-            _ => task.phase.store(ASLEEP, Relaxed),
+        if again {
+            state.enqueue(task);
+        } else {
+            task.phase.store(if done { DONE } else { ASLEEP }, Relaxed);
         }
     }
 

@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::task::Poll;
 
-use futures::FutureExt;
 use futures::future::{BoxFuture, MaybeDone, maybe_done};
+use futures::{FutureExt, TryFutureExt};
 use skerry_podnet::{NetError, TcpBinding, TcpListener, TcpStream};
 use wasmtime::component::Resource;
 use wasmtime_wasi::p2::bindings::sockets::network::{
@@ -21,6 +21,7 @@ use super::streams::{Reader, Writer};
 use super::{Sockets, Tag, code, local_address, no_wait, remote_address};
 
 type Streams = (Resource<DynInputStream>, Resource<DynOutputStream>);
+type Attempt = MaybeDone<BoxFuture<'static, Result<Arc<TcpStream>, NetError>>>;
 
 enum Phase {
     Unbound,
@@ -28,7 +29,7 @@ enum Phase {
     Bound(TcpBinding),
     ListenStarted(TcpListener),
     Listening(TcpListener),
-    Connecting(SocketAddr, MaybeDone<BoxFuture<'static, Result<TcpStream, NetError>>>),
+    Connecting(SocketAddr, Attempt),
     Connected(Arc<TcpStream>),
     Closed,
 }
@@ -152,7 +153,7 @@ impl tcp::HostTcpSocket for Sockets<'_> {
                 other => return Err((other.refusal(), other)),
             };
             let local = binding.local_addr();
-            let mut attempt = maybe_done(binding.connect(to).boxed());
+            let mut attempt = maybe_done(binding.connect(to).map_ok(Arc::new).boxed());
             // The attempt starts now, whether or not the guest ever asks how it went.
             let _ = attempt.poll_unpin(&mut no_wait());
             Ok(Phase::Connecting(local, attempt))
@@ -164,7 +165,7 @@ impl tcp::HostTcpSocket for Sockets<'_> {
             Phase::Connecting(local, mut attempt) => {
                 let _ = attempt.poll_unpin(&mut no_wait());
                 match attempt {
-                    MaybeDone::Done(Ok(stream)) => Ok(Phase::Connected(Arc::new(stream))),
+                    MaybeDone::Done(Ok(stream)) => Ok(Phase::Connected(stream)),
                     MaybeDone::Done(Err(error)) => Err((code(error), Phase::Closed)),
                     _ => Err((ErrorCode::WouldBlock, Phase::Connecting(local, attempt))),
                 }

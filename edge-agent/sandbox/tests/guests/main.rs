@@ -1,5 +1,5 @@
 //! The sandbox, tested with the prebuilt guests.
-#![expect(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail by panicking")]
+#![expect(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
 
 mod handlers;
 mod images;
