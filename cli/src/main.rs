@@ -1,1 +1,104 @@
-fn main() {}
+//! The `skerry` program: a controller, a local cluster, and the client for both.
+
+mod api;
+mod bundle;
+mod client;
+mod config;
+mod files;
+mod json;
+mod jsonpath;
+mod output;
+mod readiness;
+mod server;
+mod wasm;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use skerry_agent::compiler;
+use tokio::runtime::Builder;
+
+/// Each thread costs memory, and a controller's work is mostly waiting.
+const SERVER_THREADS: usize = 2;
+const DISK_THREADS: usize = 16;
+/// How long a write that is under way may delay the exit. Any write is safe to cut short.
+const LAST_WRITES: Duration = Duration::from_secs(2);
+
+/// Runs WebAssembly pods on small, distant devices, from Kubernetes manifests.
+#[derive(Parser)]
+#[command(name = "skerry", version, after_help = "To see it work: skerry dev --demo")]
+struct Cli {
+    #[command(flatten)]
+    options: config::Options,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a whole cluster on this machine
+    Dev(server::dev::Args),
+    /// Run the controller of a fleet, with its MQTT broker
+    Controller(server::controller::Args),
+    #[command(flatten)]
+    Client(client::Command),
+    #[command(hide = true)]
+    Compile(compiler::ChildArgs),
+}
+
+fn main() -> ExitCode {
+    let Cli { options, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            // kubectl ends with 1 on a usage error, where clap would give 2.
+            return ExitCode::from(u8::from(error.use_stderr()));
+        }
+    };
+    let server = || {
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(SERVER_THREADS).max_blocking_threads(DISK_THREADS);
+        builder
+    };
+    output::conclude(match command {
+        Command::Compile(args) => return compiler::child_main(args),
+        Command::Dev(args) => run(server(), server::dev::run(args)),
+        Command::Controller(args) => run(server(), server::controller::run(args)),
+        Command::Client(command) => run(Builder::new_current_thread(), command.run(&options)),
+    })
+}
+
+fn run(mut builder: Builder, work: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_timeout(LAST_WRITES);
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn takes_the_spellings_of_kubectl() {
+        Cli::command().debug_assert();
+        for line in [
+            "get po,svc -owide -nedge -l app=web",
+            "-n edge get pods -A -o=json",
+            "apply -Rf a.yaml b.yaml -f - --dry-run=client",
+            "delete pod a --wait=false --grace-period 0 --force",
+            "delete --wait pod a --cascade=orphan",
+            "label node a zone=north old- --overwrite",
+            "logs -f web --tail=-1 --since 5m",
+            "logs web --tail -1",
+            "rollout status deploy/web --timeout=1m30s --watch=false",
+        ] {
+            let parsed = Cli::try_parse_from(["skerry"].into_iter().chain(line.split(' ')));
+            assert!(parsed.is_ok(), "{line}: {:?}", parsed.err());
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The objects of a command's manifests, each with the place it came from.
+
+mod images;
+mod sources;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Error, Result, bail};
+use serde_json::Value;
+use skerry_objects::manifest::{self, Document};
+use skerry_objects::{Kind, Problem, decode};
+
+use crate::api::{Api, Applied};
+use crate::files::{STDIN, read_up_to};
+use crate::json;
+use crate::output::{Exit, note};
+
+/// All files together. It keeps the one call that carries them within a message's limit.
+const MAX_TOTAL_BYTES: usize = 2 * manifest::MAX_BYTES;
+/// Errors shown. A directory of the wrong files would otherwise scroll the first ones away.
+const MAX_SHOWN: usize = 100;
+
+pub(crate) struct Item {
+    pub kind: Kind,
+    file: PathBuf,
+    document: Document,
+}
+
+impl Item {
+    pub(crate) fn value(&self) -> &Value {
+        &self.document.value
+    }
+
+    pub(crate) fn locate(&self, problem: &Problem) -> String {
+        locate(&self.file, &self.document, problem)
+    }
+}
+
+fn locate(file: &Path, document: &Document, problem: &Problem) -> String {
+    format!("{}:{}: {problem}", label(file), document.line_of(&problem.field))
+}
+
+fn label(file: &Path) -> String {
+    if file == Path::new(STDIN) { "<stdin>".to_owned() } else { file.display().to_string() }
+}
+
+/// Gathers errors as it goes, so that one run reports them all.
+#[derive(Default)]
+pub(crate) struct Bundle {
+    pub items: Vec<Item>,
+    errors: Vec<String>,
+}
+
+impl Bundle {
+    pub(crate) fn read(paths: &[PathBuf], recursive: bool) -> Result<Self> {
+        let (mut bundle, mut total) = (Self::default(), 0);
+        for file in sources::expand(paths, recursive)? {
+            match read_up_to(&file, manifest::MAX_BYTES as u64) {
+                Ok(bytes) => {
+                    total += bytes.len();
+                    bundle.add(&file, &bytes);
+                }
+                Err(error) => bundle.errors.push(format!("{}: {error}", label(&file))),
+            }
+            if total > MAX_TOTAL_BYTES || bundle.items.len() > manifest::MAX_DOCUMENTS {
+                bail!(
+                    "the manifests are over the limit of {} MiB and {} objects for one command; \
+                     give it fewer at a time",
+                    MAX_TOTAL_BYTES >> 20,
+                    manifest::MAX_DOCUMENTS
+                );
+            }
+        }
+        if bundle.items.is_empty() && bundle.errors.is_empty() {
+            let names: Vec<_> = paths.iter().map(|path| label(path)).collect();
+            bail!("no objects found in {}", names.join(", "));
+        }
+        Ok(bundle)
+    }
+
+    pub(crate) fn add(&mut self, file: &Path, bytes: &[u8]) {
+        let documents = manifest::parse(bytes).unwrap_or_else(|error| {
+            let line = error.line.map(|line| format!(":{line}")).unwrap_or_default();
+            self.errors.push(format!("{}{line}: {}", label(file), error.message));
+            Vec::new()
+        });
+        for document in documents {
+            match Kind::of(&document.value) {
+                Ok(kind) => self.items.push(Item { kind, file: file.to_owned(), document }),
+                Err(problem) => self.errors.push(locate(file, &document, &problem)),
+            }
+        }
+    }
+
+    /// Notes what `check` finds wrong with each object.
+    pub(crate) fn check(&mut self, mut check: impl FnMut(&Item) -> Vec<Problem>) {
+        for item in &self.items {
+            self.errors.extend(check(item).iter().map(|problem| item.locate(problem)));
+        }
+    }
+
+    pub(crate) fn check_fields(&mut self) {
+        self.check(|item| decode(item.kind, item.value().clone()).err().unwrap_or_default());
+    }
+
+    pub(crate) fn check_namespace(&mut self, explicit: Option<&str>) {
+        self.check(|item| match (json::namespace(item.value()), explicit) {
+            (Some(own), Some(explicit)) if own != explicit && item.kind.namespaced() => {
+                let message = format!(
+                    "the namespace from the provided object {own:?} does not match the namespace \
+                     {explicit:?}; pass --namespace={own}, or leave it out"
+                );
+                vec![Problem::new("metadata.namespace", message)]
+            }
+            _ => Vec::new(),
+        });
+    }
+
+    /// Prints the errors so far, and fails if there are any.
+    pub(crate) fn verdict(&self) -> Result<()> {
+        if self.errors.is_empty() { Ok(()) } else { Err(report(&self.errors)) }
+    }
+
+    /// Applies every object, or prints why none was.
+    pub(crate) async fn send(&self, api: &Api, dry_run: bool) -> Result<Vec<Applied>> {
+        let documents: Vec<_> = self.items.iter().map(Item::value).collect();
+        api.apply(&documents, dry_run).await?.map_err(|refusals| {
+            let errors = refusals.iter().map(|refusal| {
+                let item = refusal.document.and_then(|index| self.items.get(index));
+                item.map_or_else(
+                    || refusal.problem.to_string(),
+                    |item| item.locate(&refusal.problem),
+                )
+            });
+            report(&errors.collect::<Vec<_>>())
+        })
+    }
+}
+
+fn report(errors: &[String]) -> Error {
+    errors.iter().take(MAX_SHOWN).for_each(|error| note(format_args!("error: {error}")));
+    if errors.len() > MAX_SHOWN {
+        note(format_args!("and {} more errors", errors.len() - MAX_SHOWN));
+    }
+    Exit::Reported.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reports_every_error_with_its_file_and_line() {
+        let mut bundle = Bundle::default();
+        bundle.add(Path::new("a.yaml"), b"kind: Pdo\napiVersion: v1\n");
+        let map =
+            b"apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n  namespace: x\ndat: {}\n";
+        bundle.add(Path::new(STDIN), map);
+        bundle.check_fields();
+        bundle.check_namespace(Some("x"));
+        bundle.check_namespace(None);
+        bundle.check_namespace(Some("y"));
+        let starts = ["a.yaml:1: kind: ", "<stdin>:6: dat: ", "<stdin>:5: metadata.namespace: "];
+        assert_eq!(bundle.errors.len(), starts.len(), "{:?}", bundle.errors);
+        for (error, start) in bundle.errors.iter().zip(starts) {
+            assert!(error.starts_with(start), "{error}");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The commands that talk to a cluster.
+
+mod apply;
+mod delete;
+mod describe;
+mod edit;
+mod flags;
+mod get;
+mod label;
+mod logs;
+mod push;
+mod rollout;
+mod targets;
+mod token;
+mod top;
+mod wait;
+
+use anyhow::Result;
+
+pub(crate) use self::token::create_token;
+pub(crate) use self::wait::troubles;
+use crate::config::Options;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Create or update the objects in manifests, all of them or none
+    Apply(apply::Args),
+    /// List objects
+    Get(get::Args),
+    /// Show objects in detail, with their events
+    Describe(describe::Args),
+    /// Print what a container has written
+    Logs(logs::Args),
+    /// Delete objects
+    Delete(delete::Args),
+    /// Set the number of replicas
+    Scale(edit::ScaleArgs),
+    /// Follow, undo, restart or pause the rollout of a Deployment
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    /// Set labels with KEY=VALUE, and remove them with KEY-
+    Label(label::Args),
+    /// Set annotations with KEY=VALUE, and remove them with KEY-
+    Annotate(label::Args),
+    /// Change some fields of an object
+    Patch(edit::PatchArgs),
+    /// Show the CPU and memory in use
+    #[command(subcommand)]
+    Top(top::Command),
+    /// Upload a Wasm file, and give it a name for `image:`
+    Push(push::Args),
+    /// Let devices join
+    #[command(subcommand)]
+    Token(token::Command),
+}
+
+impl Command {
+    pub(crate) async fn run(self, options: &Options) -> Result<()> {
+        match self {
+            Self::Apply(args) => apply::run(args, options).await,
+            Self::Get(args) => get::run(args, options).await,
+            Self::Describe(args) => describe::run(args, options).await,
+            Self::Logs(args) => logs::run(args, options).await,
+            Self::Delete(args) => delete::run(args, options).await,
+            Self::Scale(args) => edit::scale(args, options).await,
+            Self::Rollout(command) => rollout::run(command, options).await,
+            Self::Label(args) => label::run(label::Map::Labels, args, options).await,
+            Self::Annotate(args) => label::run(label::Map::Annotations, args, options).await,
+            Self::Patch(args) => edit::patch(args, options).await,
+            Self::Top(command) => top::run(command, options).await,
+            Self::Push(args) => push::run(args, options).await,
+            Self::Token(command) => token::run(command, options).await,
+        }
+    }
+}

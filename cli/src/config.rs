@@ -1,0 +1,93 @@
+//! Which cluster a client command talks to.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use skerry_controller::Kubeconfig;
+use skerry_io::files::{create_private_dir, write_private};
+use skerry_objects::manifest;
+
+use crate::files::read_up_to;
+
+const VARIABLE: &str = "SKERRY_CONFIG";
+const POINTER: &str = "last-dev.json";
+const POINTER_FORMAT: u32 = 1;
+
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Options of the client commands")]
+pub(crate) struct Options {
+    /// The cluster's admin.conf [default: $SKERRY_CONFIG, or else that of the last `skerry dev`]
+    #[arg(long, global = true, alias = "kubeconfig", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The context of that file to use
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// The namespace to work in
+    #[arg(short, long, global = true)]
+    pub namespace: Option<String>,
+}
+
+/// Names the dev cluster that was started last.
+#[derive(Serialize, Deserialize)]
+struct Pointer {
+    version: u32,
+    config: PathBuf,
+}
+
+impl Options {
+    pub(crate) fn explicit_namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|namespace| !namespace.is_empty())
+    }
+
+    pub(crate) fn load(&self) -> Result<(PathBuf, Kubeconfig)> {
+        let (path, origin) = match (self.config.clone(), from_environment()) {
+            (Some(path), _) => (path, "--config"),
+            (None, Some(path)) => (path, VARIABLE),
+            (None, None) => (last_dev()?, "the last `skerry dev`"),
+        };
+        let read = || -> Result<Kubeconfig> {
+            if path.is_dir() {
+                bail!("it is a directory; name the admin.conf inside the data directory");
+            }
+            let bytes = read_up_to(&path, manifest::MAX_BYTES as u64)?;
+            Ok(Kubeconfig::parse(&bytes, self.context.as_deref())?)
+        };
+        let config = read()
+            .with_context(|| format!("cannot use the config {} (from {origin})", path.display()))?;
+        Ok((path, config))
+    }
+}
+
+pub(crate) fn from_environment() -> Option<PathBuf> {
+    env::var_os(VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+/// Skerry's part of the user's XDG data directory.
+pub(crate) fn user_dir() -> Result<PathBuf> {
+    let given = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let data = given.or_else(|| Some(env::home_dir()?.join(".local/share")));
+    Ok(data.context("there is no home directory; set HOME or XDG_DATA_HOME")?.join("skerry"))
+}
+
+pub(crate) fn remember_dev(config: &Path) -> Result<()> {
+    let dir = user_dir()?;
+    let pointer = Pointer { version: POINTER_FORMAT, config: config.to_owned() };
+    create_private_dir(&dir)?;
+    Ok(write_private(&dir.join(POINTER), &serde_json::to_vec(&pointer)?)?)
+}
+
+fn last_dev() -> Result<PathBuf> {
+    let path = user_dir().unwrap_or_default().join(POINTER);
+    let pointer = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    match pointer {
+        Some(Pointer { version: POINTER_FORMAT, config }) => Ok(config),
+        _ => bail!(
+            "no cluster is configured: there is no --config, {VARIABLE} is not set, and {} names \
+             no dev cluster\nStart one with `skerry dev`, or pass a controller's admin.conf with \
+             --config.",
+            path.display()
+        ),
+    }
+}

@@ -1,0 +1,80 @@
+//! `skerry controller`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use skerry_controller::{Config, Controller, OutsideBroker};
+
+use super::{config, program, shell_path, stop_signal};
+use crate::output::say;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Where the cluster's objects, images, keys and admin.conf are kept
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Where the embedded broker listens
+    #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:8883", conflicts_with = "broker")]
+    mqtt_listen: SocketAddr,
+    /// The address at which devices and users reach the embedded broker
+    #[arg(long, value_name = "HOST[:PORT]", conflicts_with = "broker")]
+    advertise: Option<String>,
+    /// Use this broker instead of the embedded one: mqtts://[USER:PASSWORD@]HOST[:PORT]
+    #[arg(long, value_name = "URL")]
+    broker: Option<String>,
+    /// The CA of that broker's certificate, as PEM [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "broker")]
+    broker_ca: Option<PathBuf>,
+    /// Apply plain manifests published to that broker. Whoever may publish there then controls the fleet
+    #[arg(long, requires = "broker")]
+    allow_plain_apply: bool,
+    /// Pull images from this registry over plain HTTP; may be repeated
+    #[arg(long = "insecure-registry", value_name = "HOST[:PORT]")]
+    insecure_registries: Vec<String>,
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    skerry_agent::init_logging();
+    let stop = stop_signal()?;
+    tokio::pin!(stop);
+    // Parsed here because clap would repeat a bad URL, password and all.
+    let outside_broker = args.broker.as_deref().map(str::parse).transpose()?.map(|url| {
+        OutsideBroker { url, ca_file: args.broker_ca, plain_apply: args.allow_plain_apply }
+    });
+    let embedded = outside_broker.is_none();
+    let config = Config {
+        advertise: args.advertise,
+        outside_broker,
+        insecure_registries: args.insecure_registries,
+        ..config(args.data_dir, args.mqtt_listen)
+    };
+    let mut controller = tokio::select! {
+        controller = Controller::start(config) => controller?,
+        () = &mut stop => return Ok(()),
+    };
+
+    let (url, program) = (controller.broker_url(), program());
+    let admin_conf = shell_path(controller.admin_conf());
+    if embedded {
+        let port = Some(args.mqtt_listen.port()).filter(|port| *port != 0).unwrap_or(url.port);
+        let address = SocketAddr::new(args.mqtt_listen.ip(), port);
+        say(format_args!("The controller is listening on {address}. Devices reach it at {url}"));
+    } else {
+        say(format_args!("The controller is running, with the broker at {url}"));
+    }
+    say(format_args!(
+        "Its admin.conf, which gives full control of the cluster, is {admin_conf}\n\n\
+         To add a device:\n  \
+         export SKERRY_CONFIG={admin_conf}\n  \
+         {program} token create\n  \
+         skerry-agent run --data-dir DIR --join TOKEN    # on the device\n"
+    ));
+
+    tokio::select! {
+        error = controller.failed() => return Err(error.into()),
+        () = stop => {}
+    }
+    controller.stop().await;
+    Ok(())
+}

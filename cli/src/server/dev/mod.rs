@@ -1,0 +1,144 @@
+//! `skerry dev`: a controller and some agents in one process, on loopback.
+
+mod demo;
+mod nodes;
+mod state;
+
+use std::convert::Infallible;
+use std::io::IsTerminal;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use skerry_controller::{Controller, StartError};
+use skerry_io::BrokerUrl;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use self::demo::Demo;
+use self::nodes::Agents;
+use self::state::DevDir;
+use super::{program, shell_path, stop_signal};
+use crate::api::Api;
+use crate::config::{self, Options};
+use crate::output::{note, say};
+
+/// The nodes share one site, and take one loopback address each.
+const MAX_NODES: i64 = 100;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Deploy a small web service, and print where it answers
+    #[arg(long)]
+    demo: bool,
+    /// The number of agents
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    #[arg(value_parser = clap::value_parser!(u8).range(0..=MAX_NODES))]
+    nodes: u8,
+    /// Where the cluster is kept [default: ~/.local/share/skerry/dev]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    anyhow::ensure!(args.nodes > 0 || !args.demo, "the demo needs a node; raise --nodes");
+    init_logging();
+    let stop = stop_signal()?;
+    let dir = DevDir::open(&match &args.data_dir {
+        Some(dir) => dir.clone(),
+        None => config::user_dir()?.join("dev"),
+    })?;
+    let mut controller = start_controller(&dir).await?;
+    let (admin_conf, broker) =
+        (controller.admin_conf().to_owned(), controller.broker_url().clone());
+    let mut agents = Agents::default();
+    let outcome = tokio::select! {
+        error = controller.failed() => Err(error.into()),
+        Err(error) = serve(&args, &dir, &admin_conf, &broker, &mut agents) => Err(error),
+        () = stop => Ok(()),
+    };
+    agents.stop().await;
+    controller.stop().await;
+    outcome.inspect(|()| say("\nStopped. The same command resumes the cluster."))
+}
+
+/// Only what goes wrong, unless `SKERRY_LOG` asks for more.
+fn init_logging() {
+    if std::env::var_os("SKERRY_LOG").is_some_and(|setting| !setting.is_empty()) {
+        return skerry_agent::init_logging();
+    }
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(colour);
+    let lines = lines.without_time().with_target(false).log_internal_errors(false);
+    let filter = Targets::new().with_target("skerry", Level::WARN);
+    let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
+}
+
+/// Listens on the port of the last run if that is free, so that copies of admin.conf stay good.
+async fn start_controller(dir: &DevDir) -> Result<Controller> {
+    let start = |port| {
+        Controller::start(super::config(dir.path.clone(), (Ipv4Addr::LOCALHOST, port).into()))
+    };
+    let controller = match start(dir.port().unwrap_or(0)).await {
+        Err(StartError::Listen { .. }) => start(0).await?,
+        started => started?,
+    };
+    dir.keep_port(controller.broker_url().port)?;
+    Ok(controller)
+}
+
+async fn serve(
+    args: &Args,
+    dir: &DevDir,
+    admin_conf: &Path,
+    broker: &BrokerUrl,
+    agents: &mut Agents,
+) -> Result<Infallible> {
+    let skerry = client_command(admin_conf);
+    let api = Api::connect(&Options { config: Some(admin_conf.to_owned()), ..Options::default() })
+        .await?;
+    let nodes = nodes::plan(args.nodes);
+    // Before any agent runs, a node port that is taken can only be another program's.
+    let demo = if args.demo { Some(Demo::prepare(&api, &nodes).await?) } else { None };
+    agents.start(&api, broker, dir, &nodes).await?;
+
+    let welcome = async {
+        nodes::until_ready(&api, &nodes).await?;
+        let count =
+            if nodes.len() == 1 { "1 node".to_owned() } else { format!("{} nodes", nodes.len()) };
+        say(format_args!(
+            "Skerry is running with {count}.\n  Broker:  {broker}\n  Data:    {}\n  Config:  {}\n",
+            dir.path.display(),
+            admin_conf.display(),
+        ));
+        let next = match demo {
+            Some(demo) => demo.deploy(&api, &nodes).await?,
+            None => &["get nodes", "get pods -o wide", "apply --help"],
+        };
+        say("Try these in another terminal:");
+        next.iter().for_each(|command| say(format_args!("  {skerry} {command}")));
+        say("\nCtrl-C stops the cluster and keeps its data.");
+        drop(api);
+        std::future::pending().await
+    };
+    tokio::select! {
+        error = agents.failed() => Err(error),
+        outcome = welcome => outcome,
+    }
+}
+
+/// Points the client commands at this cluster, and returns how one of them is started.
+fn client_command(admin_conf: &Path) -> String {
+    let remembered = config::remember_dev(admin_conf).inspect_err(|error| {
+        note(format_args!(
+            "Warning: client commands will need --config to find this cluster: {error}"
+        ));
+    });
+    let overridden = config::from_environment().is_some_and(|path| path != admin_conf);
+    if remembered.is_ok() && !overridden {
+        program()
+    } else {
+        format!("{} --config {}", program(), shell_path(admin_conf))
+    }
+}
