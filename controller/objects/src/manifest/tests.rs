@@ -110,6 +110,8 @@ fn slips_are_named_with_their_line() {
     assert_refused("{“a”: 1}", &["line 1", "curly quotes"]);
     assert_refused("kind: A\nb: 1\nkind: B\n", &["line 3", "also on line 1", "`---`"]);
     assert_refused("a: 1\nb: {{ .Values.b }}\n", &["line 2", "helm template"]);
+    assert_refused("```yaml\na: 1\n```\n", &["line 1", "Markdown fence"]);
+    assert_refused("// note\n{\n  \"a\": 1\n}\n", &["line 1", "starts a comment"]);
     assert_refused("a: b: c\n", &["line 1", "in quotes"]);
     assert_refused("a: !include b\n", &["unknown YAML tag \"!include\""]);
     assert_refused("a: [cat, -]\n", &["line 1", "in quotes"]);

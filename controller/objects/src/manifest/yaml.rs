@@ -188,6 +188,10 @@ fn syntax_error(text: &str, error: &ScanError) -> ParseError {
     let suspects = [line, line - 1]
         .map(|line| (line, line.checked_sub(1).and_then(|index| text.lines().nth(index))));
     let hinted = suspects.into_iter().find_map(|(line, source)| Some((line, slip(source?)?)));
+    let hinted = hinted.or_else(|| {
+        let comment = "; only `#` starts a comment, so remove this line";
+        (text.starts_with("//") || text.starts_with("/*")).then_some((1, comment))
+    });
     let general = if cause.contains("mapping values") {
         "; check the indentation, and put a value that contains `: ` in quotes"
     } else if cause.contains("plain scalar cannot start") {
@@ -202,6 +206,8 @@ fn syntax_error(text: &str, error: &ScanError) -> ParseError {
 fn slip(line: &str) -> Option<&'static str> {
     if line.trim_start_matches(' ').starts_with('\t') {
         Some("; this line is indented with a tab, and YAML takes only spaces")
+    } else if line.starts_with("```") {
+        Some("; this line is a Markdown fence: remove it, and its partner")
     } else if line.contains("{{") {
         Some(TEMPLATE_HINT)
     } else {
