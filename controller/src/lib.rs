@@ -1,0 +1,34 @@
+//! Skerry's controller: the API, the store, the reconcilers, the scheduler, the fleet link, the image
+//! store and the embedded broker. `docs/architecture.md` shows how they fit.
+
+mod addresses;
+mod api;
+mod authority;
+mod broker;
+mod core;
+mod directory;
+mod effects;
+mod engine;
+mod events;
+mod fleet;
+mod gateway;
+mod images;
+mod json;
+mod kubeconfig;
+mod output;
+mod pins;
+mod reconcile;
+mod scheduler;
+mod server;
+mod state;
+mod store;
+mod time;
+mod view;
+mod wake;
+mod work;
+
+pub use authority::AuthorityError;
+pub use images::{CompileJob, Compiler};
+pub use kubeconfig::{Kubeconfig, KubeconfigError};
+pub use server::{Config, Controller, OutsideBroker, StartError};
+pub use store::StoreError;

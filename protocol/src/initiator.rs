@@ -16,6 +16,7 @@ const HANDSHAKE_SPACING: Duration = Duration::from_millis(500);
 const ROLL_CALL_SPREAD_MS: u64 = 2000;
 
 #[derive(Debug, PartialEq, Eq)]
+#[allow(clippy::large_enum_variant, reason = "nearly every event is a message, and none is stored")]
 pub enum Event {
     /// A new session is open. The controller remembers nothing from an earlier one.
     Established,

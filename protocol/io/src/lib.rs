@@ -14,5 +14,5 @@ pub use client::{Client, Credentials, Sender};
 pub use connection::{Connection, Dial, Incoming, LinkError, Login, MAX_PACKET_BYTES, Publisher};
 pub use skerry_protocol::initiator::Event;
 pub use streams::{Piece, Streams};
-pub use tls::{ClientCertificate, EMBEDDED_BROKER_NAME, anchors_from_pem};
+pub use tls::{ClientCertificate, EMBEDDED_BROKER_NAME, anchors_from_pem, crypto_provider};
 pub use url::{BrokerUrl, UrlError};

@@ -24,6 +24,15 @@ pub struct ClientCertificate {
     pub key: TlsKey,
 }
 
+/// The one TLS stack of every Skerry program.
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum exchange, but it cross-compiles plainly and keeps handshakes small"
+)]
+pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 /// The CA certificates in a PEM file.
 pub fn anchors_from_pem(pem: &[u8]) -> Result<Vec<Anchor>, Error> {
     let unreadable =
@@ -64,7 +73,7 @@ pub(crate) fn client_config(
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
     }
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = crypto_provider();
     let general = |error: &dyn std::error::Error| Error::General(error.to_string());
     let verifier = Dateless {
         inner: WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())

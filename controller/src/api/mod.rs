@@ -1,0 +1,84 @@
+//! The API: a verb, a path and a body, as in Kubernetes. Every door hands its requests to
+//! [`Api::call`], which has the core's thread do whatever reads or writes objects.
+
+mod allocate;
+mod apply;
+mod delete;
+mod metrics;
+mod read;
+mod route;
+mod service;
+mod watch;
+mod write;
+
+use bytes::Bytes;
+use serde_json::Value;
+use skerry_io::Piece;
+use skerry_objects::{Problem, Status};
+use skerry_protocol::api::Request;
+use tokio::sync::mpsc;
+
+pub(crate) use delete::{Propagation, delete_object};
+pub(crate) use route::APPLY_PATH;
+pub(crate) use service::Api;
+pub(crate) use watch::Watches;
+
+use crate::json::to_bytes;
+
+#[derive(Debug)]
+pub(crate) struct Reply {
+    pub code: u16,
+    pub warnings: Vec<String>,
+    pub content: Content,
+}
+
+#[derive(Debug)]
+pub(crate) enum Content {
+    Whole(Bytes),
+    Stream(mpsc::Receiver<Piece>),
+}
+
+impl Reply {
+    fn json(code: u16, body: &Value) -> Self {
+        Self { code, warnings: Vec::new(), content: Content::Whole(to_bytes(body)) }
+    }
+
+    fn stream(pieces: mpsc::Receiver<Piece>) -> Self {
+        Self { code: 200, warnings: Vec::new(), content: Content::Stream(pieces) }
+    }
+
+    fn with_warnings(self, warnings: &[Problem]) -> Self {
+        Self { warnings: warnings.iter().map(Problem::to_string).collect(), ..self }
+    }
+}
+
+impl From<Status> for Reply {
+    fn from(status: Status) -> Self {
+        Self::json(status.code, &status.to_json())
+    }
+}
+
+fn body(request: &Request) -> Result<Value, Status> {
+    serde_json::from_slice(&request.body)
+        .map_err(|error| Status::bad_request(format!("the body is not valid JSON: {error}")))
+}
+
+fn number(request: &Request, name: &str) -> Result<Option<u64>, Status> {
+    let parse = |text: &str| {
+        text.parse().map_err(|_| {
+            Status::bad_request(format!("{name} must be a whole number of zero or more"))
+        })
+    };
+    request.param(name).map(parse).transpose()
+}
+
+fn is_dry_run(request: &Request) -> Result<bool, Status> {
+    match request.param("dryRun") {
+        None => Ok(false),
+        Some("All") => Ok(true),
+        Some(_) => Err(Status::bad_request("dryRun must be All")),
+    }
+}
+
+#[cfg(test)]
+pub(crate) use {read::list, route::Route, write::mutate};

@@ -1,0 +1,117 @@
+//! What a path names.
+
+use skerry_objects::{Kind, Status};
+use skerry_protocol::Digest;
+
+use crate::store::Key;
+
+pub(crate) const APPLY_PATH: &str = "/apis/skerry.dev/v1/apply";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Route {
+    Collection(Scope),
+    Object(Key),
+    Log(Key),
+    /// The usage of nodes or of pods.
+    Metrics(Scope),
+    Apply,
+    Blob(Digest),
+    Tokens,
+}
+
+/// The objects of a kind, in one namespace or everywhere.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Scope {
+    pub kind: Kind,
+    pub namespace: Option<String>,
+}
+
+impl Scope {
+    pub(crate) fn holds(&self, key: &Key) -> bool {
+        key.kind == self.kind
+            && self.namespace.as_deref().is_none_or(|namespace| namespace == &*key.namespace)
+    }
+}
+
+impl Route {
+    pub(crate) fn parse(path: &str) -> Result<Self, Status> {
+        Self::find(path).ok_or_else(|| {
+            Status::new(404, "NotFound", "the server could not find the requested resource")
+        })
+    }
+
+    fn find(path: &str) -> Option<Self> {
+        let parts: Vec<&str> = path.strip_prefix('/')?.trim_end_matches('/').split('/').collect();
+        let (api_version, rest) = match &parts[..] {
+            _ if parts.contains(&"") => return None,
+            ["apis", "skerry.dev", "v1", "apply"] => return Some(Self::Apply),
+            ["apis", "skerry.dev", "v1", "tokens"] => return Some(Self::Tokens),
+            ["apis", "skerry.dev", "v1", "blobs", digest] => {
+                return digest.parse().ok().map(Self::Blob);
+            }
+            ["api", version, rest @ ..] => ((*version).to_owned(), rest),
+            ["apis", group, version, rest @ ..] => (format!("{group}/{version}"), rest),
+            _ => return None,
+        };
+        let (namespace, plural, rest) = match rest {
+            ["namespaces", namespace, plural, rest @ ..] => (Some(*namespace), *plural, rest),
+            [plural, rest @ ..] => (None, *plural, rest),
+            [] => return None,
+        };
+        let kind =
+            Kind::from_plural(plural).filter(|kind| kind.namespaced() || namespace.is_none())?;
+        let scope = Scope { kind, namespace: namespace.map(str::to_owned) };
+        let key = |name| {
+            (kind.namespaced() == namespace.is_some())
+                .then(|| Key::new(kind, namespace.unwrap_or_default(), name))
+        };
+        match rest {
+            [] if api_version == "metrics.k8s.io/v1beta1"
+                && matches!(kind, Kind::Node | Kind::Pod) =>
+            {
+                Some(Self::Metrics(scope))
+            }
+            _ if api_version != kind.api_version() => None,
+            [] => Some(Self::Collection(scope)),
+            [name] => key(name).map(Self::Object),
+            [name, "log"] if kind == Kind::Pod => key(name).map(Self::Log),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_is_found_at_its_own_path() {
+        for &kind in Kind::ALL {
+            let namespace = kind.namespaced().then_some("shop");
+            assert_eq!(
+                Route::find(&kind.path(namespace, Some("x"))),
+                Some(Route::Object(Key::new(kind, "shop", "x")))
+            );
+            assert_eq!(
+                Route::find(&kind.path(None, None)),
+                Some(Route::Collection(Scope { kind, namespace: None }))
+            );
+        }
+    }
+
+    #[test]
+    fn near_misses_are_not_found() {
+        for path in [
+            "",
+            "/api/v1",
+            "/api/v1/pods/x",
+            "/api/v1/deployments",
+            "/api/v1/namespaces/a/nodes",
+            "/api/v1/namespaces//pods",
+            "/api/v1/namespaces/a/secrets/x/log",
+            "/apis/skerry.dev/v1/blobs/../store",
+        ] {
+            assert_eq!(Route::find(path), None, "{path}");
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! The API as the doors call it: sends each request to the core, the image store or a device.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+use skerry_io::BrokerUrl;
+use skerry_objects::Status;
+use skerry_protocol::api::{Method, Request};
+use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken, TokenSecret};
+use skerry_protocol::query::{LogQuery, Query};
+use skerry_protocol::{Digest, Identity, keys};
+use tokio::sync::mpsc;
+
+use super::read::{self, Cursor, Page, Selection};
+use super::route::Route;
+use super::{Reply, body, metrics, number, watch, write};
+use crate::core::Core;
+use crate::directory::{self, Credential};
+use crate::engine::Engine;
+use crate::gateway::{GatewayHandle, Peer};
+use crate::images::Blobs;
+use crate::json::{Json, containers};
+use crate::store::Key;
+
+/// The caller has been authenticated. Every user is an administrator.
+#[derive(Clone)]
+pub(crate) struct Api {
+    pub engine: Engine,
+    pub gateway: GatewayHandle,
+    pub blobs: Blobs,
+    /// What a join token tells a device.
+    pub invitation: Arc<(Cluster, BrokerAccess)>,
+}
+
+impl Api {
+    pub(crate) async fn call(&self, request: Request) -> Reply {
+        self.route(request).await.unwrap_or_else(Reply::from)
+    }
+
+    async fn route(&self, request: Request) -> Result<Reply, Status> {
+        match (request.method, Route::parse(&request.path)?) {
+            (Method::Get, Route::Collection(scope)) if request.flag("watch") => {
+                self.watch(Selection::of(scope, &request)?, number(&request, "resourceVersion")?)
+                    .await
+            }
+            (Method::Get, Route::Collection(scope)) => {
+                self.engine
+                    .read(move |core, _| read::list(&core.state.store, scope, &request))
+                    .await
+            }
+            (Method::Get, Route::Object(key)) => {
+                self.engine
+                    .read(move |core, _| Ok(Reply::json(200, &core.state.store.require(&key)?)))
+                    .await
+            }
+            (Method::Get, Route::Log(key)) => {
+                let (peer, query) =
+                    self.engine.read(move |core, _| log_query(core, &key, &request)).await?;
+                Ok(Reply::stream(self.gateway.query(peer, Query::Logs(query)).await))
+            }
+            (Method::Get, Route::Metrics(scope)) => metrics::list(self, scope, &request).await,
+            (Method::Get | Method::Put, Route::Blob(digest)) => self.blob(digest, request).await,
+            (Method::Post, Route::Tokens) => self.token(&body(&request)?).await,
+            (Method::Get, _) => Err(write::method_not_allowed()),
+            (_, route) => {
+                self.engine.write(move |core| write::mutate(&mut core.state, route, &request)).await
+            }
+        }
+    }
+
+    async fn page(&self, selection: &Selection, from: Option<Cursor>) -> Result<Page, Status> {
+        let selection = selection.clone();
+        self.engine
+            .read(move |core, _| read::page(&core.state.store, &selection, from, usize::MAX))
+            .await
+    }
+
+    async fn watch(&self, selection: Selection, revision: Option<u64>) -> Result<Reply, Status> {
+        let follow = |revision| {
+            let selection = selection.clone();
+            self.engine.read(move |_, watches| watches.open(selection, revision))
+        };
+        if let Some(revision) = revision.filter(|revision| *revision > 0) {
+            return Ok(Reply::stream(follow(revision).await?));
+        }
+        // With no revision, a watch starts by adding what exists.
+        let mut page = self.page(&selection, None).await?;
+        let mut changes = follow(page.revision).await?;
+        let (api, (sender, receiver)) = (self.clone(), mpsc::channel(1));
+        tokio::spawn(async move {
+            loop {
+                let added: Bytes =
+                    page.items.iter().flat_map(|object| watch::line("ADDED", object)).collect();
+                sender.send(Ok(added)).await.ok()?;
+                let Some(next) = page.next else { break };
+                page = api.page(&selection, Some(next)).await.ok()?;
+            }
+            loop {
+                tokio::select! {
+                    piece = changes.recv() => sender.send(piece?).await.ok()?,
+                    () = sender.closed() => return Some(()),
+                }
+            }
+        });
+        Ok(Reply::stream(receiver))
+    }
+
+    async fn blob(&self, digest: Digest, request: Request) -> Result<Reply, Status> {
+        let progress = match request.method {
+            Method::Put => {
+                let required = |name| {
+                    number(&request, name)?
+                        .ok_or_else(|| Status::bad_request(format!("{name} is required")))
+                };
+                self.blobs
+                    .append(digest, required("offset")?, required("size")?, request.body.clone())
+                    .await?
+            }
+            _ => self.blobs.progress(digest).await?,
+        };
+        if progress.complete {
+            // Also when it was there already: a manifest is about to name it, so it must be kept.
+            self.engine
+                .write(move |core| {
+                    core.images.stored(&mut core.state, digest);
+                    Ok(())
+                })
+                .await?;
+        }
+        Ok(Reply::json(
+            200,
+            &json!({ "received": progress.received, "complete": progress.complete }),
+        ))
+    }
+
+    async fn token(&self, options: &Value) -> Result<Reply, Status> {
+        let (cluster, mut broker) = (*self.invitation).clone();
+        if let Some(url) = options["broker"].as_str() {
+            let url =
+                url.parse::<BrokerUrl>().map_err(|error| Status::bad_request(error.to_string()))?;
+            url.expose().clone_into(&mut broker.url);
+        }
+        let internal =
+            |error: &dyn std::error::Error| Status::new(500, "InternalError", error.to_string());
+        let secret = TokenSecret(keys::random().map_err(|error| internal(&error))?);
+        let id = Digest::of(&secret.0).hex()[..10].parse().map_err(|error| internal(&error))?;
+        let token = JoinToken { cluster, broker, id, secret };
+        let (identity, credential) = (
+            Identity::Joiner(token.id.clone()),
+            Credential::token(token.secret.broker_password().as_bytes()),
+        );
+        self.engine
+            .write(move |core| directory::register(&mut core.state, identity, credential))
+            .await?;
+        Ok(Reply::json(201, &json!({ "token": token.to_string() })))
+    }
+}
+
+fn log_query(core: &Core, key: &Key, request: &Request) -> Result<(Peer, LogQuery), Status> {
+    let object = core.state.store.require(key)?;
+    let names: Vec<&str> =
+        containers(&object["spec"]).map(|container| container["name"].text()).collect();
+    let container = match (request.param("container"), object["spec"]["containers"].items()) {
+        (Some(name), _) if names.contains(&name) => name,
+        (Some(name), _) => {
+            return Err(Status::bad_request(format!(
+                "container {name} is not valid for pod {}",
+                key.name
+            )));
+        }
+        (None, [only]) => only["name"].text(),
+        (None, _) => {
+            return Err(Status::bad_request(format!(
+                "a container name must be specified for pod {}, choose one of: [{}]",
+                key.name,
+                names.join(" ")
+            )));
+        }
+    };
+    let waiting = |why| {
+        Status::bad_request(format!(
+            "container {container:?} in pod {:?} is waiting to start: {why}",
+            key.name
+        ))
+    };
+    let pod = core
+        .state
+        .view
+        .pod(key)
+        .filter(|pod| pod.template.is_some())
+        .ok_or_else(|| waiting("its image is not available"))?;
+    let node = pod.node().ok_or_else(|| waiting("the pod has no node yet"))?;
+    let away = || {
+        Status::new(
+            503,
+            "ServiceUnavailable",
+            format!("node {node} is not connected, and a pod's log stays on its device"),
+        )
+    };
+    let query = LogQuery {
+        pod: pod.uid,
+        container: container.to_owned(),
+        follow: request.flag("follow"),
+        previous: request.flag("previous"),
+        tail_lines: number(request, "tailLines")?,
+        since_seconds: number(request, "sinceSeconds")?,
+        timestamps_from: request.flag("timestamps").then(|| core.state.now.wall.as_millisecond()),
+    };
+    Ok((core.fleet.peer(node).ok_or_else(away)?.clone(), query))
+}

@@ -1,0 +1,201 @@
+//! Watches. They see a change only once it is durable, and a slow one is dropped, not waited for.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use serde_json::Value;
+use skerry_io::Piece;
+use skerry_objects::Status;
+use tokio::sync::mpsc;
+
+use super::read::Selection;
+use crate::json::{Json, to_bytes};
+use crate::store::Change;
+
+/// How far back a watch can start. It must cover the time between a list and its watch.
+const HISTORY_BYTES: usize = 4 << 20;
+/// Lines are gathered into pieces of about this size.
+const PIECE_BYTES: usize = 128 << 10;
+/// Pieces that a watcher may fall behind by. Its stream then ends, and it watches again.
+const BACKLOG: usize = 256;
+const MAX_WATCHERS: usize = 1024;
+
+pub(crate) struct Watches {
+    history: VecDeque<Change>,
+    history_bytes: usize,
+    /// Every change after this revision is in the history.
+    floor: u64,
+    watchers: Vec<(Selection, mpsc::Sender<Piece>)>,
+}
+
+impl Watches {
+    pub(crate) fn new(revision: u64) -> Self {
+        Self { history: VecDeque::new(), history_bytes: 0, floor: revision, watchers: Vec::new() }
+    }
+
+    /// The changes after `revision`, from now on.
+    pub(crate) fn open(
+        &mut self,
+        selection: Selection,
+        revision: u64,
+    ) -> Result<mpsc::Receiver<Piece>, Status> {
+        self.watchers.retain(|(_, sender)| !sender.is_closed());
+        if self.watchers.len() >= MAX_WATCHERS {
+            return Err(Status::new(
+                429,
+                "TooManyRequests",
+                format!("more than {MAX_WATCHERS} watches are open"),
+            ));
+        }
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        if revision < self.floor {
+            let gone = Status::new(
+                410,
+                "Expired",
+                format!("too old resource version: {revision} ({})", self.floor),
+            );
+            let _ = sender.try_send(Ok(line("ERROR", &to_bytes(&gone.to_json())).into()));
+        } else if deliver(
+            &selection,
+            self.history.iter().filter(|change| change.revision > revision),
+            &sender,
+        ) {
+            self.watchers.push((selection, sender));
+        }
+        Ok(receiver)
+    }
+
+    pub(crate) fn publish(&mut self, changes: Vec<Change>) {
+        if changes.is_empty() {
+            return;
+        }
+        self.watchers.retain(|(selection, sender)| deliver(selection, changes.iter(), sender));
+        self.history_bytes += changes.iter().map(size).sum::<usize>();
+        self.history.extend(changes);
+        while self.history_bytes > HISTORY_BYTES
+            && let Some(oldest) = self.history.pop_front()
+        {
+            self.history_bytes -= size(&oldest);
+            self.floor = oldest.revision;
+        }
+    }
+}
+
+fn size(change: &Change) -> usize {
+    change.before.iter().chain(&change.after).map(Bytes::len).sum()
+}
+
+/// False when the watcher is gone or too far behind.
+fn deliver<'a>(
+    selection: &Selection,
+    changes: impl Iterator<Item = &'a Change>,
+    sender: &mpsc::Sender<Piece>,
+) -> bool {
+    let mut lines = changes.filter_map(|change| event(selection, change)).peekable();
+    let mut piece = Vec::new();
+    while let Some(line) = lines.next() {
+        piece.extend(line);
+        let full = piece.len() >= PIECE_BYTES || lines.peek().is_none();
+        if full && sender.try_send(Ok(std::mem::take(&mut piece).into())).is_err() {
+            return false;
+        }
+    }
+    !sender.is_closed()
+}
+
+/// An object that enters or leaves the selection is added or deleted, as far as the watcher knows.
+fn event(selection: &Selection, change: &Change) -> Option<Vec<u8>> {
+    if !selection.scope.holds(&change.key) {
+        return None;
+    }
+    match [&change.before, &change.after]
+        .map(|side| side.as_ref().filter(|object| selection.matches(object)))
+    {
+        [None, None] => None,
+        [None, Some(after)] => Some(line("ADDED", after)),
+        [Some(_), Some(after)] => Some(line("MODIFIED", after)),
+        [Some(before), None] => {
+            let mut last: Value = serde_json::from_slice(before).ok()?;
+            last["metadata"].set("resourceVersion", change.revision.to_string().into());
+            Some(line("DELETED", &to_bytes(&last)))
+        }
+    }
+}
+
+pub(super) fn line(kind: &str, object: &[u8]) -> Vec<u8> {
+    [br#"{"type":""#, kind.as_bytes(), br#"","object":"#, object, b"}\n"].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use skerry_objects::Kind;
+    use skerry_protocol::api::{Method, Request};
+
+    use super::*;
+    use crate::api::route::Scope;
+    use crate::store::Key;
+
+    fn selection() -> Selection {
+        let request = Request::new(Method::Get, "").with_param("labelSelector", "app=web");
+        Selection::of(Scope { kind: Kind::Pod, namespace: Some("a".into()) }, &request).unwrap()
+    }
+
+    fn change(revision: u64, namespace: &str, before: Option<&str>, after: Option<&str>) -> Change {
+        let object = |app: &str| {
+            to_bytes(&json!({ "metadata": { "labels": { "app": app }, "resourceVersion": "0" } }))
+        };
+        Change {
+            key: Key::new(Kind::Pod, namespace, "p"),
+            revision,
+            before: before.map(object),
+            after: after.map(object),
+        }
+    }
+
+    fn drain(receiver: &mut mpsc::Receiver<Piece>) -> Vec<Value> {
+        let bytes: Vec<u8> =
+            std::iter::from_fn(|| receiver.try_recv().ok()).flat_map(Result::unwrap).collect();
+        serde_json::Deserializer::from_slice(&bytes).into_iter().map(Result::unwrap).collect()
+    }
+
+    #[test]
+    fn a_watch_replays_then_follows_its_selection() {
+        let mut watches = Watches::new(10);
+        watches.publish(vec![
+            change(11, "a", None, Some("web")),
+            change(12, "a", Some("web"), Some("web")),
+        ]);
+        let mut receiver = watches.open(selection(), 11).unwrap();
+        watches.publish(vec![
+            change(13, "b", None, Some("web")),
+            change(14, "a", Some("web"), Some("db")),
+            change(15, "a", Some("db"), Some("db")),
+            change(16, "a", Some("db"), Some("web")),
+        ]);
+        let events = drain(&mut receiver);
+        assert_eq!(
+            events.iter().map(|event| event["type"].text()).collect::<Vec<_>>(),
+            ["MODIFIED", "DELETED", "ADDED"]
+        );
+        assert_eq!(events[1]["object"]["metadata"]["resourceVersion"], "14");
+    }
+
+    #[test]
+    fn a_revision_before_the_history_is_gone() {
+        let mut receiver = Watches::new(10).open(selection(), 9).unwrap();
+        assert_eq!(drain(&mut receiver)[0]["object"]["code"], 410);
+        assert!(receiver.is_closed());
+    }
+
+    #[test]
+    fn a_watcher_that_never_reads_is_dropped() {
+        let mut watches = Watches::new(0);
+        let receiver = watches.open(selection(), 0).unwrap();
+        for revision in 0..=BACKLOG as u64 {
+            assert!(!receiver.is_closed());
+            watches.publish(vec![change(revision + 1, "a", None, Some("web"))]);
+        }
+        assert!(receiver.is_closed());
+    }
+}

@@ -1,0 +1,230 @@
+//! The cluster's keys: its CA, the controller's session and signing keys, and the first user.
+//! They are made at the first start, and every device pins them.
+
+use std::io;
+use std::path::Path;
+
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
+    PublicKeyData, SignatureAlgorithm,
+};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::{Deserialize, Serialize};
+use skerry_io::{ClientCertificate, files};
+use skerry_protocol::enrol::Cluster;
+use skerry_protocol::keys::{self, KeyError, SecretKey, SigningKey, TlsKey};
+use skerry_protocol::{ClusterName, Digest, IdError, Identity, UserName, decode, encode};
+
+use crate::directory::Credential;
+
+const CLUSTER_NAME: &str = "default";
+const ADMIN: &str = "admin";
+
+#[derive(Debug, thiserror::Error)]
+pub enum AuthorityError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(
+        "the file is damaged, or from a later release; put back a copy, since every device pins these keys"
+    )]
+    Damaged,
+    #[error(
+        "the file is missing, but the store is there; put back a copy, since new keys would lock every device out"
+    )]
+    Missing,
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    #[error(transparent)]
+    Name(#[from] IdError),
+    #[error(transparent)]
+    Certificate(#[from] rcgen::Error),
+}
+
+/// On disk: this, encoded behind its format byte, and then the SHA-256 of that.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    cluster: ClusterName,
+    session_key: SecretKey,
+    signing_seed: [u8; 32],
+    ca_name: String,
+    ca_key_pem: String,
+    ca_pem: String,
+    admin_key: SecretKey,
+    admin_tls_key_pem: String,
+    admin_pem: String,
+}
+
+pub(crate) struct Authority {
+    pub cluster: Cluster,
+    pub session_key: SecretKey,
+    pub signing_key: SigningKey,
+    pub ca_pem: String,
+    pub admin: User,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+pub(crate) struct User {
+    pub name: UserName,
+    pub key: SecretKey,
+    pub tls_key_pem: String,
+    pub certificate_pem: String,
+    pub credential: Credential,
+}
+
+impl Authority {
+    pub(crate) fn open(path: &Path, may_create: bool) -> Result<Self, AuthorityError> {
+        let stored = match std::fs::read(path) {
+            Ok(bytes) => {
+                let body = bytes
+                    .split_last_chunk()
+                    .filter(|(body, checksum)| Digest::of(body).0 == **checksum);
+                body.and_then(|(body, _)| decode(body).ok()).ok_or(AuthorityError::Damaged)?
+            }
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+            Err(_) if !may_create => return Err(AuthorityError::Missing),
+            Err(_) => {
+                let stored = generate()?;
+                let body = encode(&stored);
+                files::write_private(path, &[&body[..], &Digest::of(&body).0].concat())?;
+                stored
+            }
+        };
+        let signing_key = SigningKey::from_seed(&stored.signing_seed)?;
+        let certificate = CertificateDer::from_pem_slice(stored.admin_pem.as_bytes())
+            .map_err(|_| AuthorityError::Damaged)?;
+        Ok(Self {
+            cluster: Cluster {
+                name: stored.cluster,
+                session_key: stored.session_key.public()?,
+                signing_key: signing_key.verifying(),
+            },
+            session_key: stored.session_key,
+            signing_key,
+            issuer: Issuer::new(ca_params(&stored.ca_name), KeyPair::from_pem(&stored.ca_key_pem)?),
+            ca_pem: stored.ca_pem,
+            admin: User {
+                name: ADMIN.parse()?,
+                credential: Credential::Keys {
+                    session: stored.admin_key.public()?,
+                    certificate: Digest::of(&certificate),
+                },
+                key: stored.admin_key,
+                tls_key_pem: stored.admin_tls_key_pem,
+                certificate_pem: stored.admin_pem,
+            },
+        })
+    }
+
+    /// Only the key is the requester's. Every other field is set here.
+    pub(crate) fn client_certificate(
+        &self,
+        name: &str,
+        public_key: &[u8],
+    ) -> Result<Certificate, rcgen::Error> {
+        if public_key.len() != 65 {
+            return Err(rcgen::Error::CouldNotParseKeyPair);
+        }
+        leaf_params(name, ExtendedKeyUsagePurpose::ClientAuth)
+            .signed_by(&P256(public_key), &self.issuer)
+    }
+
+    /// For the controller's own connection. It lasts for one run.
+    pub(crate) fn controller_certificate(&self) -> Result<ClientCertificate, AuthorityError> {
+        let key = TlsKey::generate()?;
+        Ok(ClientCertificate {
+            der: self.client_certificate("controller", &key.public()?)?.der().to_vec(),
+            key,
+        })
+    }
+
+    /// For the embedded broker, with the names by which other MQTT clients may dial it. It lasts for one run.
+    pub(crate) fn server_certificate(
+        &self,
+        names: Vec<String>,
+    ) -> Result<(Certificate, KeyPair), rcgen::Error> {
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+        let mut params = leaf_params("broker", ExtendedKeyUsagePurpose::ServerAuth);
+        params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
+        Ok((params.signed_by(&key, &self.issuer)?, key))
+    }
+}
+
+fn generate() -> Result<Stored, AuthorityError> {
+    let ca_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+    let ca_name = format!("skerry-{}", &Digest::of(ca_key.der_bytes()).hex()[..8]);
+    let params = ca_params(&ca_name);
+    let admin_tls_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+    let admin = leaf_params(
+        &Identity::User(ADMIN.parse()?).to_string(),
+        ExtendedKeyUsagePurpose::ClientAuth,
+    );
+    Ok(Stored {
+        cluster: CLUSTER_NAME.parse()?,
+        session_key: SecretKey::generate()?,
+        signing_seed: keys::random()?,
+        ca_pem: params.self_signed(&ca_key)?.pem(),
+        admin_key: SecretKey::generate()?,
+        admin_pem: admin.signed_by(&admin_tls_key, &Issuer::from_params(&params, &ca_key))?.pem(),
+        admin_tls_key_pem: admin_tls_key.serialize_pem(),
+        ca_key_pem: ca_key.serialize_pem(),
+        ca_name,
+    })
+}
+
+/// Valid at any time that a clock can show: access ends by revocation, not by date.
+fn params(common_name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_before = rcgen::date_time_ymd(1970, 1, 1);
+    params.not_after = rcgen::date_time_ymd(9999, 12, 31);
+    params
+}
+
+fn ca_params(name: &str) -> CertificateParams {
+    let mut params = params(name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    params
+}
+
+fn leaf_params(name: &str, purpose: ExtendedKeyUsagePurpose) -> CertificateParams {
+    let mut params = params(name);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.extended_key_usages = vec![purpose];
+    params.use_authority_key_identifier_extension = true;
+    params
+}
+
+struct P256<'a>(&'a [u8]);
+
+impl PublicKeyData for P256<'_> {
+    fn der_bytes(&self) -> &[u8] {
+        self.0
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        &PKCS_ECDSA_P256_SHA256
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_made_once_and_never_silently_again() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("keys");
+        assert!(matches!(Authority::open(&path, false), Err(AuthorityError::Missing)));
+        let first = Authority::open(&path, true).unwrap();
+        assert_eq!(Authority::open(&path, true).unwrap().cluster, first.cluster);
+
+        let mut bytes = std::fs::read(&path).unwrap();
+        bytes[20] ^= 1;
+        std::fs::write(&path, bytes).unwrap();
+        assert!(matches!(Authority::open(&path, true), Err(AuthorityError::Damaged)));
+    }
+}

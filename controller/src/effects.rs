@@ -1,0 +1,49 @@
+//! Carries out what the core asks for. It runs on the core's thread, so nothing here takes long.
+
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use crate::core::Input;
+use crate::directory::Directory;
+use crate::engine::{self, Engine};
+use crate::gateway::{Command, GatewayHandle};
+use crate::images::{Blobs, Parcels, Registries};
+use crate::output::Output;
+
+pub(crate) struct Effects {
+    pub runtime: Handle,
+    pub engine: Engine,
+    pub gateway: GatewayHandle,
+    pub directory: Directory,
+    pub blobs: Blobs,
+    pub parcels: Arc<Parcels>,
+    pub registries: Arc<Registries>,
+}
+
+impl Effects {
+    pub(crate) fn carry_out(&self, output: Output) {
+        let send = |peer, message| self.gateway.submit_blocking(Command::Send(peer, message));
+        match output {
+            Output::Send(peer, message) => send(peer, message),
+            Output::Offer(peer, want) => {
+                send(peer.clone(), self.parcels.offer(peer, want, &self.runtime))
+            }
+            Output::Chunk { to, digest, offset } => {
+                send(to.clone(), self.parcels.chunk(&to, digest, offset))
+            }
+            Output::Register(identity, credential) => self.directory.insert(identity, credential),
+            Output::RemoveImage(digest) => self.blobs.remove(&digest),
+            Output::Pull(pull) => {
+                let (registries, engine) = (self.registries.clone(), self.engine.clone());
+                self.runtime.spawn(async move {
+                    let outcome = registries.pull(&pull).await;
+                    let _ = engine
+                        .commands
+                        .send(engine::Command::Input(Input::Pulled(pull, outcome)))
+                        .await;
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The core's thread. Requests that arrive during a sync gather into the next turn, so a busy
+//! controller commits in groups by itself, and an idle one sleeps.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use skerry_objects::Status;
+use skerry_protocol::Backoff;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::api::Watches;
+use crate::authority::Authority;
+use crate::core::{Core, Input, Setup};
+use crate::effects::Effects;
+use crate::gateway;
+use crate::store::{Disk, Store, StoreError, unavailable};
+use crate::time::Now;
+
+/// Commands that may wait. Past it, callers wait, and the gateway stops reading from the broker.
+const QUEUE: usize = 1024;
+const COMMANDS_IN_A_TURN: usize = 256;
+const REOPEN: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+
+/// Each gets the store's error in place of its argument when the turn cannot be committed.
+type Read = Box<dyn FnOnce(Result<(&Core, &mut Watches), Status>) + Send>;
+type Write = Box<dyn FnOnce(Result<&mut Core, Status>) -> Confirm + Send>;
+type Confirm = Box<dyn FnOnce(Result<(), Status>) + Send>;
+
+pub(crate) enum Command {
+    Input(Input),
+    Read(Read),
+    Write(Write),
+    Stop,
+}
+
+#[derive(Clone)]
+pub(crate) struct Engine {
+    pub commands: mpsc::Sender<Command>,
+}
+
+impl Engine {
+    pub(crate) fn new() -> (Self, mpsc::Receiver<Command>) {
+        let (commands, receiver) = mpsc::channel(QUEUE);
+        (Self { commands }, receiver)
+    }
+
+    /// Sees only what is durable.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Core, &mut Watches) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        let (reply, replied) = oneshot::channel();
+        let read: Read = Box::new(move |core| {
+            drop(reply.send(core.and_then(|(core, watches)| read(core, watches))))
+        });
+        self.ask(Command::Read(read), replied).await
+    }
+
+    /// Returns once the write is durable.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        write: impl FnOnce(&mut Core) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        let (reply, replied) = oneshot::channel();
+        let write: Write = Box::new(move |core| {
+            let outcome = core.and_then(write);
+            Box::new(move |committed| drop(reply.send(committed.and(outcome))))
+        });
+        self.ask(Command::Write(write), replied).await
+    }
+
+    async fn ask<T>(
+        &self,
+        command: Command,
+        replied: oneshot::Receiver<Result<T, Status>>,
+    ) -> Result<T, Status> {
+        let _ = self.commands.send(command).await;
+        replied.await.unwrap_or_else(|_| {
+            Err(Status::new(503, "ServiceUnavailable", "the controller is stopping"))
+        })
+    }
+}
+
+pub(crate) struct Thread {
+    pub commands: mpsc::Receiver<Command>,
+    pub store_path: PathBuf,
+    pub authority: Arc<Authority>,
+    pub capabilities: Vec<String>,
+    pub effects: Effects,
+    pub started: Instant,
+}
+
+impl Thread {
+    /// Reports the first load on `loaded`, and ends if that failed. Later failures of the store, such
+    /// as a full disk, are ridden out.
+    pub(crate) fn run(mut self, loaded: oneshot::Sender<Result<(), StoreError>>) {
+        let mut core = match self.load() {
+            Ok(core) => core,
+            Err(error) => return drop(loaded.send(Err(error))),
+        };
+        let _ = loaded.send(Ok(()));
+        while let Err(mut error) = self.serve(core) {
+            let mut backoff = REOPEN;
+            core = loop {
+                tracing::error!("cannot use the store, and will open it again: {error}");
+                if !self.refuse(&unavailable(&error), backoff.wait()) {
+                    return;
+                }
+                match self.load() {
+                    Ok(core) => break core,
+                    Err(again) => error = again,
+                }
+            };
+            // The new core knows no session.
+            self.effects.gateway.submit_blocking(gateway::Command::Reset);
+        }
+    }
+
+    fn now(&self) -> Now {
+        Now { uptime: self.started.elapsed(), wall: jiff::Timestamp::now() }
+    }
+
+    fn load(&self) -> Result<Core, StoreError> {
+        let Self { store_path, authority, capabilities, effects, .. } = self;
+        let store = Store::new(Disk::open(store_path)?);
+        let seed =
+            u64::from_le_bytes(skerry_protocol::keys::random().map_err(std::io::Error::other)?);
+        let setup = Setup {
+            authority: authority.clone(),
+            capabilities: capabilities.clone(),
+            stored_images: effects.blobs.list()?,
+            seed,
+        };
+        let mut core = Core::load(store, setup, self.now());
+        core.finish_turn()?.outputs.into_iter().for_each(|output| effects.carry_out(output));
+        Ok(core)
+    }
+
+    fn next_commands(&mut self, deadline: Option<Instant>) -> Vec<Command> {
+        let mut commands = Vec::new();
+        self.effects.runtime.block_on(async {
+            let due = async {
+                match deadline {
+                    Some(at) if at <= Instant::now() => {}
+                    Some(at) => tokio::time::sleep_until(at.into()).await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                count = self.commands.recv_many(&mut commands, COMMANDS_IN_A_TURN) => if count == 0 { commands.push(Command::Stop) },
+                () = due => {}
+            }
+        });
+        commands
+    }
+
+    /// Returns `Ok` when it is told to stop.
+    fn serve(&mut self, mut core: Core) -> Result<(), StoreError> {
+        let mut watches = Watches::new(core.state.store.revision());
+        loop {
+            let commands = self.next_commands(
+                core.state.queue.deadline().and_then(|uptime| self.started.checked_add(uptime)),
+            );
+            core.state.now = self.now();
+            let (mut reads, mut confirms, mut stop) = (Vec::new(), Vec::new(), false);
+            for command in commands {
+                match command {
+                    Command::Input(input) => core.receive(input),
+                    Command::Read(read) => reads.push(read),
+                    Command::Write(write) => {
+                        confirms.push(write(Ok(&mut core)));
+                        core.state.settle();
+                    }
+                    Command::Stop => stop = true,
+                }
+            }
+            let turn = core.finish_turn().map(|turn| {
+                turn.outputs.into_iter().for_each(|output| self.effects.carry_out(output));
+                watches.publish(turn.changes);
+            });
+            let committed = turn.as_ref().copied().map_err(unavailable);
+            confirms.into_iter().for_each(|confirm| confirm(committed.clone()));
+            reads
+                .into_iter()
+                .for_each(|read| read(committed.clone().map(|()| (&core, &mut watches))));
+            if stop {
+                return Ok(());
+            }
+            turn?;
+        }
+    }
+
+    /// Answers every request with the error for a while. False when it is told to stop.
+    fn refuse(&mut self, status: &Status, wait: Duration) -> bool {
+        let until = Instant::now() + wait;
+        while Instant::now() < until {
+            for command in self.next_commands(Some(until)) {
+                match command {
+                    Command::Input(_) => {}
+                    Command::Read(read) => read(Err(status.clone())),
+                    Command::Write(write) => write(Err(status.clone()))(Ok(())),
+                    Command::Stop => return false,
+                }
+            }
+        }
+        true
+    }
+}

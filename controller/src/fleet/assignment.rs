@@ -1,0 +1,135 @@
+//! What a node should have, derived from the view.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use skerry_objects::Status;
+use skerry_protocol::assignment::{AssignedPod, Assignment, Service, ServicePort, Site};
+use skerry_protocol::pod::Source;
+use skerry_protocol::{Digest, NodeName, Version};
+
+use super::lower;
+use crate::store::{Key, Store};
+use crate::view::{Detail, Stage, Target, Template, View, source_key};
+
+/// All that an assignment names by digest, and so all that its node may fetch.
+#[derive(Debug, Default)]
+pub(super) struct Contents {
+    documents: BTreeMap<Digest, Origin>,
+    pub images: BTreeSet<Digest>,
+}
+
+#[derive(Debug)]
+enum Origin {
+    Template(Arc<Template>),
+    /// Made again from the object when it is fetched, so that no Secret lingers in memory.
+    Data(Source, Key),
+}
+
+impl Contents {
+    pub(super) fn names(&self, digest: &Digest) -> bool {
+        self.documents.contains_key(digest)
+    }
+
+    /// `None` also when the object has changed since, and a newer assignment is on its way.
+    pub(super) fn document(&self, store: &Store, digest: &Digest) -> Result<Option<Bytes>, Status> {
+        Ok(match self.documents.get(digest) {
+            None => None,
+            Some(Origin::Template(template)) => Some(template.document.clone()),
+            Some(Origin::Data(source, key)) => store
+                .get(key)?
+                .map(|holder| lower::data(source, &holder))
+                .filter(|bytes| Digest::of(bytes) == *digest),
+        })
+    }
+}
+
+pub(super) fn assignment(view: &View, node: &NodeName, version: Version) -> (Assignment, Contents) {
+    let mut assignment =
+        Assignment { node: node.clone(), version, pods: Vec::new(), grace_overrides: Vec::new() };
+    let mut contents = Contents::default();
+    for (key, pod) in view.pods_of_node(node) {
+        if let Some(deletion) = pod.deletion {
+            assignment
+                .grace_overrides
+                .extend(deletion.grace_override.map(|seconds| (pod.uid, seconds)));
+            continue;
+        }
+        let (Some(template), Some(placement)) = (&pod.template, &pod.placement) else { continue };
+        let mut sources = Vec::new();
+        for source in &template.sources {
+            let (holder, digest) = match source_key(key, source) {
+                Some(holder) => match view.objects.get(&holder).map(|entry| &entry.detail) {
+                    Some(Detail::Data(digest)) => (holder, *digest),
+                    _ => continue,
+                },
+                None => match pod.own_sources.iter().find(|(own, _)| own == source) {
+                    Some((_, digest)) => (key.clone(), *digest),
+                    None => continue,
+                },
+            };
+            contents.documents.insert(digest, Origin::Data(source.clone(), holder));
+            sources.push((source.clone(), digest));
+        }
+        contents.documents.insert(template.digest, Origin::Template(template.clone()));
+        contents.images.extend(&template.images);
+        assignment.pods.push(AssignedPod {
+            uid: pod.uid,
+            namespace: key.namespace.to_string(),
+            name: key.name.to_string(),
+            ip: placement.ip,
+            spec: template.digest,
+            sources,
+            replaces: placement.replaces,
+            finished: pod.stage == Stage::Finished,
+        });
+    }
+    (assignment, contents)
+}
+
+/// Every Service, with the endpoints on this node: the only ones that it can reach. A pod that is
+/// being deleted stays listed, since its device takes it out of service when it really stops.
+pub(super) fn site(view: &View, node: &NodeName, version: Version) -> Site {
+    let pods: Vec<_> = view
+        .pods_of_node(node)
+        .filter_map(|(key, pod)| Some((key, &view.objects.get(key)?.meta.labels, pod)))
+        .collect();
+    let services = view.services().map(|(key, service)| {
+        let members = || {
+            pods.iter().filter(|(pod, labels, _)| {
+                pod.namespace == key.namespace && service.selects(labels)
+            })
+        };
+        let ports = service.ports.iter().map(|port| {
+            let endpoints = members().filter_map(|(_, _, pod)| {
+                let target = match &port.target {
+                    Target::Number(number) => *number,
+                    Target::Name(wanted) => {
+                        pod.named_ports
+                            .iter()
+                            .find(|(name, transport, _)| {
+                                name == wanted && *transport == port.transport
+                            })?
+                            .2
+                    }
+                };
+                Some(SocketAddrV4::new(pod.placement.as_ref()?.ip, target))
+            });
+            ServicePort {
+                transport: port.transport,
+                port: port.port,
+                node_port: port.node_port,
+                endpoints: endpoints.collect(),
+            }
+        });
+        Service {
+            namespace: key.namespace.to_string(),
+            name: key.name.to_string(),
+            cluster_ip: service.cluster_ip,
+            ports: ports.collect(),
+        }
+    });
+    Site { node: node.clone(), version, services: services.collect() }
+}

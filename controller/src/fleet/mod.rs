@@ -1,0 +1,265 @@
+//! The fleet link: which nodes are connected, what they are told, and what they tell.
+
+pub(crate) mod lower;
+pub(crate) mod pod_status;
+
+mod assignment;
+mod enrol;
+mod link;
+mod node_status;
+mod report;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skerry_objects::Status;
+use skerry_protocol::parcel::{Answer, CHUNK_BYTES, Offer};
+use skerry_protocol::{Digest, Down, Hello, Identity, NodeName, Refusal, Up};
+
+pub(crate) use self::link::SILENCE;
+use self::link::{Challenger, Link};
+pub(crate) use self::node_status::BLOCK_ADDRESSES;
+use crate::authority::Authority;
+use crate::events::{self, Event};
+use crate::gateway::Peer;
+use crate::output::Output;
+use crate::state::State;
+use crate::work::Work;
+
+/// How long a session has to answer before a second one with its key takes over. A device that lost
+/// power is back before its old connection has timed out, and waits this long.
+const CHALLENGE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Fleet {
+    authority: Arc<Authority>,
+    capabilities: Vec<String>,
+    links: BTreeMap<NodeName, Link>,
+    /// When the roll was last called. `None` without a broker: silence then says nothing of a node,
+    /// so its timers stand still.
+    roll_called: Option<Duration>,
+}
+
+impl Fleet {
+    pub(crate) fn new(authority: Arc<Authority>, capabilities: Vec<String>) -> Self {
+        Self { authority, capabilities, links: BTreeMap::new(), roll_called: None }
+    }
+
+    pub(crate) fn peer(&self, node: &NodeName) -> Option<&Peer> {
+        self.links.get(node).map(|link| &link.peer)
+    }
+
+    pub(crate) fn connected(&self) -> impl Iterator<Item = &NodeName> {
+        self.links.keys()
+    }
+
+    pub(crate) fn broker_lost(&mut self) {
+        self.roll_called = None;
+    }
+
+    /// From now, every node owes an answer.
+    pub(crate) fn roll_called(&mut self, state: &mut State) {
+        let now = state.now.uptime;
+        self.roll_called = Some(now);
+        for link in self.links.values_mut() {
+            link.heard();
+            link.expect_answer(now);
+        }
+        state.queue.wake_all(
+            state
+                .view
+                .nodes()
+                .map(|(name, _)| name)
+                .chain(self.links.keys())
+                .cloned()
+                .map(Work::Link),
+        );
+    }
+
+    /// The session's will has come, or it has been replaced.
+    pub(crate) fn closed(&mut self, state: &mut State, peer: &Peer) -> Result<(), Status> {
+        let Identity::Node(name) = &peer.identity else { return Ok(()) };
+        let Some(link) = self.links.get_mut(name) else { return Ok(()) };
+        link.challenger.take_if(|challenger| challenger.peer == *peer);
+        if link.peer != *peer {
+            return Ok(());
+        }
+        match self.links.remove(name).and_then(|link| link.challenger) {
+            Some(challenger) => self.welcome(state, name, challenger.peer, &challenger.hello),
+            None => node_status::set_unreachable(state, name, "its connection to the broker ended"),
+        }
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        state: &mut State,
+        peer: Peer,
+        message: Up,
+    ) -> Result<(), Status> {
+        let name = match (&peer.identity, &message) {
+            (Identity::Joiner(_), Up::Join(join)) => {
+                let answer = enrol::join(state, &self.authority, &peer, join)?;
+                state.outputs.push(Output::Send(peer, answer));
+                return Ok(());
+            }
+            (Identity::Node(name), Up::Hello(hello)) if self.peer(name) != Some(&peer) => {
+                return self.hello(state, &name.clone(), peer, hello);
+            }
+            (Identity::Node(name), _) => name.clone(),
+            _ => return Ok(()),
+        };
+        let Some(link) = self.links.get_mut(&name).filter(|link| link.peer == peer) else {
+            return Ok(());
+        };
+        link.heard();
+        node_status::set_ready(state, &name)?;
+        if let Some(clone) = link.challenger.take() {
+            state.outputs.push(Output::Send(clone.peer, Down::Refused(Refusal::Cloned)));
+            let message = format!(
+                "two devices are connected as node {name}, as when a card is cloned. The first keeps the pods; join the other from an empty data directory"
+            );
+            events::record(
+                state,
+                &node_status::key(&name),
+                Event::warning("ClonedIdentity", message),
+            )?;
+        }
+        let output = match message {
+            Up::Hello(_) => {
+                Output::Send(peer, Down::Welcome { capabilities: self.capabilities.clone() })
+            }
+            Up::Status(status) => {
+                if link.accept(&status) {
+                    report::take(state, &name, link, &status)?;
+                    state.queue.wake(Work::Assign(name));
+                }
+                Output::Send(peer, Down::StatusAck { sequence: status.sequence })
+            }
+            Up::Fetch { digest, offset } if link.contents.names(&digest) => Output::Send(
+                peer,
+                chunk(link.contents.document(&state.store, &digest)?, digest, offset),
+            ),
+            Up::Fetch { digest, offset } => Output::Chunk { to: peer, digest, offset },
+            Up::Want(want) if link.contents.images.contains(&want.image) => {
+                Output::Offer(peer, want)
+            }
+            Up::Want(want) => Output::Send(
+                peer,
+                Down::Offer(Offer {
+                    want,
+                    answer: Answer::Unavailable("no pod of this node has that image".into()),
+                }),
+            ),
+            Up::Present | Up::Join(_) | Up::Request { .. } | Up::Stream { .. } => return Ok(()),
+        };
+        state.outputs.push(output);
+        Ok(())
+    }
+
+    fn hello(
+        &mut self,
+        state: &mut State,
+        name: &NodeName,
+        peer: Peer,
+        hello: &Hello,
+    ) -> Result<(), Status> {
+        // The same process reconnecting, or a new device that was given the name, is no rival.
+        let Some(link) = self
+            .links
+            .get_mut(name)
+            .filter(|link| link.run != hello.run && link.peer.key == peer.key)
+        else {
+            return self.welcome(state, name, peer, hello);
+        };
+        let wins_at = link
+            .challenger
+            .as_ref()
+            .map_or(state.now.uptime + CHALLENGE, |earlier| earlier.wins_at);
+        link.challenger = Some(Challenger { peer, hello: hello.clone(), wins_at });
+        state.outputs.push(Output::Send(link.peer.clone(), Down::Ping));
+        state.queue.wake_at(wins_at, Work::Link(name.clone()));
+        Ok(())
+    }
+
+    fn welcome(
+        &mut self,
+        state: &mut State,
+        name: &NodeName,
+        peer: Peer,
+        hello: &Hello,
+    ) -> Result<(), Status> {
+        node_status::introduce(state, name, hello)?;
+        node_status::set_ready(state, name)?;
+        if let Some(held) = hello.assignment.filter(|held| held.version > state.store.version()) {
+            let message = format!(
+                "the device holds assignment {}, which is newer than this store, and refuses older ones. The store seems to be an old copy",
+                held.version
+            );
+            events::record(
+                state,
+                &node_status::key(name),
+                Event::warning("AheadOfController", message),
+            )?;
+        }
+        state.outputs.push(Output::Send(
+            peer.clone(),
+            Down::Welcome { capabilities: self.capabilities.clone() },
+        ));
+        self.links.insert(name.clone(), Link::new(peer, hello));
+        state.queue.wake(Work::Assign(name.clone()));
+        Ok(())
+    }
+
+    /// Derives what the node should have. For a node that is away, that waits for its hello.
+    pub(crate) fn assign(&mut self, state: &mut State, name: &NodeName) -> Result<(), Status> {
+        let Some(link) = self.links.get_mut(name) else { return Ok(()) };
+        let (version, now, signer) =
+            (state.store.version(), state.now.uptime, &self.authority.signing_key);
+        let (assignment, contents) = assignment::assignment(&state.view, name, version);
+        link.contents = contents;
+        link.assignment
+            .offer(assignment.held(), now, || Down::Assignment(signer.sign(&assignment)));
+        let site = assignment::site(&state.view, name, version);
+        link.site.offer(site.held(), now, || Down::Site(signer.sign(&site)));
+        state.queue.wake(Work::Link(name.clone()));
+        report::finish_deletions(state, name, link)
+    }
+
+    /// Sends what is due, and judges silence.
+    pub(crate) fn tend(&mut self, state: &mut State, name: &NodeName) -> Result<(), Status> {
+        let (now, Some(roll_called)) = (state.now.uptime, self.roll_called) else { return Ok(()) };
+        let Some(link) = self.links.get_mut(name) else {
+            if now < roll_called + SILENCE {
+                state.queue.wake_at(roll_called + SILENCE, Work::Link(name.clone()));
+                return Ok(());
+            }
+            return node_status::set_unreachable(state, name, "it did not answer the roll call");
+        };
+        if let Some(challenger) = link.challenger.take_if(|challenger| challenger.wins_at <= now) {
+            // Should the old session be alive after all, this makes it say hello as the challenger.
+            state.outputs.push(Output::Send(link.peer.clone(), Down::Refused(Refusal::Cloned)));
+            return self.welcome(state, name, challenger.peer, &challenger.hello);
+        }
+        state.outputs.extend(
+            link.due(now).into_iter().map(|message| Output::Send(link.peer.clone(), message)),
+        );
+        if let Some(at) = link.deadline(now) {
+            state.queue.wake_at(at, Work::Link(name.clone()));
+        }
+        if link.is_silent(now) {
+            node_status::set_unreachable(state, name, "it stopped answering")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn chunk(document: Option<bytes::Bytes>, digest: Digest, offset: u64) -> Down {
+    match (document, usize::try_from(offset)) {
+        (Some(document), Ok(start)) if start <= document.len() => {
+            let bytes = document.slice(start..document.len().min(start + CHUNK_BYTES));
+            Down::Chunk { digest, offset, total: document.len() as u64, bytes }
+        }
+        _ => Down::Missing { digest },
+    }
+}

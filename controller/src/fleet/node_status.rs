@@ -1,0 +1,221 @@
+//! A Node object, from its agent's hello and from whether the agent answers.
+
+use std::net::Ipv4Addr;
+
+use serde_json::{Value, json};
+use skerry_objects::quantity::Quantity;
+use skerry_objects::{Kind, Status};
+use skerry_protocol::status::{Cause, Pressure};
+use skerry_protocol::{Hello, NodeName, Resources};
+
+use super::pod_status;
+use crate::events::{self, Event};
+use crate::json::{Json, Labels, set_condition, truth};
+use crate::state::State;
+use crate::store::Key;
+use crate::view::{CAPABILITIES, Stage};
+
+/// Each node's share of 240.0.0.0/5, a /22. That is enough for 131,072 nodes.
+pub(crate) const BLOCK_ADDRESSES: u32 = 1024;
+const POD_NETWORK: std::ops::Range<u32> = 0xf000_0000..0xf800_0000;
+/// What the agent's `--label` flags last were, so that a change to them is followed, and a label
+/// that a person has set since is otherwise left alone.
+const AGENT_LABELS: &str = "skerry.dev/agent-labels";
+/// Of labels, and of capabilities, in one hello.
+const MAX_LISTED: usize = 64;
+
+pub(super) fn key(name: &NodeName) -> Key {
+    Key::cluster(Kind::Node, name.as_str())
+}
+
+/// Makes sure that the node has an object and a block of pod addresses.
+pub(super) fn ensure(state: &mut State, name: &NodeName) -> Result<(), Status> {
+    let key = key(name);
+    if state.store.row(&key.row())?.is_none() {
+        state.insert(&key, &mut json!({}))?;
+    }
+    if state.view.node(name).is_none_or(|node| node.block.is_none()) {
+        let blocks = &state.view.blocks;
+        let next = blocks.last().map_or(POD_NETWORK.start, |last| last.to_bits() + BLOCK_ADDRESSES);
+        let candidates =
+            (next..POD_NETWORK.end).chain(POD_NETWORK).step_by(BLOCK_ADDRESSES as usize);
+        let block = candidates.map(Ipv4Addr::from_bits).find(|block| !blocks.contains(block));
+        let block =
+            block.ok_or_else(|| Status::forbidden("every block of pod addresses is in use"))?;
+        let cidr = format!("{block}/{}", 32 - BLOCK_ADDRESSES.ilog2());
+        state.edit(&key, |node| {
+            node["spec"].set("podCIDR", json!(cidr));
+            node["spec"].set("podCIDRs", json!([cidr]));
+        })?;
+    }
+    state.settle();
+    Ok(())
+}
+
+fn cut(text: &str) -> String {
+    Cause::new("", text).message
+}
+
+pub(super) fn introduce(state: &mut State, name: &NodeName, hello: &Hello) -> Result<(), Status> {
+    ensure(state, name)?;
+    let own = [
+        ("kubernetes.io/hostname", name.as_str()),
+        ("kubernetes.io/arch", &hello.architecture),
+        ("kubernetes.io/os", &hello.operating_system),
+    ];
+    let given =
+        hello.labels.iter().take(MAX_LISTED).map(|(label, value)| (label.as_str(), value.as_str()));
+    let (labels, refused): (Labels, Labels) = given
+        .chain(own)
+        .map(|(label, value)| (cut(label), cut(value)))
+        .partition(|(label, value)| is_label(label, value));
+    for (label, value) in refused {
+        events::record(
+            state,
+            &key(name),
+            Event::warning(
+                "InvalidLabel",
+                format!(
+                    "the agent's --label {label}={value} is not a valid label, and was left out"
+                ),
+            ),
+        )?;
+    }
+    state.edit(&key(name), |node| {
+        let before: Labels = node
+            .annotation(AGENT_LABELS)
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default();
+        let mut current = node["metadata"]["labels"].string_map();
+        current
+            .retain(|label, value| before.get(label) != Some(value) || labels.contains_key(label));
+        current.extend(
+            labels.clone().into_iter().filter(|(label, value)| before.get(label) != Some(value)),
+        );
+        node["metadata"].set("labels", json!(current));
+        node.annotate(AGENT_LABELS, Some(json!(labels).to_string()));
+        node.annotate(
+            CAPABILITIES,
+            Some(
+                hello
+                    .capabilities
+                    .iter()
+                    .take(MAX_LISTED)
+                    .map(|it| cut(it))
+                    .collect::<Vec<_>>()
+                    .join(","),
+            ),
+        );
+
+        let status = &mut node["status"];
+        status.set("capacity", resources(&hello.capacity));
+        status.set("allocatable", resources(&hello.allocatable));
+        let internal =
+            hello.host_address.map(|address| json!({ "type": "InternalIP", "address": address }));
+        status.set(
+            "addresses",
+            internal
+                .into_iter()
+                .chain([json!({ "type": "Hostname", "address": name.as_str() })])
+                .collect(),
+        );
+        let info = json!({
+            "architecture": cut(&hello.architecture),
+            "operatingSystem": cut(&hello.operating_system),
+            "osImage": cut(&hello.os_image),
+            "kernelVersion": cut(&hello.kernel),
+            "containerRuntimeVersion": cut(&hello.runtime),
+            "kubeletVersion": cut(&hello.agent_version),
+            "kubeProxyVersion": "", "machineID": "", "systemUUID": "", "bootID": "",
+        });
+        status.set("nodeInfo", info);
+    })
+}
+
+fn is_label(label: &str, value: &str) -> bool {
+    let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": "n", "labels": { label: value } } });
+    skerry_objects::admit(Kind::Node, node, None).is_ok()
+}
+
+fn resources(resources: &Resources) -> Value {
+    let canonical = |text: String| {
+        text.parse::<Quantity>().map(|quantity| quantity.to_string()).unwrap_or_else(|_| "0".into())
+    };
+    json!({
+        "cpu": canonical(format!("{}m", resources.cpu.0)),
+        "memory": canonical(format!("{}Ki", resources.memory_bytes / 1024)),
+        "pods": canonical(resources.pods.to_string()),
+    })
+}
+
+pub(super) fn set_pressures(
+    state: &mut State,
+    name: &NodeName,
+    pressures: &[Pressure],
+) -> Result<(), Status> {
+    let now = state.now.stamp();
+    state.edit(&key(name), |node| {
+        for (pressure, kind) in
+            [(Pressure::Memory, "MemoryPressure"), (Pressure::Disk, "DiskPressure")]
+        {
+            let holds = pressures.contains(&pressure);
+            set_condition(
+                &mut node["status"],
+                kind,
+                truth(holds),
+                &format!("AgentHas{}{kind}", if holds { "" } else { "No" }),
+                "",
+                &now,
+            );
+        }
+    })
+}
+
+pub(super) fn set_ready(state: &mut State, name: &NodeName) -> Result<(), Status> {
+    if state.view.node(name).is_none_or(|node| node.ready) {
+        return Ok(());
+    }
+    tracing::info!(node = %name, "node is ready");
+    let now = state.now.stamp();
+    state.edit(&key(name), |node| {
+        set_condition(
+            &mut node["status"],
+            "Ready",
+            "True",
+            "AgentReady",
+            "the agent is connected",
+            &now,
+        )
+    })?;
+    events::record(
+        state,
+        &key(name),
+        Event::normal("NodeReady", format!("Node {name} status is now: NodeReady")),
+    )
+}
+
+/// Unreachable is not dead: the node's pods become Unknown, and nothing is deleted.
+pub(super) fn set_unreachable(state: &mut State, name: &NodeName, why: &str) -> Result<(), Status> {
+    if state.view.node(name).is_none_or(|node| !node.ready) {
+        return Ok(());
+    }
+    tracing::info!(node = %name, why, "node is not ready");
+    let now = state.now.stamp();
+    state.edit(&key(name), |node| {
+        set_condition(&mut node["status"], "Ready", "Unknown", "NodeStatusUnknown", why, &now)
+    })?;
+    let running: Vec<Key> = state
+        .view
+        .pods_of_node(name)
+        .filter(|(_, pod)| pod.stage >= Stage::Running)
+        .map(|(key, _)| key.clone())
+        .collect();
+    for pod in &running {
+        state.edit(pod, |pod| pod_status::unreachable(pod, &now))?;
+    }
+    events::record(
+        state,
+        &key(name),
+        Event::warning("NodeNotReady", format!("Node {name} status is now: NodeNotReady ({why})")),
+    )
+}

@@ -1,0 +1,79 @@
+//! Takes a node's status into the store. A node can speak only for the pods that are placed on it.
+
+use std::collections::BTreeMap;
+
+use skerry_objects::Status;
+use skerry_protocol::status::{Cause, MAX_EVENTS, NodeStatus};
+use skerry_protocol::{Digest, NodeName, PodUid, encode};
+
+use super::link::Link;
+use super::node_status;
+use super::pod_status::{self, DeviceClock};
+use crate::events::{self, Event, Sighting};
+use crate::state::State;
+use crate::store::Key;
+use crate::view::Stage;
+
+pub(super) fn take(
+    state: &mut State,
+    name: &NodeName,
+    link: &mut Link,
+    status: &NodeStatus,
+) -> Result<(), Status> {
+    let clock = DeviceClock { run: link.run, reading: status.now, now: state.now };
+    let host_address = state.view.node(name).and_then(|node| node.host_address.clone());
+    let own: BTreeMap<PodUid, (Key, Stage)> = state
+        .view
+        .pods_of_node(name)
+        .map(|(key, pod)| (pod.uid, (key.clone(), pod.stage)))
+        .collect();
+
+    let before = std::mem::take(&mut link.reported);
+    for report in &status.pods {
+        let Some((key, stage)) = own.get(&report.uid) else { continue };
+        let digest = Digest::of(&encode(report));
+        link.reported.insert(report.uid, digest);
+        // A pod that has ended stays as it ended.
+        if *stage == Stage::Unknown
+            || (*stage != Stage::Finished && before.get(&report.uid) != Some(&digest))
+        {
+            state.edit(key, |pod| {
+                pod_status::report(pod, report, host_address.as_deref(), &clock)
+            })?;
+        }
+    }
+    for event in status.events.iter().take(MAX_EVENTS) {
+        let Some((key, _)) = own.get(&event.pod) else { continue };
+        let Cause { reason, message } = Cause::new(&event.cause.reason, &event.cause.message);
+        let (first, last) = (clock.stamp(event.first), clock.stamp(event.last));
+        let seen = Sighting {
+            node: name.as_str(),
+            run: link.run,
+            count: event.count.min(i32::MAX as u32),
+            first,
+            last,
+        };
+        events::record(
+            state,
+            key,
+            Event { warning: event.warning, reason: &reason, message, seen: Some(seen) },
+        )?;
+    }
+    node_status::set_pressures(state, name, &status.pressures)
+}
+
+/// A deletion is done once the node has reached an assignment without the pod and no longer lists it.
+pub(super) fn finish_deletions(
+    state: &mut State,
+    name: &NodeName,
+    link: &Link,
+) -> Result<(), Status> {
+    if link.assignment.is_reached() {
+        for (key, pod) in state.view.pods_of_node(name) {
+            if pod.deletion.is_some() && !link.reported.contains_key(&pod.uid) {
+                state.store.remove(key)?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! How other tasks reach a session.
+
+use skerry_io::Piece;
+use skerry_protocol::Down;
+use skerry_protocol::query::Query;
+use skerry_protocol::stream::StreamId;
+use tokio::sync::mpsc;
+
+use super::Peer;
+use crate::api::Reply;
+
+const QUEUE: usize = 1024;
+
+pub(crate) enum Command {
+    Send(Peer, Down),
+    Reply(Peer, StreamId, Reply),
+    Query(Peer, Query, mpsc::Sender<Piece>),
+    /// Forget every session and call the roll, so that each node says hello again.
+    Reset,
+}
+
+#[derive(Clone)]
+pub(crate) struct GatewayHandle(pub(super) mpsc::Sender<Command>);
+
+impl GatewayHandle {
+    pub(crate) fn new() -> (Self, mpsc::Receiver<Command>) {
+        let (sender, receiver) = mpsc::channel(QUEUE);
+        (Self(sender), receiver)
+    }
+
+    /// The gateway never waits for anything but its input, so waiting for it cannot deadlock.
+    pub(crate) async fn submit(&self, command: Command) {
+        let _ = self.0.send(command).await;
+    }
+
+    /// For the core's thread.
+    pub(crate) fn submit_blocking(&self, command: Command) {
+        let _ = self.0.blocking_send(command);
+    }
+
+    /// Asks a node, and gives its answer as it comes.
+    pub(crate) async fn query(&self, peer: Peer, query: Query) -> mpsc::Receiver<Piece> {
+        let (sink, answer) = mpsc::channel(1);
+        self.submit(Command::Query(peer, query, sink)).await;
+        answer
+    }
+}

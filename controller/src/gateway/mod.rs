@@ -1,0 +1,281 @@
+//! The MQTT door. It opens sessions, hands what nodes say to the core and what users ask to the API,
+//! and seals whatever goes back.
+
+mod calls;
+mod handle;
+mod plain;
+mod sessions;
+mod uplink;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use skerry_io::{BrokerUrl, Connection, Dial, Incoming, Publisher, Streams};
+use skerry_objects::Status;
+use skerry_protocol::api::{Body, Request, Response};
+use skerry_protocol::keys::SecretKey;
+use skerry_protocol::stream::StreamId;
+use skerry_protocol::{ConnectionId, Down, Frame, Identity, Route, Topics, Up, UserName, decode};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+
+use self::calls::{Admission, Calls};
+pub(crate) use self::handle::{Command, GatewayHandle};
+use self::plain::{PlainDoor, Submission};
+pub(crate) use self::sessions::Peer;
+use self::sessions::{Sessions, Step};
+use self::uplink::Signal;
+use crate::api::{Api, Content, Reply};
+use crate::core::Input;
+use crate::directory::Directory;
+use crate::engine;
+use crate::fleet::SILENCE;
+
+/// An outside broker may lose a will, and only a roll call would show it.
+const ROLL_CALL_EVERY: Duration = Duration::from_secs(3600);
+
+pub(crate) struct Options {
+    pub dial: Dial,
+    pub url: BrokerUrl,
+    /// Where the start has made one already.
+    pub connection: Option<Connection>,
+    pub topics: Topics,
+    pub key: SecretKey,
+    pub directory: Directory,
+    pub outside_broker: bool,
+    pub plain_apply: bool,
+}
+
+struct Gateway {
+    api: Api,
+    topics: Topics,
+    directory: Directory,
+    sessions: Sessions,
+    /// Only for the sessions that have made a request or had a stream.
+    exchanges: BTreeMap<Peer, Exchanges>,
+    plain: PlainDoor,
+    publisher: Option<Publisher>,
+    /// What waits for room in the core's queue. Nothing is read from the broker meanwhile.
+    for_core: VecDeque<Input>,
+    started: Instant,
+    roll: Roll,
+    repeat_roll: bool,
+    next_query: u64,
+}
+
+struct Exchanges {
+    calls: Calls,
+    streams: Streams,
+}
+
+enum Roll {
+    Idle,
+    Answering { since: Instant },
+    Due(Instant),
+}
+
+pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver<Command>) {
+    let (signal, mut signals) = mpsc::channel(1);
+    let uplink = uplink::run(options.dial, options.url, options.connection, signal);
+    let core = api.engine.commands.clone();
+    let mut gateway = Gateway {
+        plain: PlainDoor::new(api.clone(), options.plain_apply),
+        api,
+        sessions: Sessions::new(options.topics.clone(), options.key, options.directory.clone()),
+        topics: options.topics,
+        directory: options.directory,
+        exchanges: BTreeMap::new(),
+        publisher: None,
+        for_core: VecDeque::new(),
+        started: Instant::now(),
+        roll: Roll::Idle,
+        repeat_roll: options.outside_broker,
+        next_query: 0,
+    };
+    tokio::pin!(uplink);
+    loop {
+        let deadline = gateway.roll_deadline();
+        tokio::select! {
+            Some(command) = commands.recv() => gateway.command(command),
+            Some(signal) = signals.recv(), if gateway.for_core.is_empty() => gateway.signal(signal),
+            permit = core.reserve(), if !gateway.for_core.is_empty() => match (permit, gateway.for_core.pop_front()) {
+                (Ok(permit), Some(input)) => permit.send(engine::Command::Input(input)),
+                _ => return,
+            },
+            () = sleep_until(deadline.unwrap_or(gateway.started)), if deadline.is_some() => gateway.roll_timer(),
+            _ = &mut uplink => return,
+        }
+    }
+}
+
+impl Gateway {
+    fn signal(&mut self, signal: Signal) {
+        match signal {
+            Signal::Up(publisher) => {
+                self.publisher = Some(publisher);
+                self.call_roll();
+            }
+            Signal::Down => {
+                (self.publisher, self.roll) = (None, Roll::Idle);
+                self.for_core.push_back(Input::BrokerLost);
+            }
+            Signal::Packet(incoming) => match self.topics.route(&incoming.topic) {
+                Some(Route::Up(identity, connection)) => {
+                    self.frame(identity, connection, &incoming.payload)
+                }
+                Some(Route::Apply(user)) => self.manifest(user, incoming),
+                _ => {}
+            },
+        }
+    }
+
+    fn call_roll(&mut self) {
+        let Some(publisher) = &self.publisher else { return };
+        publisher.frames(&self.topics.topic(&Route::Controller), [Frame::RollCall]);
+        self.roll = Roll::Answering { since: Instant::now() };
+        self.for_core.push_back(Input::RollCalled);
+    }
+
+    fn roll_deadline(&self) -> Option<Instant> {
+        match self.roll {
+            Roll::Idle => None,
+            Roll::Answering { since } => Some(since + SILENCE),
+            Roll::Due(at) => Some(at),
+        }
+    }
+
+    fn roll_timer(&mut self) {
+        let Roll::Answering { since } = self.roll else { return self.call_roll() };
+        self.roll = if self.repeat_roll { Roll::Due(since + ROLL_CALL_EVERY) } else { Roll::Idle };
+        for peer in self.sessions.close_silent_since(since - self.started) {
+            // It may only have missed the call. Then this makes it open a new session.
+            let rejected = Frame::Rejected {
+                session: peer.session,
+                why: skerry_protocol::Rejection::UnknownSession,
+            };
+            self.publish(&peer.identity, peer.connection, vec![rejected]);
+            self.closed(peer);
+        }
+    }
+
+    fn frame(&mut self, identity: Identity, connection: ConnectionId, payload: &[u8]) {
+        let Ok(frame) = decode(payload) else { return };
+        for step in
+            self.sessions.receive(identity.clone(), connection, frame, self.started.elapsed())
+        {
+            match step {
+                Step::Answer(frame) => self.publish(&identity, connection, vec![frame]),
+                Step::Closed(peer) => self.closed(peer),
+                Step::Message(peer, Up::Stream { id, frame }) => {
+                    self.exchanges(&peer).streams.deliver(id, frame)
+                }
+                Step::Message(peer, Up::Request { id, request }) => self.request(peer, id, request),
+                Step::Message(peer, message) => {
+                    self.for_core.push_back(Input::Message(peer, message))
+                }
+            }
+        }
+    }
+
+    fn closed(&mut self, peer: Peer) {
+        self.exchanges.remove(&peer);
+        if let Identity::Node(_) = peer.identity {
+            self.for_core.push_back(Input::Closed(peer));
+        }
+    }
+
+    fn manifest(&mut self, user: UserName, incoming: Incoming) {
+        let (Some(publisher), Some(_)) =
+            (self.publisher.clone(), self.directory.credential(&Identity::User(user.clone())))
+        else {
+            return;
+        };
+        // The controller may publish anywhere, so a user must not be able to aim it elsewhere.
+        let own = Route::Result(user);
+        let asked = incoming
+            .response_topic
+            .clone()
+            .filter(|topic| self.topics.route(topic).as_ref() == Some(&own));
+        self.plain.submit(Submission {
+            answer_topic: asked.unwrap_or_else(|| self.topics.topic(&own)),
+            incoming,
+            publisher,
+        });
+    }
+
+    fn request(&mut self, peer: Peer, id: StreamId, request: Request) {
+        match self.exchanges(&peer).calls.admit(id) {
+            Admission::Ignore => {}
+            Admission::Repeat(response) => self.send(&peer, &Down::Response { id, response }),
+            Admission::Run if matches!(peer.identity, Identity::User(_)) => {
+                let api = self.api.clone();
+                tokio::spawn(async move {
+                    api.gateway.submit(Command::Reply(peer, id, api.call(request).await)).await
+                });
+            }
+            Admission::Run => {
+                self.reply(&peer, id, Status::forbidden("only a user may call the API").into())
+            }
+        }
+    }
+
+    fn command(&mut self, command: Command) {
+        match command {
+            Command::Send(peer, message) => self.send(&peer, &message),
+            Command::Reply(peer, id, reply) => self.reply(&peer, id, reply),
+            Command::Query(peer, _, sink) if !self.sessions.is_live(&peer) => {
+                drop(sink.try_send(Err("the node is not connected".into())))
+            }
+            Command::Query(peer, query, sink) => {
+                self.next_query += 1;
+                let id = StreamId(self.next_query);
+                self.exchanges(&peer).streams.read(id, sink);
+                self.send(&peer, &Down::Open { id, query });
+            }
+            Command::Reset => {
+                self.sessions.close_silent_since(Duration::MAX);
+                self.exchanges.clear();
+                self.call_roll();
+            }
+        }
+    }
+
+    fn reply(&mut self, peer: &Peer, id: StreamId, Reply { code, warnings, content }: Reply) {
+        let Some(exchanges) = self.exchanges.get_mut(peer) else { return };
+        let body = match content {
+            Content::Whole(body) => Body::Whole(body),
+            Content::Stream(source) => {
+                exchanges.streams.write(id, source);
+                Body::Streamed
+            }
+        };
+        let response = Response { code, warnings, body };
+        exchanges.calls.finish(id, response.clone());
+        self.send(peer, &Down::Response { id, response });
+    }
+
+    fn exchanges(&mut self, peer: &Peer) -> &mut Exchanges {
+        self.exchanges.entry(peer.clone()).or_insert_with(|| {
+            let (gateway, peer) = (self.api.gateway.clone(), peer.clone());
+            // A frame that finds the queue full is lost, and the stream asks for it again.
+            let transmit = move |id, frame| {
+                drop(gateway.0.try_send(Command::Send(peer.clone(), Down::Stream { id, frame })))
+            };
+            Exchanges { calls: Calls::default(), streams: Streams::new(transmit) }
+        })
+    }
+
+    fn send(&mut self, peer: &Peer, message: &Down) {
+        match self.sessions.seal(peer, message) {
+            Ok(frames) => self.publish(&peer.identity, peer.connection, frames),
+            Err(error) => tracing::warn!(to = %peer.identity, "cannot send: {error}"),
+        }
+    }
+
+    fn publish(&self, identity: &Identity, connection: ConnectionId, frames: Vec<Frame>) {
+        if let Some(publisher) = &self.publisher {
+            publisher
+                .frames(&self.topics.topic(&Route::Down(identity.clone(), connection)), frames);
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Images on disk. A file has its digest for a name only once it is whole, verified and durable.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use skerry_io::files;
+use skerry_objects::Status;
+use skerry_protocol::parcel::MAX_IMAGE_BYTES;
+use skerry_protocol::{Digest, Hasher};
+use tempfile::NamedTempFile;
+
+const WASM_MAGIC: &[u8] = b"\0asm";
+/// Unfinished uploads that are kept for resuming. Past it, the one left longest goes.
+const MAX_UPLOADS: usize = 32;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Progress {
+    pub received: u64,
+    pub complete: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Blobs(Arc<Folders>);
+
+struct Folders {
+    whole: PathBuf,
+    /// Emptied at each start: an upload is not synced, so a power cut may have left holes in it.
+    uploads: PathBuf,
+    /// One piece at a time, so that two uploads of one file cannot interleave.
+    appending: Mutex<()>,
+}
+
+impl Blobs {
+    pub(crate) fn open(dir: &Path) -> io::Result<Self> {
+        let folders = Folders {
+            whole: dir.join("sha256"),
+            uploads: dir.join("uploads"),
+            appending: Mutex::new(()),
+        };
+        files::create_private_dir(&folders.whole)?;
+        super::parcels::make_empty(&folders.uploads)?;
+        Ok(Self(Arc::new(folders)))
+    }
+
+    pub(crate) fn path(&self, digest: &Digest) -> PathBuf {
+        self.0.whole.join(digest.hex())
+    }
+
+    pub(crate) fn list(&self) -> io::Result<Vec<Digest>> {
+        let names = fs::read_dir(&self.0.whole)?
+            .map(|entry| Ok(entry?.file_name()))
+            .collect::<io::Result<Vec<_>>>()?;
+        Ok(names.iter().filter_map(|name| Digest::from_hex(name.to_str()?)).collect())
+    }
+
+    /// Checked again on the way out, since a card can rot.
+    pub(super) fn read(&self, digest: &Digest) -> io::Result<Vec<u8>> {
+        let bytes = fs::read(self.path(digest))?;
+        if Digest::of(&bytes) != *digest {
+            self.remove(digest);
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "the controller's copy is damaged; push it again",
+            ));
+        }
+        Ok(bytes)
+    }
+
+    pub(crate) fn remove(&self, digest: &Digest) {
+        if let Err(error) = fs::remove_file(self.path(digest)) {
+            tracing::warn!(%digest, "cannot remove an image: {error}");
+        }
+    }
+
+    pub(crate) async fn progress(&self, digest: Digest) -> Result<Progress, Status> {
+        self.blocking(move |blobs| Ok(blobs.look(&digest))).await
+    }
+
+    pub(crate) async fn append(
+        &self,
+        digest: Digest,
+        offset: u64,
+        size: u64,
+        piece: Bytes,
+    ) -> Result<Progress, Status> {
+        self.blocking(move |blobs| blobs.append_now(digest, offset, size, &piece)).await
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        let blobs = self.clone();
+        tokio::task::spawn_blocking(move || work(&blobs))
+            .await
+            .map_err(|error| storage(io::Error::other(error)))?
+    }
+
+    fn look(&self, digest: &Digest) -> Progress {
+        match self.path(digest).metadata() {
+            Ok(whole) => Progress { received: whole.len(), complete: true },
+            Err(_) => Progress {
+                received: self.0.uploads.join(digest.hex()).metadata().map_or(0, |part| part.len()),
+                complete: false,
+            },
+        }
+    }
+
+    fn append_now(
+        &self,
+        digest: Digest,
+        offset: u64,
+        size: u64,
+        piece: &[u8],
+    ) -> Result<Progress, Status> {
+        let _appending = self.0.appending.lock().unwrap_or_else(PoisonError::into_inner);
+        let (progress, received) = (self.look(&digest), offset.saturating_add(piece.len() as u64));
+        if progress.complete {
+            return Ok(progress);
+        } else if size > MAX_IMAGE_BYTES {
+            return Err(Status::new(
+                413,
+                "RequestEntityTooLarge",
+                format!("an image may be at most {} MiB", MAX_IMAGE_BYTES >> 20),
+            ));
+        } else if offset != progress.received {
+            return Err(Status::new(
+                409,
+                "Conflict",
+                format!("the upload is at byte {}, not {offset}", progress.received),
+            ));
+        } else if received > size {
+            return Err(Status::bad_request("the piece goes past the end of the image"));
+        } else if offset == 0 {
+            self.drop_stale_uploads().map_err(storage)?;
+        }
+        let part = self.0.uploads.join(digest.hex());
+        File::options()
+            .append(true)
+            .create(true)
+            .open(&part)
+            .and_then(|mut file| file.write_all(piece))
+            .map_err(storage)?;
+        if received == size {
+            let file = NamedTempFile::from_parts(
+                File::open(&part).map_err(storage)?,
+                tempfile::TempPath::try_from_path(part).map_err(storage)?,
+            );
+            self.accept(file, digest)?;
+        }
+        Ok(Progress { received, complete: received == size })
+    }
+
+    /// A file for a download, to be given to [`Blobs::accept`].
+    pub(super) fn scratch(&self) -> io::Result<NamedTempFile> {
+        NamedTempFile::new_in(&self.0.uploads)
+    }
+
+    /// Takes the file in if it is Wasm with this digest. Otherwise it is removed.
+    pub(super) fn accept(&self, file: NamedTempFile, digest: Digest) -> Result<(), Status> {
+        let (mut content, mut head, mut hasher) =
+            (file.reopen().map_err(storage)?, Vec::new(), Hasher::default());
+        (&mut content).take(WASM_MAGIC.len() as u64).read_to_end(&mut head).map_err(storage)?;
+        io::copy(&mut head.as_slice().chain(content), &mut hasher).map_err(storage)?;
+        if hasher.finish() != digest {
+            return Err(Status::bad_request(format!(
+                "the content does not have the digest {digest}; did the file change on the way?"
+            )));
+        } else if head != WASM_MAGIC {
+            return Err(Status::bad_request(
+                "the file is not WebAssembly; Skerry runs .wasm components and modules",
+            ));
+        }
+        files::persist(file, &self.path(&digest)).map_err(storage)
+    }
+
+    fn drop_stale_uploads(&self) -> io::Result<()> {
+        let mut uploads = Vec::new();
+        for entry in fs::read_dir(&self.0.uploads)? {
+            let entry = entry?;
+            uploads.extend(
+                entry.metadata().and_then(|it| it.modified()).ok().map(|at| (at, entry.path())),
+            );
+        }
+        uploads.sort();
+        uploads.iter().rev().skip(MAX_UPLOADS - 1).try_for_each(|(_, path)| fs::remove_file(path))
+    }
+}
+
+fn storage(error: io::Error) -> Status {
+    Status::new(
+        507,
+        "InsufficientStorage",
+        format!("the controller cannot store the image: {error}"),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const IMAGE: &[u8] = b"\0asm and the rest";
+
+    #[test]
+    fn an_upload_resumes_and_counts_only_when_whole() {
+        let dir = tempfile::tempdir().unwrap();
+        let (blobs, digest, size) =
+            (Blobs::open(dir.path()).unwrap(), Digest::of(IMAGE), IMAGE.len() as u64);
+        blobs.append_now(digest, 0, size, &IMAGE[..6]).unwrap();
+        assert_eq!(
+            (blobs.look(&digest), blobs.list().unwrap()),
+            (Progress { received: 6, complete: false }, vec![])
+        );
+        assert_eq!(blobs.append_now(digest, 0, size, IMAGE).unwrap_err().code, 409);
+        assert!(blobs.append_now(digest, 6, size, &IMAGE[6..]).unwrap().complete);
+        assert_eq!(
+            (blobs.read(&digest).unwrap(), blobs.list().unwrap()),
+            (IMAGE.to_vec(), vec![digest])
+        );
+
+        fs::write(blobs.path(&digest), b"rot").unwrap();
+        assert!(blobs.read(&digest).is_err());
+        assert!(!blobs.look(&digest).complete);
+    }
+
+    #[test]
+    fn a_wrong_digest_and_a_file_that_is_not_wasm_leave_nothing() {
+        let dir = tempfile::tempdir().unwrap();
+        let blobs = Blobs::open(dir.path()).unwrap();
+        for (digest, content, complaint) in [
+            (Digest::of(b"other"), IMAGE, "digest"),
+            (Digest::of(b"\x7fELF"), b"\x7fELF", "not WebAssembly"),
+        ] {
+            let refusal = blobs.append_now(digest, 0, content.len() as u64, content).unwrap_err();
+            assert!(refusal.message.contains(complaint), "{refusal}");
+            assert_eq!(blobs.look(&digest), Progress { received: 0, complete: false });
+        }
+    }
+}

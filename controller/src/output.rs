@@ -1,0 +1,25 @@
+//! What the core asks of the world. Each waits until the writes behind it are durable.
+
+use skerry_protocol::parcel::Want;
+use skerry_protocol::{Digest, Down, Identity};
+
+use crate::directory::Credential;
+use crate::gateway::Peer;
+use crate::images::Pull;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Output {
+    Send(Peer, Down),
+    /// Admit this credential from now on, and no earlier one of the identity.
+    Register(Identity, Credential),
+    /// Offer the node a parcel of an image that it is assigned.
+    Offer(Peer, Want),
+    /// Send a chunk, if the digest is of a parcel that the node was offered.
+    Chunk {
+        to: Peer,
+        digest: Digest,
+        offset: u64,
+    },
+    Pull(Pull),
+    RemoveImage(Digest),
+}

@@ -1,0 +1,206 @@
+//! Gives a Deployment one ReplicaSet for each version of its template, and moves replicas between them.
+
+mod plan;
+mod status;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use skerry_objects::{Kind, Status};
+use skerry_protocol::Digest;
+
+use self::plan::{Goal, Set};
+use self::status::{Progress, Tally};
+use super::ownership::{claim, is_ending, reference_to};
+use crate::events::{self, Event};
+use crate::json::{Json, to_bytes};
+use crate::state::{NAME_ALPHABET, State};
+use crate::store::Key;
+use crate::view::Stage;
+use crate::work::Work;
+
+const REVISION: &str = "deployment.kubernetes.io/revision";
+const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
+const TEMPLATE_HASH: &str = "pod-template-hash";
+/// Leaves room in a name for the hash.
+const MAX_NAME_PREFIX: usize = 242;
+
+#[derive(Default)]
+pub(crate) struct Deployments {
+    /// When each unfinished rollout last advanced. A restart of the controller starts it over.
+    advanced: BTreeMap<Key, Duration>,
+}
+
+pub(crate) fn revision(set: &Value) -> u64 {
+    set.annotation(REVISION).and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+/// Whether a new pod may take an old one's place on a device that has no room for both. The swap
+/// leaves a short gap, so a `maxUnavailable` that is written as zero forbids it.
+pub(crate) fn allows_swap(deployment: &Value) -> bool {
+    plan::hundredths(&deployment["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"], 1) > 0
+}
+
+impl Deployments {
+    pub(crate) fn reconcile(&mut self, state: &mut State, key: &Key) -> Result<(), Status> {
+        let Some(deployment) = state.store.get(key)?.filter(|_| !is_ending(state, key)) else {
+            self.advanced.remove(key);
+            return Ok(());
+        };
+        let owned = claim(state, key, &deployment, Kind::ReplicaSet)?;
+        let mut old: Vec<Value> =
+            owned.iter().map(|key| state.store.require(key)).collect::<Result<_, _>>()?;
+        old.sort_by_key(revision);
+        let template = without_hash(&deployment["spec"]["template"]);
+        let current = old
+            .iter()
+            .rposition(|set| without_hash(&set["spec"]["template"]) == template)
+            .map(|at| old.remove(at));
+
+        let goal = Goal::of(&deployment["spec"]);
+        let old_sets: Vec<Set> = old.iter().map(|set| observe(state, set)).collect();
+        let plan = plan::plan(goal, current.as_ref().map(|set| observe(state, set)), &old_sets);
+        let writes = state.store.revision();
+        if let Some(replicas) = plan.current {
+            let set_key = current.as_ref().map_or_else(
+                || create(state, key, &deployment, &template),
+                |set| Ok(key_of(key, set)),
+            )?;
+            // Going back to an old template makes its set the newest.
+            let number = current
+                .as_ref()
+                .map_or(0, revision)
+                .max(old.last().map_or(0, revision).saturating_add(1));
+            state.edit(&set_key, |set| {
+                set.annotate(REVISION, Some(number.to_string()));
+                if let Some(cause) = deployment.annotation(CHANGE_CAUSE) {
+                    set.annotate(CHANGE_CAUSE, Some(cause.to_owned()));
+                }
+                set["spec"].set("minReadySeconds", deployment["spec"]["minReadySeconds"].clone());
+            })?;
+            state
+                .edit(key, |deployment| deployment.annotate(REVISION, Some(number.to_string())))?;
+            scale(state, key, &set_key, replicas)?;
+        }
+        for (set, replicas) in old.iter().zip(plan.old) {
+            scale(state, key, &key_of(key, set), replicas)?;
+        }
+        // After a change it is woken again, once its sets have acted on it.
+        if state.store.revision() != writes {
+            return Ok(());
+        }
+
+        let tally = Tally::of_sets(current.as_ref(), &old);
+        let progress = self.progress(state, key, &deployment, goal, tally);
+        if progress == Progress::Complete {
+            let retired: Vec<_> = old
+                .iter()
+                .zip(&old_sets)
+                .filter(|(_, set)| set.replicas == 0 && !set.occupied)
+                .collect();
+            let keep = deployment["spec"]["revisionHistoryLimit"].count() as usize;
+            for (set, _) in &retired[..retired.len().saturating_sub(keep)] {
+                state.store.remove(&key_of(key, set))?;
+            }
+        }
+        let name = current.as_ref().or(old.last()).map_or("", |set| set["metadata"]["name"].text());
+        let status = status::status(&deployment, goal, tally, progress, name, &state.now.stamp());
+        state.edit(key, |deployment| deployment["status"] = status)
+    }
+
+    fn progress(
+        &mut self,
+        state: &mut State,
+        key: &Key,
+        deployment: &Value,
+        goal: Goal,
+        tally: Tally,
+    ) -> Progress {
+        let allowed =
+            Duration::from_secs(deployment["spec"]["progressDeadlineSeconds"].count().into());
+        let (now, advanced) = (state.now.uptime, self.advanced.remove(key));
+        let progress = status::progress(
+            deployment,
+            goal,
+            tally,
+            advanced.is_some_and(|at| now >= at + allowed),
+        );
+        let since = match progress {
+            Progress::Advanced => now,
+            Progress::Waiting => advanced.unwrap_or(now),
+            Progress::Paused | Progress::Complete | Progress::TimedOut => return progress,
+        };
+        self.advanced.insert(key.clone(), since);
+        state.queue.wake_at(since + allowed, Work::Deployment(key.clone()));
+        progress
+    }
+}
+
+fn key_of(deployment: &Key, set: &Value) -> Key {
+    deployment.sibling(Kind::ReplicaSet, set["metadata"]["name"].text())
+}
+
+fn without_hash(template: &Value) -> Value {
+    let mut template = template.clone();
+    template["metadata"]["labels"].set(TEMPLATE_HASH, Value::Null);
+    template
+}
+
+fn observe(state: &State, set: &Value) -> Set {
+    let mut pods = state
+        .view
+        .dependents
+        .get(&set["metadata"]["uid"].text().into())
+        .filter_map(|pod| state.view.pod(pod));
+    Set {
+        replicas: set["spec"]["replicas"].count().into(),
+        available: set["status"]["availableReplicas"].count().into(),
+        occupied: pods.any(|pod| pod.stage != Stage::Finished),
+    }
+}
+
+/// Makes the set for a template, with no replicas yet.
+fn create(
+    state: &mut State,
+    key: &Key,
+    deployment: &Value,
+    template: &Value,
+) -> Result<Key, Status> {
+    let prefix = key.name[..key.name.floor_char_boundary(MAX_NAME_PREFIX)].trim_end_matches('.');
+    let mut digest = Digest::of(&to_bytes(template));
+    let (set_key, hash) = loop {
+        let hash: String = digest.0[..10]
+            .iter()
+            .map(|byte| char::from(NAME_ALPHABET[usize::from(*byte) % NAME_ALPHABET.len()]))
+            .collect();
+        let set_key = key.sibling(Kind::ReplicaSet, &format!("{prefix}-{hash}"));
+        if state.store.row(&set_key.row())?.is_none() {
+            break (set_key, hash);
+        }
+        digest = Digest::of(&digest.0);
+    };
+    let (mut template, mut selector) = (template.clone(), deployment["spec"]["selector"].clone());
+    template["metadata"]["labels"].set(TEMPLATE_HASH, json!(hash));
+    selector["matchLabels"].set(TEMPLATE_HASH, json!(hash));
+    let mut set = json!({
+        "metadata": { "labels": template["metadata"]["labels"], "ownerReferences": [reference_to(deployment)] },
+        "spec": { "replicas": 0, "selector": selector, "template": template },
+    });
+    state.insert(&set_key, &mut set)?;
+    Ok(set_key)
+}
+
+fn scale(state: &mut State, key: &Key, set_key: &Key, replicas: u64) -> Result<(), Status> {
+    let mut before = replicas;
+    state.edit(set_key, |set| {
+        before = set["spec"]["replicas"].count().into();
+        set["spec"].set("replicas", replicas.into());
+    })?;
+    if before == replicas {
+        return Ok(());
+    }
+    let way = if replicas > before { "up" } else { "down" };
+    let message = format!("Scaled {way} replica set {} from {before} to {replicas}", set_key.name);
+    events::record(state, key, Event::normal("ScalingReplicaSet", message))
+}

@@ -1,0 +1,262 @@
+//! How many replicas each of a Deployment's ReplicaSets should have next.
+
+use serde_json::Value;
+
+use crate::json::Json;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Goal {
+    pub replicas: u64,
+    pub strategy: Strategy,
+    pub paused: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Strategy {
+    Rolling { surge: u64, unavailable: u64 },
+    Recreate,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Set {
+    pub replicas: u64,
+    pub available: u64,
+    /// Some pod of it may still run, counting those that are being deleted.
+    pub occupied: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Plan {
+    /// `None` while the set for the current template should not exist yet.
+    pub current: Option<u64>,
+    pub old: Vec<u64>,
+}
+
+impl Goal {
+    pub(super) fn of(spec: &Value) -> Self {
+        let replicas = u64::from(spec["replicas"].count());
+        let bounds = &spec["strategy"]["rollingUpdate"];
+        // With 10 replicas, 25% is a surge of 3 and 2 unavailable.
+        let surge = hundredths(&bounds["maxSurge"], replicas).div_ceil(100);
+        let unavailable = (hundredths(&bounds["maxUnavailable"], replicas) / 100).min(replicas);
+        let strategy = match spec["strategy"]["type"].text() {
+            "Recreate" => Strategy::Recreate,
+            // Both can round to zero, and then nothing could ever move.
+            _ => Strategy::Rolling {
+                surge,
+                unavailable: if surge == 0 { unavailable.max(1) } else { unavailable },
+            },
+        };
+        Self { replicas, strategy, paused: spec["paused"].is_true() }
+    }
+
+    pub(super) fn minimum_available(&self) -> u64 {
+        match self.strategy {
+            Strategy::Rolling { unavailable, .. } => self.replicas.saturating_sub(unavailable),
+            Strategy::Recreate => self.replicas,
+        }
+    }
+}
+
+/// A number of pods or a percentage of `replicas`, in hundredths of a pod.
+pub(super) fn hundredths(amount: &Value, replicas: u64) -> u64 {
+    match amount.text().strip_suffix('%').and_then(|percent| percent.parse::<u64>().ok()) {
+        Some(percent) => percent.saturating_mul(replicas),
+        None => u64::from(amount.count()) * 100,
+    }
+}
+
+/// `old` is ordered from the oldest.
+pub(super) fn plan(goal: Goal, current: Option<Set>, old: &[Set]) -> Plan {
+    let mut plan = Plan {
+        current: current.map(|set| set.replicas),
+        old: old.iter().map(|set| set.replicas).collect(),
+    };
+    match goal.strategy {
+        _ if goal.paused => rescale(goal, &mut plan),
+        Strategy::Recreate => {
+            if old.iter().all(|set| set.replicas == 0 && !set.occupied) {
+                plan.current = Some(goal.replicas);
+            }
+            plan.old.fill(0);
+        }
+        Strategy::Rolling { surge, .. } => {
+            roll(goal, surge, current.unwrap_or_default(), old, &mut plan)
+        }
+    }
+    plan
+}
+
+fn roll(goal: Goal, surge: u64, current: Set, old: &[Set], plan: &mut Plan) {
+    let old_total: u64 = old.iter().map(|set| set.replicas).sum();
+    let room = goal.replicas.saturating_add(surge).saturating_sub(old_total + current.replicas);
+    plan.current = Some(current.replicas.saturating_add(room).min(goal.replicas));
+
+    // The old version runs until the new one has shown that it can, where a surge lets it show that.
+    let available = current.available.min(current.replicas);
+    let floor = if available == 0 && surge > 0 { goal.replicas } else { goal.minimum_available() };
+    let mut spare = (old_total + available).saturating_sub(floor);
+    // Pods that serve nobody go first. Whatever is spare after them leaves the floor standing.
+    for keep_available in [true, false] {
+        for (set, replicas) in old.iter().zip(&mut plan.old) {
+            let cut =
+                replicas.saturating_sub(if keep_available { set.available } else { 0 }).min(spare);
+            *replicas -= cut;
+            spare -= cut;
+        }
+    }
+}
+
+/// A paused rollout stands still, but the Deployment still follows `replicas`.
+fn rescale(goal: Goal, plan: &mut Plan) {
+    let mut newest_first: Vec<&mut u64> =
+        plan.current.iter_mut().chain(plan.old.iter_mut().rev()).collect();
+    newest_first.sort_by_key(|replicas| **replicas == 0);
+    let total: u64 = newest_first.iter().map(|replicas| **replicas).sum();
+    let mid_rollout = newest_first.get(1).is_some_and(|replicas| **replicas > 0);
+    let allowed = match goal.strategy {
+        Strategy::Rolling { surge, .. } if mid_rollout && goal.replicas > 0 => {
+            goal.replicas.saturating_add(surge)
+        }
+        _ => goal.replicas,
+    };
+    let (mut missing, mut excess) =
+        (goal.replicas.saturating_sub(total), total.saturating_sub(allowed));
+    for replicas in newest_first {
+        let cut = excess.min(*replicas);
+        *replicas = *replicas + std::mem::take(&mut missing) - cut;
+        excess -= cut;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn set((replicas, available): (u64, u64)) -> Set {
+        Set { replicas, available, occupied: replicas > 0 }
+    }
+
+    fn rolling(replicas: u64, surge: u64, unavailable: u64) -> Goal {
+        Goal { replicas, strategy: Strategy::Rolling { surge, unavailable }, paused: false }
+    }
+
+    #[test]
+    fn surge_rounds_up_and_unavailable_down() {
+        for (replicas, surge, unavailable, expected) in [
+            (10, json!("25%"), json!("25%"), (3, 2)),
+            (1, json!("25%"), json!("25%"), (1, 0)),
+            (1, json!(0), json!("25%"), (0, 1)),
+            (3, json!(2), json!(7), (2, 3)),
+        ] {
+            let spec = json!({ "replicas": replicas, "strategy": { "rollingUpdate": { "maxSurge": surge, "maxUnavailable": unavailable } } });
+            assert_eq!(Goal::of(&spec), rolling(replicas, expected.0, expected.1));
+        }
+    }
+
+    #[test]
+    fn plans() {
+        let recreate = Goal { replicas: 3, strategy: Strategy::Recreate, paused: false };
+        let paused = |replicas| Goal { paused: true, ..rolling(replicas, 1, 1) };
+        // Sets are (replicas, available).
+        let cases = [
+            ("the first set gets everything", rolling(3, 1, 0), None, vec![], Some(3), vec![]),
+            ("scaling down", rolling(1, 1, 0), Some((3, 3)), vec![(0, 0)], Some(1), vec![0]),
+            (
+                "a rollout starts with the surge",
+                rolling(10, 3, 2),
+                None,
+                vec![(10, 10)],
+                Some(3),
+                vec![10],
+            ),
+            (
+                "a version that cannot run stops nothing",
+                rolling(10, 3, 2),
+                Some((3, 0)),
+                vec![(10, 10)],
+                Some(3),
+                vec![10],
+            ),
+            (
+                "one that can may use maxUnavailable",
+                rolling(10, 3, 2),
+                Some((3, 1)),
+                vec![(10, 10)],
+                Some(3),
+                vec![7],
+            ),
+            (
+                "without a surge, old pods make the room",
+                rolling(4, 0, 1),
+                None,
+                vec![(4, 4)],
+                Some(0),
+                vec![3],
+            ),
+            (
+                "a broken version gives way before a good one",
+                rolling(3, 1, 0),
+                None,
+                vec![(3, 3), (1, 0)],
+                Some(0),
+                vec![3, 0],
+            ),
+            (
+                "the end of a rollout",
+                rolling(3, 1, 0),
+                Some((3, 3)),
+                vec![(1, 1)],
+                Some(3),
+                vec![0],
+            ),
+            (
+                "to zero in mid-rollout",
+                rolling(0, 0, 1),
+                Some((2, 1)),
+                vec![(2, 2)],
+                Some(0),
+                vec![0],
+            ),
+            ("recreate stops everything first", recreate, None, vec![(3, 3)], None, vec![0]),
+            ("and then starts", recreate, None, vec![(0, 0)], Some(3), vec![0]),
+            ("paused makes no new set", paused(5), None, vec![(0, 0), (3, 3)], None, vec![0, 5]),
+            ("paused holds a rollout", paused(4), Some((2, 2)), vec![(3, 3)], Some(2), vec![3]),
+            ("paused scales down", paused(1), Some((2, 2)), vec![(3, 3)], Some(0), vec![2]),
+        ];
+        for (name, goal, current, old, expected, expected_old) in cases {
+            let old: Vec<Set> = old.into_iter().map(set).collect();
+            assert_eq!(
+                plan(goal, current.map(set), &old),
+                Plan { current: expected, old: expected_old },
+                "{name}"
+            );
+        }
+        let stopping = Set { replicas: 0, available: 0, occupied: true };
+        assert_eq!(plan(recreate, None, &[stopping]).current, None);
+    }
+
+    #[test]
+    fn a_rollout_ends_and_keeps_its_bounds() {
+        for seed in 0..500 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (replicas, surge) = (rng.u64(1..20), rng.u64(0..4));
+            let goal = rolling(replicas, surge, rng.u64(u64::from(surge == 0)..4));
+            let (mut current, mut old) = (Set::default(), set((replicas, replicas)));
+            for _ in 0..400 {
+                let next = plan(goal, Some(current), &[old]);
+                current.replicas = next.current.unwrap();
+                old = set((next.old[0], next.old[0]));
+                assert!(current.replicas + old.replicas <= replicas + surge, "seed {seed}");
+                assert!(
+                    current.available + old.available >= goal.minimum_available(),
+                    "seed {seed}"
+                );
+                current.available = rng.u64(current.available..=current.replicas);
+            }
+            assert_eq!((current.available, old.replicas), (replicas, 0), "seed {seed}");
+        }
+    }
+}

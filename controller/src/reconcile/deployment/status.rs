@@ -1,0 +1,132 @@
+//! A Deployment's status, summed up from its ReplicaSets.
+
+use serde_json::{Value, json};
+
+use super::plan::Goal;
+use crate::json::{Json, set_condition, truth, unless_zero};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Tally {
+    pub replicas: u32,
+    pub updated: u32,
+    pub ready: u32,
+    pub available: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    Paused,
+    Complete,
+    /// The deadline starts over.
+    Advanced,
+    Waiting,
+    TimedOut,
+}
+
+impl Tally {
+    pub(super) fn of_sets(current: Option<&Value>, old: &[Value]) -> Self {
+        let sum = |field: &str| {
+            current
+                .into_iter()
+                .chain(old)
+                .map(|set| set["status"][field].count())
+                .fold(0, u32::saturating_add)
+        };
+        let updated = current.map_or(0, |set| set["status"]["replicas"].count());
+        Self {
+            replicas: sum("replicas"),
+            updated,
+            ready: sum("readyReplicas"),
+            available: sum("availableReplicas"),
+        }
+    }
+
+    fn of_status(status: &Value) -> Self {
+        let [replicas, updated, ready, available] = FIELDS.map(|field| status[field].count());
+        Self { replicas, updated, ready, available }
+    }
+
+    fn outdated(&self) -> u32 {
+        self.replicas.saturating_sub(self.updated)
+    }
+}
+
+const FIELDS: [&str; 4] = ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"];
+const COMPLETE: &str = "NewReplicaSetAvailable";
+const TIMED_OUT: &str = "ProgressDeadlineExceeded";
+
+pub(super) fn progress(deployment: &Value, goal: Goal, now: Tally, overdue: bool) -> Progress {
+    let status = &deployment["status"];
+    let (before, reason) = (Tally::of_status(status), &status.condition("Progressing")["reason"]);
+    let edited = status["observedGeneration"] != deployment["metadata"]["generation"];
+    if goal.paused {
+        Progress::Paused
+    } else if [now.replicas, now.updated, now.available]
+        .iter()
+        .all(|count| u64::from(*count) == goal.replicas)
+    {
+        Progress::Complete
+    } else if *reason == COMPLETE && !edited && now.outdated() == 0 {
+        // A pod that fails after the rollout has ended is no matter for its deadline.
+        Progress::Complete
+    } else if edited
+        || now.updated > before.updated
+        || now.outdated() < before.outdated()
+        || now.ready > before.ready
+        || now.available > before.available
+    {
+        Progress::Advanced
+    } else if overdue || *reason == TIMED_OUT {
+        Progress::TimedOut
+    } else {
+        Progress::Waiting
+    }
+}
+
+pub(super) fn status(
+    deployment: &Value,
+    goal: Goal,
+    tally: Tally,
+    progress: Progress,
+    set_name: &str,
+    now: &str,
+) -> Value {
+    let mut status = json!({ "observedGeneration": deployment["metadata"]["generation"] });
+    status.set("conditions", deployment["status"]["conditions"].clone());
+    for (field, count) in
+        FIELDS.into_iter().zip([tally.replicas, tally.updated, tally.ready, tally.available])
+    {
+        status.set(field, unless_zero(count));
+    }
+    status.set(
+        "unavailableReplicas",
+        unless_zero(
+            deployment["spec"]["replicas"]
+                .count()
+                .max(tally.replicas)
+                .saturating_sub(tally.available),
+        ),
+    );
+
+    let enough = u64::from(tally.available) >= goal.minimum_available();
+    let (reason, message) = if enough {
+        ("MinimumReplicasAvailable", "Deployment has minimum availability.")
+    } else {
+        ("MinimumReplicasUnavailable", "Deployment does not have minimum availability.")
+    };
+    set_condition(&mut status, "Available", truth(enough), reason, message, now);
+    let (state, reason, message) = match progress {
+        Progress::Paused => ("Unknown", "DeploymentPaused", "Deployment is paused".to_owned()),
+        Progress::Complete => {
+            ("True", COMPLETE, format!("ReplicaSet {set_name:?} has successfully progressed."))
+        }
+        Progress::Advanced | Progress::Waiting => {
+            ("True", "ReplicaSetUpdated", format!("ReplicaSet {set_name:?} is progressing."))
+        }
+        Progress::TimedOut => {
+            ("False", TIMED_OUT, format!("ReplicaSet {set_name:?} has timed out progressing."))
+        }
+    };
+    set_condition(&mut status, "Progressing", state, reason, &message, now);
+    status
+}

@@ -1,0 +1,68 @@
+//! Removes what has lost its reason to exist: objects without owners, pods without nodes, and the
+//! content of deleted namespaces.
+
+use skerry_objects::{Kind, Status};
+
+use crate::api::{Propagation, delete_object};
+use crate::state::State;
+use crate::store::Key;
+use crate::view::View;
+
+#[derive(Debug, PartialEq, Eq)]
+enum Verdict {
+    Keep,
+    Delete,
+    /// No device will ever confirm it.
+    Forget,
+}
+
+fn judge(view: &View, key: &Key) -> Verdict {
+    let Some(entry) = view.objects.get(key) else { return Verdict::Keep };
+    if entry.pod().and_then(|pod| pod.node()).is_some_and(|node| view.node(node).is_none()) {
+        return Verdict::Forget;
+    }
+    let mut owners = entry.meta.owners.iter();
+    // An owner of a kind that Skerry does not have may well exist.
+    let owned = owners.any(|owner| {
+        owner
+            .key
+            .as_ref()
+            .is_none_or(|key| view.objects.get(key).is_some_and(|it| it.meta.uid == owner.uid))
+    });
+    let undeletable = *key == Key::cluster(Kind::Namespace, "default");
+    if owned || entry.meta.owners.is_empty() || entry.meta.deleting || undeletable {
+        Verdict::Keep
+    } else {
+        Verdict::Delete
+    }
+}
+
+pub(crate) fn collect(state: &mut State, key: &Key) -> Result<(), Status> {
+    let grace = match judge(&state.view, key) {
+        Verdict::Keep => return Ok(()),
+        Verdict::Delete => None,
+        Verdict::Forget => Some(0),
+    };
+    delete_object(state, key, grace, Propagation::Background).map(drop)
+}
+
+pub(crate) fn namespace(state: &mut State, key: &Key) -> Result<(), Status> {
+    let view = &state.view;
+    if !view.objects.get(key).is_some_and(|entry| entry.meta.deleting) {
+        return Ok(());
+    }
+    let mut content = Kind::ALL
+        .iter()
+        .filter(|kind| kind.namespaced())
+        .flat_map(|kind| view.keys_in(*kind, &key.name))
+        .peekable();
+    if content.peek().is_none() {
+        return state.store.remove(key);
+    }
+    let left: Vec<Key> = content
+        .filter(|key| view.objects.get(key).is_some_and(|entry| !entry.meta.deleting))
+        .cloned()
+        .collect();
+    left.iter()
+        .try_for_each(|key| delete_object(state, key, None, Propagation::Background).map(drop))
+}

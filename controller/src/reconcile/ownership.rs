@@ -1,0 +1,82 @@
+//! Owner references: a controller owns exactly the objects that its selector matches.
+
+use serde_json::{Value, json};
+use skerry_objects::selector::LabelSelector;
+use skerry_objects::{Kind, Status};
+
+use crate::json::Json;
+use crate::state::State;
+use crate::store::Key;
+
+pub(super) fn reference_to(owner: &Value) -> Value {
+    json!({
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": owner["metadata"]["name"],
+        "uid": owner["metadata"]["uid"],
+        "controller": true,
+        "blockOwnerDeletion": true,
+    })
+}
+
+pub(crate) fn disown(object: &mut Value, owner_uid: &str) {
+    let others = object["metadata"]["ownerReferences"]
+        .items()
+        .iter()
+        .filter(|reference| reference["uid"] != owner_uid);
+    let others = others.cloned().collect();
+    object["metadata"].set("ownerReferences", others);
+}
+
+/// Lets go of what no longer matches, adopts what matches and has no controller, and returns what
+/// the owner then has.
+pub(super) fn claim(
+    state: &mut State,
+    key: &Key,
+    owner: &Value,
+    kind: Kind,
+) -> Result<Vec<Key>, Status> {
+    let (selector, uid) =
+        (LabelSelector::from_value(&owner["spec"]["selector"]), owner["metadata"]["uid"].text());
+    let view = &state.view;
+    let meta = |child: &Key| view.objects.get(child).map(|entry| &entry.meta);
+    let matches = |child: &Key| meta(child).is_some_and(|meta| selector.matches(&meta.labels));
+    let controlled = |child: &&Key| {
+        child.kind == kind
+            && meta(child).and_then(|meta| meta.controller()).is_some_and(|by| &*by.uid == uid)
+    };
+    let (mut owned, strays): (Vec<Key>, Vec<Key>) =
+        view.dependents.get(&uid.into()).filter(controlled).cloned().partition(matches);
+    let orphans = view.uncontrolled.range(Key::span(kind, &key.namespace));
+    let orphans: Vec<Key> = orphans
+        .filter(|child| matches(child) && meta(child).is_some_and(|meta| !meta.deleting))
+        .cloned()
+        .collect();
+
+    for stray in &strays {
+        state.edit(stray, |child| disown(child, uid))?;
+    }
+    for orphan in orphans {
+        state.edit(&orphan, |child| {
+            disown(child, uid);
+            let references = child["metadata"]["ownerReferences"]
+                .items()
+                .iter()
+                .cloned()
+                .chain([reference_to(owner)])
+                .collect();
+            child["metadata"].set("ownerReferences", references);
+        })?;
+        owned.push(orphan);
+    }
+    Ok(owned)
+}
+
+/// Nothing new is made in a namespace that is being deleted.
+pub(super) fn is_ending(state: &State, key: &Key) -> bool {
+    state
+        .view
+        .objects
+        .get(&Key::cluster(Kind::Namespace, &key.namespace))
+        .is_none_or(|namespace| namespace.meta.deleting)
+}

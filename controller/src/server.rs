@@ -1,0 +1,335 @@
+//! Starts a controller: its keys, store, broker and gateway.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use skerry_io::{BrokerUrl, Connection, Dial, LinkError, Login, UrlError, anchors_from_pem, files};
+use skerry_protocol::enrol::{BrokerAccess, Trust};
+use skerry_protocol::{Digest, Route, Topics, capability};
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+
+use crate::addresses::Addresses;
+use crate::api::Api;
+use crate::authority::{Authority, AuthorityError};
+use crate::directory::Directory;
+use crate::effects::Effects;
+use crate::engine::{self, Engine};
+use crate::gateway::{self, GatewayHandle};
+use crate::images::{Blobs, Compiler, Parcels, Registries};
+use crate::store::StoreError;
+use crate::{broker, kubeconfig};
+
+/// Packets that may wait for the broker: an assignment and a site for every node of a large fleet.
+const SEND_QUEUE: usize = 32_768;
+const IN_FLIGHT: u16 = 1024;
+const KEEP_ALIVE: Duration = Duration::from_secs(25);
+const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+/// Kubernetes' usual port. A kubeconfig must name a server, whichever door its user takes.
+const KUBECONFIG_PORT: u16 = 6443;
+
+#[derive(Clone)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// Not used with an outside broker.
+    pub mqtt_listen: SocketAddr,
+    /// `HOST[:PORT]`, as devices and users reach the embedded broker.
+    pub advertise: Option<String>,
+    pub outside_broker: Option<OutsideBroker>,
+    /// Registries that are pulled from without TLS. One on loopback always is.
+    pub insecure_registries: Vec<String>,
+    /// Lets the controller compile images for nodes that ask.
+    pub compiler: Option<Compiler>,
+}
+
+#[derive(Debug, Clone)]
+pub struct OutsideBroker {
+    pub url: BrokerUrl,
+    /// Without it, the system's roots are trusted.
+    pub ca_file: Option<PathBuf>,
+    /// Applies plain manifests, which means trusting the broker's topic rules.
+    pub plain_apply: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot use {}", path.display())]
+    File { path: PathBuf, source: io::Error },
+    #[error("cannot use the cluster's keys in {}", path.display())]
+    Keys { path: PathBuf, source: AuthorityError },
+    #[error("cannot open the store {}", path.display())]
+    Store { path: PathBuf, source: StoreError },
+    #[error("cannot listen on {address}")]
+    Listen { address: SocketAddr, source: io::Error },
+    #[error("--advertise takes HOST or HOST:PORT")]
+    Advertise(#[source] UrlError),
+    #[error("cannot set up TLS")]
+    Tls(#[from] rustls::Error),
+    #[error("cannot use the broker at {url}")]
+    Broker { url: String, source: LinkError },
+    #[error("a part of the controller stopped unexpectedly")]
+    Stopped,
+}
+
+fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
+    move |source| StartError::File { path: path.to_owned(), source }
+}
+
+pub struct Controller {
+    admin_conf: PathBuf,
+    broker_url: BrokerUrl,
+    engine: Engine,
+    /// Closes when the core's thread ends.
+    thread_ended: oneshot::Receiver<()>,
+    tasks: JoinSet<()>,
+}
+
+/// How each party reaches the broker.
+struct Reach {
+    controller: BrokerUrl,
+    users: BrokerUrl,
+    devices: BrokerUrl,
+    trust: Trust,
+}
+
+impl Controller {
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        let dir = &config.data_dir;
+        files::create_private_dir(dir).map_err(at(dir))?;
+        let lock = lock(dir)?;
+        let (keys_path, store_path) = (dir.join("cluster.keys"), dir.join("store.redb"));
+        let keys_error = |source| StartError::Keys { path: keys_path.clone(), source };
+        let authority =
+            Arc::new(Authority::open(&keys_path, !store_path.exists()).map_err(keys_error)?);
+        let certificate = authority.controller_certificate().map_err(keys_error)?;
+
+        let (directory, (gateway, gateway_commands), (engine, commands)) =
+            (Directory::default(), GatewayHandle::new(), Engine::new());
+        let images = dir.join("images");
+        let blobs = Blobs::open(&images).map_err(at(&images))?;
+        let effects = Effects {
+            runtime: tokio::runtime::Handle::current(),
+            engine: engine.clone(),
+            gateway: gateway.clone(),
+            directory: directory.clone(),
+            blobs: blobs.clone(),
+            parcels: Parcels::open(
+                images.join("parcels"),
+                blobs.clone(),
+                authority.clone(),
+                gateway.clone(),
+                config.compiler.clone(),
+            )
+            .map_err(at(&images))?,
+            registries: Arc::new(Registries::new(
+                blobs.clone(),
+                config.insecure_registries.clone(),
+            )),
+        };
+        let capabilities = config.compiler.iter().map(|_| capability::COMPILE.to_owned()).collect();
+        let thread = engine::Thread {
+            commands,
+            store_path: store_path.clone(),
+            authority: authority.clone(),
+            capabilities,
+            effects,
+            started: Instant::now(),
+        };
+
+        // Bound before the store is opened, so that a taken port leaves nothing running.
+        let topics = Topics::new(&authority.cluster.name);
+        let rules = broker::Rules {
+            topics: topics.clone(),
+            directory: directory.clone(),
+            controller: Digest::of(&certificate.der),
+        };
+        let (reach, embedded) = match &config.outside_broker {
+            Some(outside) => (outside_reach(outside)?, None),
+            None => embedded_broker(&config, &authority, rules)
+                .await
+                .map(|(reach, serve)| (reach, Some(serve)))?,
+        };
+        let thread_ended = start_thread(thread, lock)
+            .await?
+            .map_err(|source| StartError::Store { path: store_path, source })?;
+        let mut controller = Self {
+            admin_conf: dir.join("admin.conf"),
+            broker_url: reach.devices.clone(),
+            engine: engine.clone(),
+            thread_ended,
+            tasks: JoinSet::new(),
+        };
+        controller.tasks.extend(embedded);
+
+        let access = |url: &BrokerUrl| BrokerAccess {
+            url: url.expose().to_owned(),
+            trust: reach.trust.clone(),
+        };
+        let dial = Dial {
+            broker: access(&reach.controller),
+            login: Login::Certificate(certificate),
+            client_id: format!(
+                "controller_{}",
+                &Digest::of(&authority.cluster.session_key.0).hex()[..16]
+            ),
+            keep_alive: KEEP_ALIVE,
+            timeout: CONNECT_WITHIN,
+            will_topic: topics.topic(&Route::Controller),
+            subscriptions: vec![topics.all_up(), topics.all_apply()],
+            queue: SEND_QUEUE,
+            in_flight: IN_FLIGHT,
+        };
+        let outside = config.outside_broker.as_ref();
+        let connection = match Connection::open(&dial).await {
+            // It may only be starting more slowly than the controller.
+            Err(LinkError::Unreachable(_)) if outside.is_some() => None,
+            Err(source) => {
+                return Err(StartError::Broker { url: reach.controller.to_string(), source });
+            }
+            Ok(connection) => Some(connection),
+        };
+        write_admin_files(
+            dir,
+            &authority,
+            &access(&reach.users),
+            &format!("https://{}:{KUBECONFIG_PORT}", reach.users.host),
+        )?;
+
+        let api = Api {
+            engine,
+            gateway,
+            blobs,
+            invitation: Arc::new((authority.cluster.clone(), access(&reach.devices))),
+        };
+        let options = gateway::Options {
+            dial,
+            url: reach.controller,
+            connection,
+            topics,
+            key: authority.session_key.clone(),
+            directory,
+            outside_broker: outside.is_some(),
+            plain_apply: outside.is_none_or(|outside| outside.plain_apply),
+        };
+        controller.tasks.spawn(gateway::run(options, api, gateway_commands));
+        Ok(controller)
+    }
+
+    pub fn admin_conf(&self) -> &Path {
+        &self.admin_conf
+    }
+
+    /// As devices are told it.
+    pub fn broker_url(&self) -> &BrokerUrl {
+        &self.broker_url
+    }
+
+    /// Resolves only if the controller dies. Cancel-safe.
+    pub async fn failed(&mut self) -> StartError {
+        tokio::select! {
+            _ = self.tasks.join_next() => {}
+            () = self.engine.commands.closed() => {}
+        }
+        StartError::Stopped
+    }
+
+    /// Closes the store cleanly. The gateway goes first, so that no node is marked NotReady for it.
+    pub async fn stop(mut self) {
+        self.tasks.shutdown().await;
+        let _ = self.engine.commands.send(engine::Command::Stop).await;
+        let _ = (&mut self.thread_ended).await;
+    }
+}
+
+impl Drop for Controller {
+    fn drop(&mut self) {
+        let _ = self.engine.commands.try_send(engine::Command::Stop);
+    }
+}
+
+/// The store has a lock of its own, but the image folders are tidied before it is opened.
+fn lock(dir: &Path) -> Result<std::fs::File, StartError> {
+    let file = std::fs::File::open(dir).map_err(at(dir))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(std::fs::TryLockError::WouldBlock) => {
+            Err(StartError::Store { path: dir.to_owned(), source: StoreError::InUse })
+        }
+        Err(std::fs::TryLockError::Error(error)) => Err(at(dir)(error)),
+    }
+}
+
+async fn start_thread(
+    thread: engine::Thread,
+    lock: std::fs::File,
+) -> Result<Result<oneshot::Receiver<()>, StoreError>, StartError> {
+    let ((loaded, outcome), (ending, ended)) = (oneshot::channel(), oneshot::channel());
+    let spawned = std::thread::Builder::new().name("core".into()).spawn(move || {
+        thread.run(loaded);
+        drop((lock, ending));
+    });
+    spawned.map_err(|_| StartError::Stopped)?;
+    Ok(outcome.await.map_err(|_| StartError::Stopped)?.map(|()| ended))
+}
+
+async fn embedded_broker(
+    config: &Config,
+    authority: &Authority,
+    rules: broker::Rules,
+) -> Result<(Reach, impl Future<Output = ()> + use<>), StartError> {
+    let listen_error = |source| StartError::Listen { address: config.mqtt_listen, source };
+    let listener = TcpListener::bind(config.mqtt_listen).await.map_err(listen_error)?;
+    let addresses =
+        Addresses::of(listener.local_addr().map_err(listen_error)?, config.advertise.as_deref())
+            .map_err(StartError::Advertise)?;
+    let anchor = anchors_from_pem(authority.ca_pem.as_bytes())?
+        .into_iter()
+        .next()
+        .ok_or(StartError::Stopped)?;
+    let reach = Reach {
+        controller: addresses.local,
+        users: addresses.users,
+        devices: addresses.devices,
+        trust: Trust::Cluster(anchor),
+    };
+    Ok((reach, broker::serve(listener, broker::tls(authority, addresses.names)?, rules)))
+}
+
+fn outside_reach(outside: &OutsideBroker) -> Result<Reach, StartError> {
+    let trust = match &outside.ca_file {
+        Some(path) => Trust::Anchors(
+            std::fs::read(path)
+                .and_then(|pem| anchors_from_pem(&pem).map_err(io::Error::other))
+                .map_err(at(path))?,
+        ),
+        None => Trust::System,
+    };
+    // The controller's password at the broker must not end up on every device.
+    let devices = outside.url.to_string().parse().map_err(StartError::Advertise)?;
+    Ok(Reach { controller: outside.url.clone(), users: outside.url.clone(), devices, trust })
+}
+
+/// Written at each start, so that they follow the flags. The PEM files are for other MQTT clients.
+fn write_admin_files(
+    dir: &Path,
+    authority: &Authority,
+    broker: &BrokerAccess,
+    server: &str,
+) -> Result<(), StartError> {
+    let admin = &authority.admin;
+    let config = kubeconfig::write(authority, admin, broker, server);
+    for (name, text) in [
+        ("ca.crt", &authority.ca_pem),
+        ("admin.crt", &admin.certificate_pem),
+        ("admin.key", &admin.tls_key_pem),
+        ("admin.conf", &config),
+    ] {
+        let path = dir.join(name);
+        files::write_private(&path, text.as_bytes()).map_err(at(&path))?;
+    }
+    Ok(())
+}

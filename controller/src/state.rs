@@ -1,0 +1,174 @@
+//! The cluster as the API and the reconcilers share it: the store, its view and the work queue.
+
+use std::ops::ControlFlow;
+
+use serde_json::{Value, json};
+use skerry_objects::{Kind, Status};
+use skerry_protocol::PodUid;
+
+use crate::json::Json;
+use crate::output::Output;
+use crate::store::{Change, Key, Store, StoreError};
+use crate::time::Now;
+use crate::view::View;
+use crate::wake;
+use crate::work::Queue;
+
+/// Without vowels or look-alikes, so that a generated name spells nothing.
+pub(crate) const NAME_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+/// With five characters more, a generated name still fits a DNS label.
+const MAX_NAME_PREFIX: usize = 58;
+
+pub(crate) struct State {
+    pub store: Store,
+    /// Trails the store until [`State::settle`], so that a request can be undone in the store alone.
+    pub view: View,
+    pub queue: Queue,
+    pub now: Now,
+    pub rng: fastrand::Rng,
+    /// What to do once the writes so far are durable.
+    pub outputs: Vec<Output>,
+    settled: usize,
+}
+
+impl State {
+    /// Projects every stored object, and wakes all the work that each could call for.
+    pub(crate) fn load(store: Store, now: Now, seed: u64) -> Self {
+        let (mut view, mut queue) = (View::default(), Queue::default());
+        // A failure stays in the store, and fails the first commit.
+        let _ = store.scan("", None, |row, bytes| {
+            if let Some(key) = Key::from_row(row) {
+                let Ok(object) = store.parse(bytes) else { return ControlFlow::Break(()) };
+                view.update(&key, Some(&object), None);
+                wake::after_change(&view, &key, None, &mut queue);
+            }
+            ControlFlow::Continue(())
+        });
+        Self {
+            store,
+            view,
+            queue,
+            now,
+            rng: fastrand::Rng::with_seed(seed),
+            outputs: Vec::new(),
+            settled: 0,
+        }
+    }
+
+    /// Brings the view and the queue up to date with the store.
+    pub(crate) fn settle(&mut self) {
+        for change in &self.store.changes()[self.settled..] {
+            let object = change.after.as_ref().and_then(|bytes| self.store.parse(bytes).ok());
+            let before = self.view.update(&change.key, object.as_ref(), Some(self.now.uptime));
+            wake::after_change(&self.view, &change.key, before.as_ref(), &mut self.queue);
+        }
+        self.settled = self.store.changes().len();
+    }
+
+    pub(crate) fn commit(&mut self) -> Result<Vec<Change>, StoreError> {
+        self.settle();
+        self.settled = 0;
+        self.store.commit()
+    }
+
+    /// Stores a new object, with the metadata that the server sets.
+    pub(crate) fn insert(&mut self, key: &Key, object: &mut Value) -> Result<(), Status> {
+        if self.store.row(&key.row())?.is_some() {
+            return Err(Status::already_exists(key.kind, &key.name));
+        }
+        let mut uid = self.rng.u128(..).to_le_bytes();
+        // The bits that mark a random UUID.
+        (uid[6], uid[8]) = (uid[6] & 0x0f | 0x40, uid[8] & 0x3f | 0x80);
+        object.set("apiVersion", key.kind.api_version().into());
+        object.set("kind", key.kind.name().into());
+        let metadata = &mut object["metadata"];
+        metadata.set("name", json!(*key.name));
+        metadata.set("namespace", key.kind.namespaced().then_some(&*key.namespace).into());
+        metadata.set("uid", PodUid(uid).to_string().into());
+        metadata.set("creationTimestamp", self.now.stamp().into());
+        metadata.set("generation", has_generation(key.kind).then_some(1).into());
+        for field in [
+            "resourceVersion",
+            "deletionTimestamp",
+            "deletionGracePeriodSeconds",
+            "managedFields",
+            "selfLink",
+        ] {
+            metadata.set(field, Value::Null);
+        }
+        if key.kind.has_status() {
+            object["status"] = first_status(key.kind, object);
+        }
+        self.store.put(key, object)
+    }
+
+    /// Changes a stored object, if it is there. Nothing is written when nothing changes.
+    pub(crate) fn edit(
+        &mut self,
+        key: &Key,
+        change: impl FnOnce(&mut Value),
+    ) -> Result<(), Status> {
+        let Some(mut object) = self.store.get(key)? else { return Ok(()) };
+        let spec = object["spec"].clone();
+        change(&mut object);
+        count_generation(key.kind, &spec, &mut object);
+        self.store.put(key, &mut object)
+    }
+
+    /// A key with a random suffix that no object has.
+    pub(crate) fn generate_key(
+        &mut self,
+        kind: Kind,
+        namespace: &str,
+        prefix: &str,
+    ) -> Result<Key, Status> {
+        let prefix = &prefix[..prefix.floor_char_boundary(MAX_NAME_PREFIX)];
+        loop {
+            let suffix: String = (0..5)
+                .map(|_| char::from(NAME_ALPHABET[self.rng.usize(..NAME_ALPHABET.len())]))
+                .collect();
+            let key = Key::new(kind, namespace, &format!("{prefix}{suffix}"));
+            if self.store.row(&key.row())?.is_none() {
+                return Ok(key);
+            }
+        }
+    }
+}
+
+fn has_generation(kind: Kind) -> bool {
+    matches!(kind, Kind::Deployment | Kind::ReplicaSet)
+}
+
+pub(crate) fn count_generation(kind: Kind, old_spec: &Value, object: &mut Value) {
+    if has_generation(kind) && object["spec"] != *old_spec {
+        let generation = object["metadata"]["generation"].as_u64().unwrap_or(0);
+        object["metadata"].set("generation", (generation + 1).into());
+    }
+}
+
+fn first_status(kind: Kind, object: &Value) -> Value {
+    match kind {
+        Kind::Pod => json!({ "phase": "Pending", "qosClass": qos_class(&object["spec"]) }),
+        Kind::Namespace => json!({ "phase": "Active" }),
+        Kind::Service => json!({ "loadBalancer": {} }),
+        Kind::ReplicaSet => json!({ "replicas": 0 }),
+        _ => json!({}),
+    }
+}
+
+fn qos_class(spec: &Value) -> &'static str {
+    let amounts: Vec<_> = crate::json::containers(spec)
+        .flat_map(|container| {
+            ["cpu", "memory"].map(|name| {
+                ["requests", "limits"].map(|list| container["resources"][list][name].millis())
+            })
+        })
+        .collect();
+    if amounts.iter().all(|[request, limit]| request.is_none() && limit.is_none()) {
+        "BestEffort"
+    } else if amounts.iter().all(|[request, limit]| request.is_some() && request == limit) {
+        "Guaranteed"
+    } else {
+        "Burstable"
+    }
+}

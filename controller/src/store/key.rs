@@ -1,0 +1,70 @@
+//! Where an object is stored.
+
+use std::fmt;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use skerry_objects::Kind;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Key {
+    pub kind: Kind,
+    /// Empty for a kind without namespaces.
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl Key {
+    pub(crate) fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self {
+            kind,
+            namespace: if kind.namespaced() { namespace } else { "" }.into(),
+            name: name.into(),
+        }
+    }
+
+    pub(crate) fn cluster(kind: Kind, name: &str) -> Self {
+        Self::new(kind, "", name)
+    }
+
+    /// Another object in the same namespace.
+    pub(crate) fn sibling(&self, kind: Kind, name: &str) -> Self {
+        Self::new(kind, &self.namespace, name)
+    }
+
+    /// The keys of one kind in one namespace, as a range of an ordered collection.
+    pub(crate) fn span(kind: Kind, namespace: &str) -> (Bound<Self>, Bound<Self>) {
+        (
+            Bound::Included(Self::new(kind, namespace, "")),
+            Bound::Excluded(Self::new(kind, namespace, "\u{10ffff}")),
+        )
+    }
+
+    /// The start of every row of a kind, in one namespace or in all.
+    pub(crate) fn prefix(kind: Kind, namespace: Option<&str>) -> String {
+        match namespace {
+            Some(namespace) => format!("{}/{namespace}/", kind.plural()),
+            None => format!("{}/", kind.plural()),
+        }
+    }
+
+    pub(crate) fn row(&self) -> String {
+        Self::prefix(self.kind, Some(&self.namespace)) + &self.name
+    }
+
+    pub(crate) fn from_row(row: &str) -> Option<Self> {
+        let (plural, rest) = row.split_once('/')?;
+        let (namespace, name) = rest.split_once('/')?;
+        Some(Self::new(Kind::from_plural(plural)?, namespace, name))
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.namespace.is_empty() {
+            f.write_str(&self.name)
+        } else {
+            write!(f, "{}/{}", self.namespace, self.name)
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! Small typed projections of the stored objects, and the indexes that spare reconcilers a scan.
+//! Objects themselves stay bytes in the store.
+
+mod index;
+mod meta;
+mod node;
+mod pod;
+mod service;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use serde_json::Value;
+use skerry_objects::Kind;
+use skerry_protocol::pod::Source;
+use skerry_protocol::{Digest, NodeName};
+
+use index::Index;
+pub(crate) use meta::{Meta, Uid};
+pub(crate) use node::{CAPABILITIES, NodeView, Usage};
+pub(crate) use pod::{Demands, Placement, PodView, Stage, Template};
+pub(crate) use service::{ServiceView, Target};
+
+use crate::fleet::lower;
+use crate::json::Labels;
+use crate::store::Key;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub meta: Meta,
+    pub detail: Detail,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Detail {
+    Pod(Box<PodView>),
+    Node(NodeName, Box<NodeView>),
+    Service(Box<ServiceView>),
+    /// A ConfigMap or a Secret, by the digest of its document.
+    Data(Digest),
+    Event {
+        revision: u64,
+    },
+    Other,
+}
+
+impl Entry {
+    pub(crate) fn pod(&self) -> Option<&PodView> {
+        if let Detail::Pod(pod) = &self.detail { Some(pod) } else { None }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct View {
+    pub objects: BTreeMap<Key, Entry>,
+    /// By their owner's uid.
+    pub dependents: Index<Uid>,
+    /// Pods and ReplicaSets that a controller could adopt.
+    pub uncontrolled: BTreeSet<Key>,
+    pub pods_on: Index<NodeName>,
+    pub usage: BTreeMap<NodeName, Usage>,
+    pub unplaced: BTreeSet<Key>,
+    pub unpinned: BTreeSet<Key>,
+    /// Pods, by the ConfigMaps and Secrets that they read.
+    pub readers: Index<Key>,
+    pub image_users: Index<Digest>,
+    /// Nodes' blocks of pod addresses.
+    pub blocks: BTreeSet<Ipv4Addr>,
+    /// Oldest first.
+    pub events: BTreeMap<u64, Key>,
+    templates: BTreeMap<Digest, Weak<Template>>,
+}
+
+impl View {
+    /// Takes in a write and returns the entry that it replaces. `uptime` is `None` while loading.
+    pub(crate) fn update(
+        &mut self,
+        key: &Key,
+        object: Option<&Value>,
+        uptime: Option<Duration>,
+    ) -> Option<Entry> {
+        let entry = object.map(|object| self.project(key, object, uptime));
+        let before = self.objects.remove(key);
+        if let Some(before) = &before {
+            self.index(key, before, false);
+        }
+        if let Some(entry) = entry {
+            self.index(key, &entry, true);
+            self.objects.insert(key.clone(), entry);
+        }
+        before
+    }
+
+    pub(crate) fn pod(&self, key: &Key) -> Option<&PodView> {
+        self.objects.get(key)?.pod()
+    }
+
+    pub(crate) fn node(&self, name: &NodeName) -> Option<&NodeView> {
+        match &self.objects.get(&Key::cluster(Kind::Node, name.as_str()))?.detail {
+            Detail::Node(_, node) => Some(node),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = (&NodeName, &NodeView)> {
+        self.objects.range(Key::span(Kind::Node, "")).filter_map(|(_, entry)| match &entry.detail {
+            Detail::Node(name, node) => Some((name, &**node)),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn services(&self) -> impl Iterator<Item = (&Key, &ServiceView)> {
+        self.objects.range(Key::cluster(Kind::Service, "")..).map_while(|(key, entry)| match &entry
+            .detail
+        {
+            Detail::Service(service) => Some((key, &**service)),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn pods_of_node(
+        &self,
+        node: &NodeName,
+    ) -> impl Iterator<Item = (&Key, &PodView)> + use<'_> {
+        self.pods_on.get(node).filter_map(|key| Some((key, self.pod(key)?)))
+    }
+
+    pub(crate) fn keys_in(
+        &self,
+        kind: Kind,
+        namespace: &str,
+    ) -> impl Iterator<Item = &Key> + use<'_> {
+        self.objects.range(Key::span(kind, namespace)).map(|(key, _)| key)
+    }
+
+    fn project(&mut self, key: &Key, object: &Value, uptime: Option<Duration>) -> Entry {
+        let meta = Meta::of(key, object);
+        let detail = match key.kind {
+            Kind::Pod => {
+                let ready_since = match self.pod(key).map(|pod| pod.stage) {
+                    Some(Stage::Ready { since }) => since,
+                    _ => uptime,
+                };
+                PodView::of(object, &meta, ready_since).map(|mut pod| {
+                    pod.template = pod.template.map(|template| self.share(template));
+                    Detail::Pod(Box::new(pod))
+                })
+            }
+            Kind::Node => {
+                key.name.parse().ok().map(|name| Detail::Node(name, Box::new(NodeView::of(object))))
+            }
+            Kind::Service => Some(Detail::Service(Box::new(ServiceView::of(object)))),
+            Kind::ConfigMap => Some(Detail::Data(Digest::of(&lower::data(
+                &Source::ConfigMap(String::new()),
+                object,
+            )))),
+            Kind::Secret => {
+                Some(Detail::Data(Digest::of(&lower::data(&Source::Secret(String::new()), object))))
+            }
+            Kind::Event => {
+                let revision = object["metadata"]["resourceVersion"]
+                    .as_str()
+                    .and_then(|text| text.parse().ok());
+                revision.map(|revision| Detail::Event { revision })
+            }
+            _ => None,
+        };
+        Entry { meta, detail: detail.unwrap_or(Detail::Other) }
+    }
+
+    fn share(&mut self, template: Arc<Template>) -> Arc<Template> {
+        if let Some(shared) = self.templates.get(&template.digest).and_then(Weak::upgrade) {
+            return shared;
+        }
+        // Sweeping only at powers of two keeps the cost of a new template constant.
+        if self.templates.len().is_power_of_two() {
+            self.templates.retain(|_, template| template.strong_count() > 0);
+        }
+        self.templates.insert(template.digest, Arc::downgrade(&template));
+        template
+    }
+
+    fn index(&mut self, key: &Key, entry: &Entry, present: bool) {
+        for owner in &entry.meta.owners {
+            self.dependents.set(owner.uid.clone(), key, present);
+        }
+        for image in &entry.meta.images {
+            self.image_users.set(*image, key, present);
+        }
+        if matches!(key.kind, Kind::Pod | Kind::ReplicaSet) && entry.meta.controller().is_none() {
+            set(&mut self.uncontrolled, key, present);
+        }
+        match &entry.detail {
+            Detail::Pod(pod) => self.index_pod(key, pod, present),
+            Detail::Node(_, node) => {
+                node.block.iter().for_each(|block| set(&mut self.blocks, block, present))
+            }
+            Detail::Event { revision } if present => {
+                drop(self.events.insert(*revision, key.clone()))
+            }
+            Detail::Event { revision } => drop(self.events.remove(revision)),
+            Detail::Service(_) | Detail::Data(_) | Detail::Other => {}
+        }
+    }
+
+    fn index_pod(&mut self, key: &Key, pod: &PodView, present: bool) {
+        match pod.node() {
+            Some(node) => {
+                self.pods_on.set(node.clone(), key, present);
+                let usage = self.usage.entry(node.clone()).or_default();
+                usage.set(pod, present);
+                if usage.addresses.is_empty() {
+                    self.usage.remove(node);
+                }
+            }
+            None if pod.is_active() => set(&mut self.unplaced, key, present),
+            None => {}
+        }
+        if pod.unpinned && pod.is_active() {
+            set(&mut self.unpinned, key, present);
+        }
+        for source in pod.template.iter().flat_map(|template| &template.sources) {
+            if let Some(read) = source_key(key, source) {
+                self.readers.set(read, key, present);
+            }
+        }
+    }
+}
+
+/// The ConfigMap or Secret that a pod's source names.
+pub(crate) fn source_key(pod: &Key, source: &Source) -> Option<Key> {
+    match source {
+        Source::ConfigMap(name) => Some(pod.sibling(Kind::ConfigMap, name)),
+        Source::Secret(name) => Some(pod.sibling(Kind::Secret, name)),
+        Source::Labels | Source::Annotations => None,
+    }
+}
+
+pub(crate) fn has_all(labels: &Labels, wanted: &Labels) -> bool {
+    wanted.iter().all(|(name, value)| labels.get(name) == Some(value))
+}
+
+fn set<T: Ord + Clone>(set: &mut BTreeSet<T>, item: &T, present: bool) {
+    if present {
+        set.insert(item.clone());
+    } else {
+        set.remove(item);
+    }
+}

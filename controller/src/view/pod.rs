@@ -1,0 +1,210 @@
+//! What is kept in memory of a pod.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde_json::Value;
+use skerry_objects::annotations::REPLACES;
+use skerry_protocol::pod::{Source, Transport};
+use skerry_protocol::{Digest, NodeName, PodUid, encode};
+
+use super::meta::{Meta, Uid};
+use crate::fleet::lower;
+use crate::json::{Json, Labels, containers};
+use crate::pins::Pins;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct PodView {
+    pub uid: PodUid,
+    /// The uid of its controller.
+    pub group: Option<Uid>,
+    pub created: Arc<str>,
+    pub placement: Option<Placement>,
+    pub demands: Demands,
+    /// `None` until every image has a digest.
+    pub template: Option<Arc<Template>>,
+    /// Some image has no digest, or has changed since it got one.
+    pub unpinned: bool,
+    /// Its labels and annotations as documents, where it reads them.
+    pub own_sources: Vec<(Source, Digest)>,
+    /// For Services that name their target port.
+    pub named_ports: Vec<(String, Transport, u16)>,
+    pub stage: Stage,
+    pub deletion: Option<Deletion>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Placement {
+    pub node: NodeName,
+    pub ip: Ipv4Addr,
+    pub replaces: Option<PodUid>,
+}
+
+/// In the order in which a ReplicaSet gives pods up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    Finished,
+    Pending,
+    Unknown,
+    Running,
+    /// `since` is `None` when it was ready before the controller started.
+    Ready {
+        since: Option<Duration>,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Deletion {
+    /// Seconds, where they differ from the spec's.
+    pub grace_override: Option<u32>,
+}
+
+/// What a pod needs of a node.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Demands {
+    pub millicores: u64,
+    pub memory_bytes: u64,
+    pub host_ports: Vec<(Transport, u16)>,
+    pub node_selector: Labels,
+    pub node_name: Option<String>,
+    pub capabilities: Vec<&'static str>,
+}
+
+/// A lowered spec. Replicas share one.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Template {
+    pub digest: Digest,
+    pub document: Bytes,
+    pub sources: Vec<Source>,
+    pub images: Vec<Digest>,
+}
+
+impl PodView {
+    pub(super) fn of(pod: &Value, meta: &Meta, ready_since: Option<Duration>) -> Option<Self> {
+        let (spec, status) = (&pod["spec"], &pod["status"]);
+        let pins = Pins::of(pod);
+        let template = lower::pod_spec(pod, &pins).map(|spec| {
+            let document = Bytes::from(encode(&spec));
+            let images = spec.containers.iter().map(|container| container.image.digest).collect();
+            Arc::new(Template {
+                digest: Digest::of(&document),
+                document,
+                sources: spec.sources().into_iter().cloned().collect(),
+                images,
+            })
+        });
+        let sources = template.iter().flat_map(|template| &template.sources);
+        let own = sources.filter(|source| matches!(source, Source::Labels | Source::Annotations));
+        let placement =
+            spec["nodeName"].text().parse().ok().zip(status["podIP"].text().parse().ok());
+        let grace = &pod["metadata"]["deletionGracePeriodSeconds"];
+        Some(Self {
+            uid: meta.uid.parse().ok()?,
+            group: meta.controller().map(|owner| owner.uid.clone()),
+            created: pod["metadata"]["creationTimestamp"].text().into(),
+            placement: placement.map(|(node, ip)| Placement {
+                node,
+                ip,
+                replaces: pod.annotation(REPLACES).and_then(|uid| uid.parse().ok()),
+            }),
+            demands: Demands::of(spec),
+            unpinned: containers(spec).any(|container| pins.current(container).is_none()),
+            own_sources: own
+                .map(|source| (source.clone(), Digest::of(&lower::data(source, pod))))
+                .collect(),
+            template,
+            named_ports: containers(spec)
+                .flat_map(|container| container["ports"].items())
+                .filter_map(|port| {
+                    Some((
+                        port["name"].as_str()?.to_owned(),
+                        lower::transport(port),
+                        lower::port_number(&port["containerPort"])?,
+                    ))
+                })
+                .collect(),
+            stage: match status["phase"].text() {
+                "Succeeded" | "Failed" => Stage::Finished,
+                "Unknown" => Stage::Unknown,
+                "Running" if status.condition("Ready")["status"] == "True" => {
+                    Stage::Ready { since: ready_since }
+                }
+                "Running" => Stage::Running,
+                _ => Stage::Pending,
+            },
+            deletion: meta.deleting.then(|| Deletion {
+                grace_override: (*grace != spec["terminationGracePeriodSeconds"])
+                    .then(|| grace.count()),
+            }),
+        })
+    }
+
+    pub(crate) fn node(&self) -> Option<&NodeName> {
+        self.placement.as_ref().map(|placement| &placement.node)
+    }
+
+    /// It counts as a replica.
+    pub(crate) fn is_active(&self) -> bool {
+        self.deletion.is_none() && self.stage != Stage::Finished
+    }
+}
+
+impl Demands {
+    fn of(spec: &Value) -> Self {
+        let ports = containers(spec).flat_map(lower::ports);
+        let host_path = spec["volumes"].items().iter().any(|volume| !volume["hostPath"].is_null());
+        let capabilities = [
+            Some(skerry_protocol::capability::PODS),
+            host_path.then_some(skerry_protocol::capability::HOST_PATH),
+        ];
+        Self {
+            millicores: peak(spec, |requests| requests["cpu"].millis()),
+            memory_bytes: peak(spec, |requests| requests["memory"].units()),
+            host_ports: ports.filter_map(|port| Some((port.transport, port.host?))).collect(),
+            node_selector: spec["nodeSelector"].string_map(),
+            node_name: Some(spec["nodeName"].text().to_owned()).filter(|name| !name.is_empty()),
+            capabilities: capabilities.into_iter().flatten().collect(),
+        }
+    }
+}
+
+/// The most that the pod requests at any one time: an init container runs beside only the sidecars
+/// before it, and the main containers beside all of them.
+fn peak(spec: &Value, amount: impl Fn(&Value) -> Option<u64>) -> u64 {
+    let request = |container: &Value| amount(&container["resources"]["requests"]).unwrap_or(0);
+    let (mut sidecars, mut peak) = (0u64, 0);
+    for container in spec["initContainers"].items() {
+        let running = sidecars.saturating_add(request(container));
+        peak = peak.max(running);
+        if container["restartPolicy"] == "Always" {
+            sidecars = running;
+        }
+    }
+    peak.max(spec["containers"].items().iter().map(request).fold(sidecars, u64::saturating_add))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_demands_its_busiest_moment() {
+        let plain = |cpu: &str| json!({ "resources": { "requests": { "cpu": cpu } } });
+        let sidecar = |cpu: &str| json!({ "restartPolicy": "Always", "resources": { "requests": { "cpu": cpu } } });
+        for (init, expected) in [
+            (vec![], 300),
+            (vec![plain("1")], 1000),
+            (vec![plain("100m"), sidecar("50m")], 350),
+            (vec![sidecar("50m"), plain("1")], 1050),
+            (vec![plain("1"), sidecar("50m")], 1000),
+        ] {
+            let spec =
+                json!({ "initContainers": init, "containers": [plain("100m"), plain("200m")] });
+            assert_eq!(Demands::of(&spec).millicores, expected, "{spec}");
+        }
+    }
+}

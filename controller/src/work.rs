@@ -1,0 +1,84 @@
+//! The de-duplicating queue that wakes reconcilers. An item names what to look at and never what
+//! happened, so the queue holds at most a few items for each object.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use skerry_protocol::{Digest, NodeName};
+
+use crate::store::Key;
+
+/// Earlier variants run first. Pods settle before their owners sum them up, and nodes are told last,
+/// so one turn writes each status once and sends each node one assignment.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Work {
+    /// Delete it if its owners, or its node, are gone.
+    Collect(Key),
+    /// Resolve a pod's images.
+    Pin(Key),
+    /// Wake every pod that waits for an image.
+    PinAll,
+    Schedule(Key),
+    /// Wake every pod that waits for a node.
+    ScheduleAll,
+    ReplicaSet(Key),
+    Deployment(Key),
+    Namespace(Key),
+    /// Remove an image that nothing uses.
+    Blob(Digest),
+    Housekeeping,
+    /// Bring every node's Services up to date.
+    AssignAll,
+    /// Derive what a node should have, and send what has changed.
+    Assign(NodeName),
+    /// See to a link's timers.
+    Link(NodeName),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    ready: BTreeSet<Work>,
+    timers: BTreeSet<(Duration, Work)>,
+    due: BTreeMap<Work, Duration>,
+}
+
+impl Queue {
+    pub(crate) fn wake(&mut self, work: Work) {
+        self.ready.insert(work);
+    }
+
+    pub(crate) fn wake_all(&mut self, work: impl IntoIterator<Item = Work>) {
+        self.ready.extend(work);
+    }
+
+    /// The earliest time wins. Work that runs too early asks again.
+    pub(crate) fn wake_at(&mut self, at: Duration, work: Work) {
+        if let Some(&old) = self.due.get(&work) {
+            if old <= at {
+                return;
+            }
+            self.timers.remove(&(old, work.clone()));
+        }
+        self.due.insert(work.clone(), at);
+        self.timers.insert((at, work));
+    }
+
+    pub(crate) fn pop(&mut self, uptime: Duration) -> Option<Work> {
+        while self.timers.first().is_some_and(|(at, _)| *at <= uptime) {
+            if let Some((_, work)) = self.timers.pop_first() {
+                self.due.remove(&work);
+                self.ready.insert(work);
+            }
+        }
+        self.ready.pop_first()
+    }
+
+    /// When there is next something to do.
+    pub(crate) fn deadline(&self) -> Option<Duration> {
+        if self.ready.is_empty() {
+            self.timers.first().map(|(at, _)| *at)
+        } else {
+            Some(Duration::ZERO)
+        }
+    }
+}
