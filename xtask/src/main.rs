@@ -1,5 +1,6 @@
 //! The project's chores. Run `cargo xtask` for a list.
 
+mod bench;
 mod check_install;
 mod guests;
 mod shell;
@@ -14,6 +15,7 @@ use anyhow::{Result, bail};
 const USAGE: &str = "usage: cargo xtask COMMAND
 
   test [ARGS]     build everything and run every test; ARGS go to `cargo test`
+  bench [NAMES]   measure the release build against its targets
   tools           install the outside programs that tests need, under target/tools
   guests          build the Go, Python and JavaScript examples into target/guests
   workloads       rebuild the Rust guests in workloads/prebuilt
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
 fn run(arguments: &[&str]) -> Result<()> {
     match arguments {
         ["test", rest @ ..] => test::run(rest),
+        ["bench", names @ ..] => bench::run(names),
         ["tools"] => tools::install_all(),
         ["guests"] => guests::build_all(),
         ["workloads"] => workloads::run(shell::checkout()),

@@ -15,7 +15,8 @@ const GUESTS: [(&str, &str, &str); 4] = [
     ("toolbox", "wasm32-wasip1", "toolbox-p1.wasm"),
 ];
 /// What the guests are built from, under `workloads/`.
-const SOURCES: [&str; 6] = ["Cargo.lock", "Cargo.toml", "handler", "hello", "toolbox", "web"];
+pub(crate) const SOURCES: [&str; 6] =
+    ["Cargo.lock", "Cargo.toml", "handler", "hello", "toolbox", "web"];
 const HASH_FILE: &str = "prebuilt/sources.hash";
 /// Every rebuild stays in the repository's history, and some guests are embedded in `skerry`.
 const MAX_TOTAL_BYTES: u64 = 1_000_000;

@@ -1,0 +1,54 @@
+//! Memory and CPU at rest.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use skerry_tests::Cluster;
+use skerry_tests::manifest::{container, deployment, pod_spec};
+
+use crate::Figure;
+use crate::meter::{cpu_percent, resident_kib};
+
+const PODS: usize = 110;
+/// Long enough for idle helper threads to end.
+const REST: Duration = Duration::from_secs(15);
+
+pub(crate) fn idle_and_full() -> Vec<Figure> {
+    let cluster = Cluster::start();
+    let agent = cluster.add_agent("node");
+    sleep(REST);
+    let (idle_agent, idle_controller) =
+        (resident_kib(&agent.process), resident_kib(&cluster.controller));
+
+    cluster.push_prebuilt("hello");
+    cluster.apply(deployment("web", PODS, pod_spec(container("hello:v1", &[]))));
+    cluster.skerry("rollout status deploy/web").success();
+    sleep(REST);
+    let full_agent = resident_kib(&agent.process);
+    vec![
+        Figure::new("Idle agent, resident", idle_agent / 1024.0, "MiB").at_most(16.0),
+        Figure::new(
+            "Idle controller with its broker and one node, resident",
+            idle_controller / 1024.0,
+            "MiB",
+        )
+        .at_most(30.0),
+        Figure::new(
+            format!("Each of {PODS} idle pods adds to the agent"),
+            (full_agent - idle_agent) / PODS as f64,
+            "KiB",
+        )
+        .at_most(150.0),
+        Figure::new(
+            format!("The controller with those {PODS} pods, resident"),
+            resident_kib(&cluster.controller) / 1024.0,
+            "MiB",
+        ),
+        Figure::new(
+            format!("The agent with {PODS} idle pods, of one core"),
+            cpu_percent(&agent.process, 4 * REST),
+            "%",
+        )
+        .at_most(1.0),
+    ]
+}

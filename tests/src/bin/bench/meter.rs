@@ -1,0 +1,55 @@
+//! What Linux says of a process, and summaries of samples.
+
+use std::time::{Duration, Instant};
+
+use skerry_tests::Process;
+
+fn read(process: &Process, file: &str) -> String {
+    std::fs::read_to_string(format!("/proc/{}/{file}", process.id())).unwrap()
+}
+
+/// The number after `name` in a file of `name: number` lines.
+pub(crate) fn field(process: &Process, file: &str, name: &str) -> f64 {
+    let text = read(process, file);
+    let line = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
+    line.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+/// Pages shared with other processes, such as the program's own code, count in full.
+pub(crate) fn resident_kib(process: &Process) -> f64 {
+    field(process, "smaps_rollup", "Rss")
+}
+
+/// The share of one core that all its threads use over the period.
+pub(crate) fn cpu_percent(process: &Process, period: Duration) -> f64 {
+    let ticks = || -> f64 {
+        let stat = read(process, "stat");
+        // User and system time are the 12th and 13th fields after the name.
+        stat.rsplit_once(')')
+            .unwrap()
+            .1
+            .split_whitespace()
+            .skip(11)
+            .take(2)
+            .map(|ticks| ticks.parse::<f64>().unwrap())
+            .sum()
+    };
+    let (before, start) = (ticks(), Instant::now());
+    std::thread::sleep(period);
+    (ticks() - before)
+        / rustix::param::clock_ticks_per_second() as f64
+        / start.elapsed().as_secs_f64()
+        * 100.0
+}
+
+pub(crate) fn millis(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64() * 1000.0
+}
+
+pub(crate) fn percentile(samples: &[f64], percent: usize) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[(sorted.len() * percent).div_ceil(100).max(1) - 1]
+}
