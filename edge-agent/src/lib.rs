@@ -1,0 +1,42 @@
+//! The Skerry agent, which runs a device's pods whether or not it can reach the controller.
+//!
+//! An assignment comes in by the `link`, gets its documents in `intake`, and is committed to the
+//! `ledger` by the `node`. The node has `images` fetched and compiled, asks the `planner` for each
+//! pod's goal, and hands that to the `pod`'s supervisor. Statuses go back by the `board`. At boot
+//! the node starts from the ledger, and nothing on that path touches the network.
+
+pub mod compiler;
+
+mod agent;
+mod args;
+mod board;
+mod cache;
+mod clock;
+mod data_dir;
+mod error;
+mod events;
+mod eviction;
+#[cfg(test)]
+mod fixtures;
+mod identity;
+mod images;
+mod intake;
+mod join;
+mod ledger;
+mod link;
+mod logging;
+mod logs;
+mod machine;
+mod node;
+mod planner;
+mod pod;
+mod queries;
+mod sealed_file;
+mod services;
+mod task;
+mod volumes;
+
+pub use agent::run;
+pub use args::{Compile, PodLogs, RunArgs};
+pub use error::AgentError;
+pub use logging::init_logging;

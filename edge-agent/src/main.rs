@@ -1,1 +1,56 @@
-fn main() {}
+use std::error::Error;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use skerry_agent::{RunArgs, compiler};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Threads for the disk. A card does one thing at a time, so more would only cost memory.
+const DISK_THREADS: usize = 8;
+/// How long a write that is under way may delay the exit. Any write is safe to cut short.
+const LAST_WRITES: Duration = Duration::from_secs(2);
+
+/// Runs the pods that a Skerry controller assigns to this device.
+#[derive(Parser)]
+#[command(name = "skerry-agent", version)]
+enum Command {
+    /// Join a cluster if need be, and run this node's pods
+    Run(Box<RunArgs>),
+    #[command(hide = true)]
+    Compile(compiler::ChildArgs),
+}
+
+fn main() -> ExitCode {
+    match Command::parse() {
+        Command::Compile(args) => compiler::child_main(args),
+        Command::Run(args) => match run(*args) {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                eprintln!("error: {error}");
+                ExitCode::FAILURE
+            }
+        },
+    }
+}
+
+fn run(args: RunArgs) -> Result<(), Box<dyn Error>> {
+    skerry_agent::init_logging();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(DISK_THREADS)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let shutdown = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+        Ok(skerry_agent::run(args, shutdown).await?)
+    });
+    runtime.shutdown_timeout(LAST_WRITES);
+    outcome
+}

@@ -1,0 +1,179 @@
+//! The settings of `skerry-agent run`.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use skerry_protocol::{Millicores, NodeName};
+
+const DEFAULT_MAX_PODS: u32 = 110;
+const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
+
+#[derive(Clone, clap::Args)]
+pub struct RunArgs {
+    /// Where the agent keeps its identity, assignment, images and volumes
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// The node's name, fixed when it joins [default: the host name]
+    #[arg(long)]
+    pub name: Option<NodeName>,
+    /// A token from `skerry token create`. Needed once, and ignored afterwards
+    #[arg(long, env = "SKERRY_JOIN", hide_env_values = true, value_name = "TOKEN")]
+    pub join: Option<String>,
+    /// A label for the node; may be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    pub labels: Vec<(String, String)>,
+    /// Use this broker instead of the one in the token
+    #[arg(long, value_name = "URL")]
+    pub broker: Option<String>,
+    /// Where host ports and node ports are opened [default: 0.0.0.0]
+    #[arg(long, value_name = "IP")]
+    pub host_address: Option<IpAddr>,
+    /// Let hostPath volumes reach this directory and what is beneath it; may be repeated
+    #[arg(long = "allow-path", value_name = "DIR")]
+    pub allow_paths: Vec<PathBuf>,
+    /// The most pods that the node takes
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_PODS)]
+    pub max_pods: u32,
+    /// The CPU to offer pods, as 2 or 1500m [default: every core]
+    #[arg(long, value_name = "CORES", value_parser = cpu)]
+    pub cpu: Option<Millicores>,
+    /// The memory to offer pods, as 512Mi [default: the machine's, less a reserve]
+    #[arg(long, value_name = "BYTES", value_parser = memory)]
+    pub memory: Option<u64>,
+    /// Where the output of containers goes, besides a small ring in memory
+    #[arg(long, value_enum, value_name = "WHERE", default_value_t)]
+    pub pod_logs: PodLogs,
+    /// journald's native socket, for --pod-logs journal
+    #[arg(long, value_name = "PATH", default_value = JOURNAL_SOCKET, hide_short_help = true)]
+    pub journal_socket: PathBuf,
+    /// Who compiles images to native code
+    #[arg(long, value_enum, value_name = "WHO", default_value_t)]
+    pub compile: Compile,
+    /// The most memory that compiling one image may take [default: two thirds of the machine's, up to 4Gi]
+    #[arg(long, value_name = "BYTES", value_parser = memory)]
+    pub compile_memory: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum PodLogs {
+    /// Nowhere else, which spares the card
+    #[default]
+    Memory,
+    /// To rotating files under the data directory
+    Disk,
+    /// To the systemd journal
+    Journal,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Compile {
+    /// The controller if this device has under 1 GiB of memory, and otherwise the device
+    #[default]
+    Auto,
+    /// This device
+    Device,
+    /// The controller where it can, and otherwise the device
+    Controller,
+}
+
+impl RunArgs {
+    /// What `run --data-dir DIR` gives, without a look at the environment.
+    pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            data_dir: data_dir.into(),
+            name: None,
+            join: None,
+            labels: Vec::new(),
+            broker: None,
+            host_address: None,
+            allow_paths: Vec::new(),
+            max_pods: DEFAULT_MAX_PODS,
+            cpu: None,
+            memory: None,
+            pod_logs: PodLogs::default(),
+            journal_socket: JOURNAL_SOCKET.into(),
+            compile: Compile::default(),
+            compile_memory: None,
+        }
+    }
+
+    pub(crate) fn listen_address(&self) -> IpAddr {
+        self.host_address.unwrap_or(Ipv4Addr::UNSPECIFIED.into())
+    }
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    let is_word = |word: &str, longest: usize, inner: &[char]| {
+        let is_edge = |c: char| c.is_ascii_alphanumeric();
+        word.len() <= longest
+            && word.starts_with(is_edge)
+            && word.ends_with(is_edge)
+            && word.chars().all(|c| is_edge(c) || inner.contains(&c))
+    };
+    let is_name = |word: &str| is_word(word, 63, &['-', '_', '.']);
+    let is_prefix = |word: &str| is_word(word, 253, &['-', '.']) && word == word.to_lowercase();
+    let is_key = key.split_once('/').map_or(is_name(key), |(p, n)| is_prefix(p) && is_name(n));
+    if is_key && (value.is_empty() || is_name(value)) {
+        return Ok((key.to_owned(), value.to_owned()));
+    }
+    Err("a key or value has at most 63 letters, digits, '-', '_' and '.', and begins and ends \
+         with a letter or digit; a key may have a prefix, as in example.com/key"
+        .to_owned())
+}
+
+/// A positive number, followed by one of `units`.
+fn amount(text: &str, units: &[(&str, f64)]) -> Option<u64> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let (_, scale) = units.iter().find(|(unit, _)| *unit == &text[number.len()..])?;
+    let amount = (number.parse::<f64>().ok()? * scale).round();
+    (1.0..1e18).contains(&amount).then_some(amount as u64)
+}
+
+fn cpu(text: &str) -> Result<Millicores, &'static str> {
+    let millicores = amount(text, &[("", 1e3), ("m", 1.0)]);
+    millicores.map(Millicores).ok_or("write cores as 2, 0.5 or 1500m")
+}
+
+fn memory(text: &str) -> Result<u64, &'static str> {
+    let binary = |power| 1024f64.powi(power);
+    let units = [
+        ("", 1.0),
+        ("k", 1e3),
+        ("M", 1e6),
+        ("G", 1e9),
+        ("T", 1e12),
+        ("Ki", binary(1)),
+        ("Mi", binary(2)),
+        ("Gi", binary(3)),
+        ("Ti", binary(4)),
+    ];
+    // Less is a forgotten unit.
+    let bytes = amount(text, &units).filter(|bytes| *bytes >= 1 << 20);
+    bytes.ok_or("write at least 1Mi, with a unit as in 512Mi, 2Gi or 500M")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts_read_as_in_a_manifest() {
+        assert_eq!(["2", "0.5", "1500m"].map(|text| cpu(text).unwrap().0), [2000, 500, 1500]);
+        assert_eq!(["64Mi", "1.5Gi"].map(|text| memory(text).unwrap()), [64 << 20, 3 << 29]);
+        for bad in ["", "0", "-1", "NaN", "inf", "64MB", "1e30", "é"] {
+            assert!(cpu(bad).is_err() && memory(bad).is_err(), "{bad}");
+        }
+        assert!(memory("512").is_err());
+    }
+
+    #[test]
+    fn labels_follow_kubernetes() {
+        for good in ["a=b", "a=", "topology.kubernetes.io/zone=Shed_1"] {
+            assert!(label(good).is_ok(), "{good}");
+        }
+        for bad in ["a", "=b", "a=b c", "a=b,c=d", "A.com/k=v", "a/b/c=d", "a=-b"] {
+            assert!(label(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Where the node posts its state and the link reads it. Only the latest is kept.
+
+use std::sync::{Arc, Mutex};
+
+use skerry_protocol::status::{Cause, NodeStatus, PodStatus, Pressure};
+use skerry_protocol::{Held, PodUid};
+use tokio::sync::Notify;
+
+use crate::clock::{Clock, moment};
+use crate::events::{Events, Severity};
+use crate::task::lock;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Snapshot {
+    pub(crate) assignment: Option<Held>,
+    pub(crate) site: Option<Held>,
+    pub(crate) pods: Vec<Arc<PodStatus>>,
+    pub(crate) pressures: Vec<Pressure>,
+}
+
+pub(crate) struct Board {
+    clock: Clock,
+    snapshot: Mutex<Snapshot>,
+    events: Mutex<Events>,
+    news: Notify,
+}
+
+impl Board {
+    pub(crate) fn new(clock: Clock) -> Self {
+        Self { clock, snapshot: Mutex::default(), events: Mutex::default(), news: Notify::new() }
+    }
+
+    pub(crate) fn post(&self, snapshot: Snapshot) {
+        let mut posted = lock(&self.snapshot);
+        if *posted != snapshot {
+            *posted = snapshot;
+            self.news.notify_one();
+        }
+    }
+
+    /// Returns whether it is news, and not just one more repeat.
+    pub(crate) fn event(&self, pod: PodUid, severity: Severity, cause: Cause) -> bool {
+        let is_news = lock(&self.events).record(pod, severity, cause, self.clock.now());
+        if is_news {
+            self.news.notify_one();
+        }
+        is_news
+    }
+
+    /// Resolves when there is something to tell the controller.
+    pub(crate) async fn news(&self) {
+        self.news.notified().await;
+    }
+
+    /// The assignment and the site that are held.
+    pub(crate) fn held(&self) -> (Option<Held>, Option<Held>) {
+        let snapshot = lock(&self.snapshot);
+        (snapshot.assignment, snapshot.site)
+    }
+
+    pub(crate) fn status(&self, sequence: u64) -> NodeStatus {
+        let snapshot = lock(&self.snapshot);
+        NodeStatus {
+            sequence,
+            now: moment(self.clock.now()),
+            assignment: snapshot.assignment.map(|held| held.version),
+            site: snapshot.site.map(|held| held.version),
+            pods: snapshot.pods.iter().map(|pod| PodStatus::clone(pod)).collect(),
+            events: lock(&self.events).outgoing(sequence),
+            pressures: snapshot.pressures.clone(),
+        }
+    }
+
+    pub(crate) fn acknowledge(&self, sequence: u64) {
+        lock(&self.events).acknowledge(sequence);
+    }
+}

@@ -1,0 +1,112 @@
+//! The layout of the data directory, and the lock that keeps it to one agent.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use skerry_io::files::create_private_dir;
+
+use crate::AgentError;
+
+/// Directories carry their format in their names. Files carry theirs inside.
+pub(crate) struct DataDir {
+    root: PathBuf,
+    _lock: File,
+}
+
+impl DataDir {
+    pub(crate) fn open(path: &Path) -> Result<Self, AgentError> {
+        let unusable = |error| AgentError::DataDir(path.to_owned(), error);
+        create_private_dir(path).map_err(unusable)?;
+        let root = path.canonicalize().map_err(unusable)?;
+        let lock = open_private(&root.join("agent.lock")).map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(AgentError::Locked(path.to_owned())),
+            Err(TryLockError::Error(error)) => return Err(unusable(error)),
+        }
+        rustix::fs::access(&root, rustix::fs::Access::WRITE_OK)
+            .map_err(|error| unusable(error.into()))?;
+        Ok(Self { root, _lock: lock })
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub(crate) fn identity(&self) -> PathBuf {
+        self.root.join("identity")
+    }
+
+    pub(crate) fn cache(&self) -> PathBuf {
+        self.root.join("cache.redb")
+    }
+
+    pub(crate) fn images(&self) -> PathBuf {
+        self.root.join("images-v1")
+    }
+
+    pub(crate) fn pods(&self) -> PathBuf {
+        self.root.join("pods-v1")
+    }
+
+    pub(crate) fn logs(&self) -> PathBuf {
+        self.root.join("logs-v1")
+    }
+}
+
+/// Opens a file to read and write, and makes it with mode 0600 if it is new.
+pub(crate) fn open_private(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+/// The names in a directory with their paths. One that cannot be read has none.
+pub(crate) fn entries(dir: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
+}
+
+/// Removes a file, link or tree, if it is there. What stays is tried again by the next sweep.
+pub(crate) fn remove(path: &Path) {
+    let outcome = match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(_) => Ok(()),
+    };
+    if let Err(error) = outcome {
+        tracing::warn!("cannot remove {path:?}: {error}");
+    }
+}
+
+/// A name from a manifest as one file name. Names that the controller admits stay as they are.
+pub(crate) fn file_name(name: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.');
+    if name.len() <= 96 && name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain) {
+        name.to_owned()
+    } else {
+        skerry_protocol::Digest::of(name.as_bytes()).hex()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_agent_at_a_time() {
+        let dir = tempfile::tempdir().unwrap();
+        let _first = DataDir::open(dir.path()).unwrap();
+        assert!(matches!(DataDir::open(dir.path()), Err(AgentError::Locked(_))));
+        let beneath_a_file = dir.path().join("agent.lock/data");
+        assert!(matches!(DataDir::open(&beneath_a_file), Err(AgentError::DataDir(..))));
+    }
+
+    #[test]
+    fn odd_names_stay_one_file_name() {
+        assert_eq!(file_name("web-0.a"), "web-0.a");
+        for odd in ["", "..", "a/b", "a\nb", &"a".repeat(253)] {
+            assert_eq!(file_name(odd).len(), 64, "{odd:?}");
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Who the device is. It lives in a file of its own, so that it outlasts a damaged cache.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use skerry_io::{BrokerUrl, ClientCertificate, Credentials, Login};
+use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken};
+use skerry_protocol::keys::{SecretKey, TlsKey};
+use skerry_protocol::{Identity, NodeName};
+
+use crate::sealed_file::{self, Stored};
+use crate::task::blocking;
+use crate::{AgentError, RunArgs, join, machine};
+
+#[derive(Clone, Serialize, Deserialize)]
+struct IdentityFile {
+    keys: Keys,
+    /// `None` until a controller has registered the keys.
+    membership: Option<Membership>,
+}
+
+impl Stored for IdentityFile {
+    const HEADER: &'static str = "skerry identity 1\n";
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Keys {
+    pub(crate) session: SecretKey,
+    pub(crate) tls: TlsKey,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Membership {
+    name: NodeName,
+    cluster: Cluster,
+    broker: BrokerAccess,
+    certificate: Vec<u8>,
+}
+
+/// A device that has joined.
+pub(crate) struct Member {
+    pub(crate) name: NodeName,
+    pub(crate) credentials: Credentials,
+}
+
+/// Reads the identity, or joins to get one. Only the latter touches the network.
+pub(crate) async fn establish(path: PathBuf, args: &RunArgs) -> Result<Member, AgentError> {
+    let url = args.broker.as_deref().map(str::parse::<BrokerUrl>).transpose()?;
+    let through = |broker: BrokerAccess| match &url {
+        Some(url) => BrokerAccess { url: url.expose().to_owned(), ..broker },
+        None => broker,
+    };
+    let (keys, membership) = match load(&path).await? {
+        Some(IdentityFile { keys, membership: Some(membership) }) => {
+            warn_of_ignored(args, &membership);
+            (keys, membership)
+        }
+        unjoined => {
+            let text = args.join.as_ref().filter(|text| !text.trim().is_empty());
+            let mut token: JoinToken = text.ok_or(AgentError::NotJoined)?.parse()?;
+            token.broker = through(token.broker);
+            let name = args.name.clone().map_or_else(|| node_name(&machine::host_name()), Ok)?;
+            let keys = match unjoined {
+                Some(file) => file.keys,
+                None => Keys { session: SecretKey::generate()?, tls: TlsKey::generate()? },
+            };
+            // If the answer is lost to a power cut, the same keys can ask for the name again.
+            save(&path, IdentityFile { keys: keys.clone(), membership: None }).await?;
+            let certificate = join::join(&token, &name, &keys).await?;
+            let JoinToken { cluster, broker, .. } = token;
+            let membership = Membership { name, cluster, broker, certificate };
+            save(&path, IdentityFile { keys: keys.clone(), membership: Some(membership.clone()) })
+                .await?;
+            tracing::info!("joined the cluster {} as {}", membership.cluster.name, membership.name);
+            (keys, membership)
+        }
+    };
+    let Membership { name, cluster, broker, certificate } = membership;
+    let credentials = Credentials {
+        cluster,
+        broker: through(broker),
+        identity: Identity::Node(name.clone()),
+        key: keys.session,
+        login: Login::Certificate(ClientCertificate { der: certificate, key: keys.tls }),
+    };
+    Ok(Member { name, credentials })
+}
+
+fn warn_of_ignored(args: &RunArgs, membership: &Membership) {
+    if args.name.as_ref().is_some_and(|name| *name != membership.name) {
+        tracing::warn!("--name is ignored: this device joined as {}", membership.name);
+    }
+    let token = args.join.as_ref().and_then(|text| text.parse::<JoinToken>().ok());
+    if token.is_some_and(|token| token.cluster != membership.cluster) {
+        tracing::warn!(
+            "--join is ignored: this device belongs to another cluster; \
+             to move it, start it on an empty data directory"
+        );
+    }
+}
+
+async fn load(path: &Path) -> Result<Option<IdentityFile>, AgentError> {
+    let path = path.to_owned();
+    blocking(move || {
+        sealed_file::read(&path).map_err(|error| AgentError::Identity(path, error.to_string()))
+    })
+    .await
+}
+
+async fn save(path: &Path, file: IdentityFile) -> Result<(), AgentError> {
+    let (dir, path) = (path.parent().unwrap_or(path).to_owned(), path.to_owned());
+    blocking(move || sealed_file::write(&path, &file).map_err(|e| AgentError::DataDir(dir, e)))
+        .await
+}
+
+/// The host name, with what a node's name cannot hold turned into dashes.
+fn node_name(host: &str) -> Result<NodeName, AgentError> {
+    let plain = host.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+    let first_label = plain.split('.').next().unwrap_or_default();
+    let name = plain.parse().or_else(|_| first_label.trim_matches('-').parse());
+    name.map_err(|_| AgentError::HostName(host.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn host_names_become_node_names() {
+        for (host, name) in [("Pi_4", "pi-4"), ("a.example.com", "a.example.com"), ("_x_.lan", "x")]
+        {
+            assert_eq!(node_name(host).unwrap().as_str(), name);
+        }
+        assert!(node_name("").is_err());
+    }
+
+    #[tokio::test]
+    async fn a_missing_or_bad_token_is_refused_before_anything_is_written() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, mut args) = (dir.path().join("identity"), RunArgs::new(dir.path()));
+        assert!(matches!(establish(path.clone(), &args).await, Err(AgentError::NotJoined)));
+        args.join = Some("skerry-AAAA".into());
+        assert!(matches!(establish(path.clone(), &args).await, Err(AgentError::Token(_))));
+        assert!(!path.exists());
+    }
+}

@@ -1,0 +1,148 @@
+//! What the agent can learn about the device that it runs on.
+
+use std::fs::read_to_string;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use skerry_protocol::{Millicores, Resources};
+
+use crate::RunArgs;
+
+/// Stands in where the system does not say how much memory it has.
+const ASSUMED_MEMORY: u64 = 1 << 30;
+/// The system and the agent keep a tenth of the memory, within these bounds.
+const RESERVE: (u64, u64) = (64 << 20, 512 << 20);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Memory {
+    pub(crate) total: u64,
+    pub(crate) available: u64,
+}
+
+pub(crate) fn memory() -> Option<Memory> {
+    parse_meminfo(&read_to_string("/proc/meminfo").ok()?)
+}
+
+fn parse_meminfo(text: &str) -> Option<Memory> {
+    let field = |name: &str| {
+        let line = text.lines().find_map(|line| line.strip_prefix(name))?;
+        line.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
+    };
+    Some(Memory { total: field("MemTotal:")?, available: field("MemAvailable:")? })
+}
+
+/// The machine's memory, or less where a control group limits the agent.
+pub(crate) fn total_memory() -> u64 {
+    let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let limits = Path::new(own).ancestors().filter_map(|group| {
+        let file = Path::new("/sys/fs/cgroup").join(group).join("memory.max");
+        read_to_string(file).ok()?.trim().parse::<u64>().ok()
+    });
+    limits.chain(memory().map(|memory| memory.total)).min().unwrap_or(ASSUMED_MEMORY)
+}
+
+/// The capacity, and the part of it that pods may request.
+pub(crate) fn resources(args: &RunArgs) -> (Resources, Resources) {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+    let capacity = Resources {
+        cpu: args.cpu.unwrap_or(Millicores(cores * 1000)),
+        memory_bytes: args.memory.unwrap_or_else(total_memory),
+        pods: args.max_pods,
+    };
+    let total = capacity.memory_bytes;
+    let reserve = match args.memory {
+        Some(_) => 0,
+        None => (total / 10).clamp(RESERVE.0, RESERVE.1).min(total / 2),
+    };
+    (capacity, Resources { memory_bytes: total - reserve, ..capacity })
+}
+
+/// The time that all cores together have been busy since boot.
+pub(crate) fn busy_time() -> Option<Duration> {
+    let text = read_to_string("/proc/stat").ok()?;
+    let ticks =
+        text.lines().next()?.split_whitespace().skip(1).map_while(|n| n.parse::<u64>().ok());
+    // user, nice, system, idle, iowait, irq, softirq
+    let busy: u64 = ticks.zip([1, 1, 1, 0, 0, 1, 1]).map(|(ticks, counts)| ticks * counts).sum();
+    Some(Duration::from_millis(busy * 1000 / rustix::param::clock_ticks_per_second().max(1)))
+}
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub(crate) fn kernel() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+pub(crate) fn os_image() -> String {
+    let text = read_to_string("/etc/os-release").unwrap_or_default();
+    let name = text.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
+    name.unwrap_or(std::env::consts::OS).trim_matches(['"', '\'']).to_owned()
+}
+
+/// As Kubernetes spells it.
+pub(crate) fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+}
+
+/// The address at which the node's host ports are found. Nothing is sent to learn it.
+pub(crate) fn host_address(given: Option<IpAddr>) -> Option<IpAddr> {
+    given.filter(|address| !address.is_unspecified()).or_else(|| {
+        let read = |file| read_to_string(file).ok();
+        local_address(&read("/proc/net/route")?, &read("/proc/net/fib_trie")?).map(IpAddr::V4)
+    })
+}
+
+/// The local address nearest to the default gateway, which is the one on its network.
+fn local_address(routes: &str, trie: &str) -> Option<Ipv4Addr> {
+    let gateway = routes.lines().find_map(|line| {
+        let mut fields = line.split_whitespace().skip(1);
+        let (destination, gateway) = (fields.next()?, fields.next()?);
+        let gateway =
+            u32::from_str_radix(gateway, 16).ok().filter(|_| destination == "00000000")?;
+        Some(Ipv4Addr::from(gateway.to_ne_bytes()))
+    });
+    trie.lines()
+        .zip(trie.lines().skip(1))
+        .filter(|(_, next)| next.trim() == "/32 host LOCAL")
+        .filter_map(|(line, _)| line.split_whitespace().last()?.parse::<Ipv4Addr>().ok())
+        .filter(|address| !address.is_loopback())
+        .min_by_key(|address| address.to_bits() ^ gateway.map_or(0, Ipv4Addr::to_bits))
+}
+
+/// Each connection from the host takes a descriptor, and the usual soft limit is 1,024.
+pub(crate) fn raise_descriptor_limit() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // A system that refuses leaves the agent with fewer connections, and otherwise whole.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_meminfo() {
+        let text = "MemTotal:  2048 kB\nMemFree: 1 kB\nMemAvailable:   1024 kB\n";
+        assert_eq!(parse_meminfo(text), Some(Memory { total: 2 << 20, available: 1 << 20 }));
+        assert_eq!(parse_meminfo("MemTotal: many"), None);
+    }
+
+    #[test]
+    fn the_address_is_the_one_beside_the_gateway() {
+        let gateway = u32::from_ne_bytes([198, 51, 100, 1]);
+        let routes = format!("Iface Destination Gateway\neth0 00000000 {gateway:08X}\n");
+        let leaf = |address| format!("  |-- {address}\n     /32 host LOCAL\n");
+        let trie = ["127.0.0.1", "192.0.2.1", "198.51.100.7"].map(leaf).concat();
+        assert_eq!(local_address(&routes, &trie), Some(Ipv4Addr::new(198, 51, 100, 7)));
+        assert_eq!(local_address(&routes, &leaf("127.0.0.1")), None);
+    }
+}

@@ -1,0 +1,244 @@
+//! The node's own loop. Events only wake it: each turn persists what is new, and then brings the
+//! pods into line with the ledger.
+
+mod pods;
+mod store;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skerry_protocol::Held;
+use skerry_protocol::assignment::Site;
+use skerry_protocol::status::{Cause, Pressure};
+use tokio::sync::watch;
+
+use crate::board::Snapshot;
+use crate::cache::Cache;
+use crate::events::Severity;
+use crate::images::Images;
+use crate::intake::Delivery;
+use crate::ledger::{Catalog, Entry, Ledger, Verified};
+use crate::planner::Readiness;
+use crate::pod::{Context, Outcome};
+use crate::services::Services;
+use crate::task::blocking;
+use crate::{eviction, machine};
+use pods::{Pods, is_finished, readiness};
+use store::Store;
+
+/// Memory pressure is reported for this long after a shortage, so that the controller does not
+/// send an evicted pod's replacement straight back.
+const PRESSURE_LINGERS: Duration = Duration::from_secs(30);
+
+pub(crate) struct Node {
+    context: Arc<Context>,
+    store: Store,
+    ledger: Ledger,
+    catalog: Catalog,
+    /// The ledger holds something that the disk does not.
+    unsaved: bool,
+    /// An assignment that is not acted on until it is on the disk.
+    pending: Option<Delivery>,
+    /// The site in force. The ledger's may have an earlier version of the same content.
+    site: Option<Held>,
+    images: Images,
+    services: Services,
+    pods: Pods,
+    /// There may be files that nothing needs any more.
+    untidy: bool,
+    check_memory_at: Option<Duration>,
+    memory_short_until: Option<Duration>,
+    disk_is_short: bool,
+}
+
+impl Node {
+    /// The pods start here, and their first status is on the board when it returns.
+    pub(crate) async fn start(
+        context: Arc<Context>,
+        cache: Cache,
+        ledger: Ledger,
+        images: Images,
+    ) -> Self {
+        let mut node = Self {
+            store: Store::new(cache, context.clock),
+            services: Services::new(context.network.clone(), context.listen),
+            pods: Pods::new(context.clone()),
+            catalog: ledger.catalog(),
+            context,
+            ledger,
+            unsaved: false,
+            pending: None,
+            site: None,
+            images,
+            untidy: true,
+            check_memory_at: None,
+            memory_short_until: None,
+            disk_is_short: false,
+        };
+        if let Some(site) = node.ledger.site.clone() {
+            node.take_site(site);
+        }
+        node.turn().await;
+        node
+    }
+
+    pub(crate) async fn run(
+        mut self,
+        mut deliveries: watch::Receiver<Option<Delivery>>,
+        mut sites: watch::Receiver<Option<Arc<Verified<Site>>>>,
+    ) {
+        loop {
+            let deadlines = [
+                self.store.retry_at(),
+                self.services.deadline(),
+                self.check_memory_at,
+                self.memory_short_until,
+            ];
+            tokio::select! {
+                Ok(()) = deliveries.changed() => deliveries.mark_changed(),
+                Ok(()) = sites.changed() => sites.mark_changed(),
+                () = self.context.changed.notified() => {}
+                () = self.context.clock.until(deadlines.into_iter().flatten().min()) => {}
+            }
+            // Both are looked at in every turn, so that two that came together share a commit.
+            if deliveries.has_changed().unwrap_or(false) {
+                self.pending = deliveries.borrow_and_update().clone();
+            }
+            if sites.has_changed().unwrap_or(false) {
+                sites.borrow_and_update().clone().into_iter().for_each(|site| self.take_site(site));
+            }
+            self.turn().await;
+        }
+    }
+
+    fn take_site(&mut self, site: Arc<Verified<Site>>) {
+        if self.site.replace(site.held).is_none_or(|old| old.content != site.held.content) {
+            self.services.set(&site.content);
+        }
+        if self.ledger.site.as_ref().is_none_or(|stored| stored.held.content != site.held.content) {
+            (self.ledger.site, self.unsaved) = (Some(site), true);
+        }
+    }
+
+    async fn turn(&mut self) {
+        // The controller hears of a pod's end only once the disk has it, so it is these reports
+        // that are posted. A later one brings another turn.
+        let reports = self.pods.reports();
+        for (uid, (_, outcome)) in reports.iter().filter(|(uid, _)| self.catalog.contains_key(uid))
+        {
+            if outcome != self.ledger.outcomes.get(uid).unwrap_or(&Outcome::default()) {
+                self.ledger.outcomes.insert(*uid, outcome.clone());
+                self.unsaved = true;
+            }
+        }
+        if swap(&mut self.ledger, &self.catalog, &self.images) {
+            (self.catalog, self.unsaved, self.untidy) = (self.ledger.catalog(), true, true);
+        }
+        self.persist().await;
+
+        let unfinished = self.catalog.values().filter(|entry| !is_finished(entry, &self.ledger));
+        self.images.want(unfinished.flat_map(Entry::images), &self.ledger.history);
+        self.untidy |= self.pods.reconcile(&self.catalog, &self.ledger, &self.images);
+        self.open_node_ports();
+        self.check_memory();
+        let disk_is_short = self.store.retry_at().is_some() || self.images.lack_disk();
+        self.untidy |= disk_is_short && !self.disk_is_short;
+        self.disk_is_short = disk_is_short;
+
+        let statuses = self.pods.reports().into_iter();
+        let pressures = [
+            (self.memory_short_until.is_some(), Pressure::Memory),
+            (disk_is_short, Pressure::Disk),
+        ];
+        self.context.board.post(Snapshot {
+            assignment: self.ledger.assignment.as_ref().map(|assignment| assignment.held),
+            site: self.site,
+            pods: statuses.map(|(uid, new)| reports.get(&uid).unwrap_or(&new).0.clone()).collect(),
+            pressures: pressures
+                .into_iter()
+                .filter_map(|(is_on, kind)| is_on.then_some(kind))
+                .collect(),
+        });
+        self.tidy().await;
+    }
+
+    async fn persist(&mut self) {
+        if !self.store.is_due() {
+            return;
+        }
+        if let Some(delivery) = &self.pending {
+            let mut next = self.ledger.with(delivery, |uid| self.pods.runs(uid, &self.images));
+            let catalog = next.catalog();
+            swap(&mut next, &catalog, &self.images);
+            if self.store.write(&next).await {
+                tracing::debug!(version = %delivery.assignment.held.version, "took an assignment");
+                (self.catalog, self.ledger) = (next.catalog(), next);
+                (self.pending, self.unsaved, self.untidy) = (None, false, true);
+            }
+        } else if self.unsaved {
+            self.unsaved = !self.store.write(&self.ledger).await;
+        }
+    }
+
+    fn open_node_ports(&mut self) {
+        for closed in self.services.open_due(self.context.clock.now()) {
+            for entry in
+                self.catalog.values().filter(|entry| closed.pods.contains(&entry.pod.record.ip))
+            {
+                let cause = Cause::new("FailedNodePort", &closed.why);
+                self.context.board.event(entry.pod.record.uid, Severity::Warning, cause);
+            }
+        }
+    }
+
+    /// Memory is looked at only while pods run, and more often the sooner they could use it up.
+    fn check_memory(&mut self) {
+        let now = self.context.clock.now();
+        self.memory_short_until.take_if(|until| *until <= now);
+        if !self.pods.any_active() {
+            self.check_memory_at = None;
+            return;
+        }
+        let allocatable = self.context.facts.allocatable.memory_bytes;
+        let assessment = eviction::assess(&self.pods.tenants(), allocatable, machine::memory());
+        let next = now + assessment.look_again_in;
+        if let Some(at) = self.check_memory_at.filter(|at| *at > now) {
+            // A new pod may call for an earlier look. Evictions keep their distance all the same,
+            // so that the memory of one has come back before the next.
+            self.check_memory_at = Some(at.min(next));
+            return;
+        }
+        self.check_memory_at = Some(next);
+        if assessment.is_short {
+            self.memory_short_until = Some(now + PRESSURE_LINGERS);
+        }
+        if let Some(victim) = assessment.victim {
+            self.pods.evict(victim, Cause::new("Evicted", "The node was low on resource: memory."));
+        }
+    }
+
+    /// A node that has lost its cache removes nothing until it knows its assignment again.
+    async fn tidy(&mut self) {
+        if self.ledger.assignment.is_none() || !std::mem::take(&mut self.untidy) {
+            return;
+        }
+        let (context, pods) = (self.context.clone(), self.pods.uids());
+        blocking(move || context.places.sweep(&pods)).await;
+        let in_use: BTreeSet<_> =
+            self.catalog.values().flat_map(Entry::images).map(|i| i.digest).collect();
+        let worth_keeping =
+            if self.disk_is_short { Vec::new() } else { self.ledger.history.clone() };
+        self.images.collect(in_use, worth_keeping).await;
+    }
+}
+
+/// Lets go of each earlier version whose heir can run. Returns whether there was one.
+fn swap(ledger: &mut Ledger, catalog: &Catalog, images: &Images) -> bool {
+    ledger.swap(|kept, heir| {
+        catalog.get(&heir).is_none_or(|entry| {
+            let spec = if kept == heir { &entry.latest } else { &entry.pod.spec };
+            entry.pod.record.finished || readiness(spec, images) == Readiness::Ready
+        })
+    })
+}

@@ -1,0 +1,207 @@
+//! The node's supervisors: shows them to the planner, and passes its goals on as orders.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use skerry_protocol::PodUid;
+use skerry_protocol::pod::PodSpec;
+use skerry_protocol::status::{Cause, PodStatus};
+use tokio::sync::watch;
+
+use crate::events::Severity;
+use crate::eviction::Tenant;
+use crate::images::{ImageState, Images};
+use crate::ledger::{Catalog, Entry, Ledger, Pod};
+use crate::planner::{Active, Claims, Desired, Goal, Hold, Readiness, plan};
+use crate::pod::{Context, Order, Outcome, Report, supervise};
+use crate::task::{Task, lock};
+
+struct Handle {
+    orders: watch::Sender<Order>,
+    reports: watch::Receiver<Report>,
+    /// The serial of the last order to run.
+    told_to_run: Option<u64>,
+    heir: Option<PodUid>,
+    _task: Task,
+}
+
+impl Handle {
+    /// A pod that was told to run may start at any moment, until it has heard otherwise.
+    fn is_active(&self) -> bool {
+        let report = self.reports.borrow();
+        report.active || self.told_to_run.is_some_and(|serial| serial >= report.serial)
+    }
+
+    fn amend(&mut self, change: impl FnOnce(&mut Order)) {
+        let mut order = self.orders.borrow().clone();
+        change(&mut order);
+        if order != *self.orders.borrow() {
+            order.serial += 1;
+            if order.goal == Goal::Run {
+                self.told_to_run = Some(order.serial);
+            }
+            self.orders.send_replace(order);
+        }
+    }
+}
+
+pub(super) struct Pods {
+    context: Arc<Context>,
+    handles: BTreeMap<PodUid, Handle>,
+}
+
+pub(super) fn readiness(spec: &PodSpec, images: &Images) -> Readiness {
+    let each = spec.containers.iter().map(|container| match images.state(container.image.digest) {
+        ImageState::Ready(_) => Readiness::Ready,
+        ImageState::Loading => Readiness::Loading,
+        _ => Readiness::Absent,
+    });
+    each.min().unwrap_or(Readiness::Absent)
+}
+
+pub(super) fn is_finished(entry: &Entry, ledger: &Ledger) -> bool {
+    let record = &entry.pod.record;
+    record.finished || ledger.outcomes.get(&record.uid).is_some_and(|ended| ended.verdict.is_some())
+}
+
+fn claims(pod: &Pod) -> Claims {
+    let ports = pod.spec.containers.iter().flat_map(|container| &container.ports);
+    let host_ports = ports.filter_map(|port| Some((port.transport, port.host?))).collect();
+    Claims { ip: pod.record.ip, host_ports }
+}
+
+impl Pods {
+    pub(super) fn new(context: Arc<Context>) -> Self {
+        Self { context, handles: BTreeMap::new() }
+    }
+
+    /// Returns whether a pod has been forgotten.
+    pub(super) fn reconcile(
+        &mut self,
+        catalog: &Catalog,
+        ledger: &Ledger,
+        images: &Images,
+    ) -> bool {
+        let listed = catalog.iter().filter(|(_, entry)| entry.stands_in_for.is_none());
+        let successors: BTreeMap<PodUid, PodUid> = listed
+            .filter_map(|(uid, entry)| {
+                Some((entry.pod.record.replaces.filter(|old| old != uid)?, *uid))
+            })
+            .collect();
+        let heir = |uid| successors.get(&uid).copied().or_else(|| catalog.get(&uid)?.stands_in_for);
+        let desired = catalog.iter().map(|(&uid, entry)| Desired {
+            uid,
+            claims: claims(&entry.pod),
+            images: readiness(&entry.pod.spec, images),
+            finished: is_finished(entry, ledger),
+            heir: heir(uid),
+        });
+        let mut active = Vec::new();
+        for (&uid, handle) in &mut self.handles {
+            // A pod that is on its way out remembers its heir, or that heir's successor.
+            let former = handle.heir.filter(|_| !catalog.contains_key(&uid));
+            let former = former
+                .and_then(|old| if catalog.contains_key(&old) { Some(old) } else { heir(old) });
+            handle.heir = heir(uid).or(former);
+            if handle.is_active() {
+                active.push(Active {
+                    uid,
+                    claims: claims(&handle.orders.borrow().pod),
+                    heir: handle.heir,
+                });
+            }
+        }
+
+        let goals = plan(&desired.collect::<Vec<_>>(), &active);
+        for (&uid, &goal) in &goals {
+            let grace_seconds = ledger.grace_override(uid);
+            match catalog.get(&uid) {
+                Some(entry) => self.order(entry, goal, grace_seconds, ledger, images),
+                None => self.handles.get_mut(&uid).into_iter().for_each(|handle| {
+                    handle.amend(|order| {
+                        (order.goal, order.grace_seconds) =
+                            (goal, grace_seconds.or(order.grace_seconds));
+                    });
+                }),
+            }
+        }
+        let before = self.handles.len();
+        self.handles.retain(|uid, _| goals.contains_key(uid));
+        lock(&self.context.roster).retain(|uid, _| goals.contains_key(uid));
+        self.handles.len() < before
+    }
+
+    fn order(
+        &mut self,
+        entry: &Entry,
+        goal: Goal,
+        grace_seconds: Option<u32>,
+        ledger: &Ledger,
+        images: &Images,
+    ) {
+        let (pod, latest, uid) = (entry.pod.clone(), entry.latest.clone(), entry.pod.record.uid);
+        let mut seen = BTreeSet::new();
+        let distinct = entry.images().filter(|image| seen.insert(image.digest));
+        let images = distinct.map(|image| (image.clone(), images.state(image.digest))).collect();
+        let order = Order { serial: 1, goal, pod, latest, images, grace_seconds, eviction: None };
+        if let Some(handle) = self.handles.get_mut(&uid) {
+            return handle.amend(|old| {
+                *old = Order { serial: old.serial, eviction: old.eviction.take(), ..order }
+            });
+        }
+        let told_to_run = (goal == Goal::Run).then_some(order.serial);
+        let outcome = ledger.outcomes.get(&uid).cloned().unwrap_or_default();
+        let (orders, reports, _task) = supervise(self.context.clone(), order, &outcome);
+        self.handles.insert(uid, Handle { orders, reports, told_to_run, heir: None, _task });
+    }
+
+    /// Whether the pod runs, or would if its images had been looked at yet.
+    pub(super) fn runs(&self, uid: PodUid, images: &Images) -> bool {
+        self.handles.get(&uid).is_some_and(|handle| {
+            let order = handle.orders.borrow();
+            let is_loaded = readiness(&order.pod.spec, images) > Readiness::Absent;
+            order.goal == Goal::Run || (order.goal == Goal::Wait(Hold::Images) && is_loaded)
+        })
+    }
+
+    /// Each pod's status, and what it has finished, as of one moment.
+    pub(super) fn reports(&self) -> BTreeMap<PodUid, (Arc<PodStatus>, Outcome)> {
+        let read = |handle: &Handle| {
+            let report = handle.reports.borrow();
+            (report.status.clone(), report.outcome.clone())
+        };
+        self.handles.iter().map(|(uid, handle)| (*uid, read(handle))).collect()
+    }
+
+    pub(super) fn uids(&self) -> BTreeSet<PodUid> {
+        self.handles.keys().copied().collect()
+    }
+
+    pub(super) fn any_active(&self) -> bool {
+        self.handles.values().any(Handle::is_active)
+    }
+
+    /// The pods that hold memory, and have not been evicted yet.
+    pub(super) fn tenants(&self) -> Vec<Tenant> {
+        let roster = lock(&self.context.roster);
+        let tenant = |(&uid, handle): (&PodUid, &Handle)| {
+            let Order { pod, eviction: None, .. } = &*handle.orders.borrow() else { return None };
+            let usage = roster.get(&uid)?.iter().filter_map(|seat| seat.usage());
+            Some(Tenant {
+                uid,
+                priority: pod.spec.priority,
+                used: usage.map(|usage| usage.memory_bytes).sum(),
+                request: pod.memory_request(),
+                limit: pod.memory_limit(),
+            })
+        };
+        self.handles.iter().filter(|(_, handle)| handle.is_active()).filter_map(tenant).collect()
+    }
+
+    pub(super) fn evict(&mut self, uid: PodUid, cause: Cause) {
+        if let Some(handle) = self.handles.get_mut(&uid) {
+            self.context.event(&handle.orders.borrow().pod, Severity::Warning, cause.clone());
+            handle.amend(|order| order.eviction = Some(cause));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Runs pods. The node gives each pod's supervisor an [`Order`], and reads its [`Report`].
+
+mod actions;
+mod ground;
+mod instance;
+mod lifecycle;
+mod probes;
+mod status;
+mod supervisor;
+pub(crate) mod values;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, Weak};
+
+use skerry_podnet::Network;
+use skerry_protocol::pod::{Image, PodSpec};
+use skerry_protocol::status::{Cause, PodStatus};
+use skerry_protocol::{Digest, PodUid};
+use skerry_sandbox::{Running, Sandbox, Usage};
+use tokio::sync::Notify;
+
+use crate::board::Board;
+use crate::clock::Clock;
+use crate::events::Severity;
+use crate::images::ImageState;
+use crate::ledger::Pod;
+use crate::logs::{ContainerLogs, Outlet};
+use crate::planner::Goal;
+use crate::task::lock;
+use crate::volumes::Places;
+pub(crate) use lifecycle::Outcome;
+pub(crate) use supervisor::supervise;
+pub(crate) use values::NodeFacts;
+
+/// What all pods of a node share.
+pub(crate) struct Context {
+    pub(crate) clock: Clock,
+    pub(crate) board: Arc<Board>,
+    pub(crate) sandbox: Sandbox,
+    pub(crate) network: Network,
+    /// Where host ports are opened.
+    pub(crate) listen: IpAddr,
+    pub(crate) facts: NodeFacts,
+    pub(crate) places: Places,
+    pub(crate) outlet: Option<Outlet>,
+    pub(crate) roster: Arc<Roster>,
+    /// Wakes the node after a new report.
+    pub(crate) changed: Arc<Notify>,
+}
+
+impl Context {
+    pub(crate) fn event(&self, pod: &Pod, severity: Severity, cause: Cause) {
+        let line = format!("{}: {}", cause.reason, cause.message).replace(char::is_control, " ");
+        match (self.board.event(pod.record.uid, severity, cause), severity) {
+            (true, Severity::Warning) => tracing::warn!("pod {}: {line}", pod.title()),
+            _ => tracing::debug!("pod {}: {line}", pod.title()),
+        }
+    }
+}
+
+/// The whole of what the node wants of a pod.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Order {
+    /// Rises with each order.
+    pub(crate) serial: u64,
+    pub(crate) goal: Goal,
+    pub(crate) pod: Arc<Pod>,
+    /// The spec in the assignment, which `pod` may not have reached yet.
+    pub(crate) latest: Arc<PodSpec>,
+    /// Those of both specs.
+    pub(crate) images: Vec<(Image, ImageState)>,
+    /// Replaces the spec's grace period.
+    pub(crate) grace_seconds: Option<u32>,
+    pub(crate) eviction: Option<Cause>,
+}
+
+impl Order {
+    fn image(&self, digest: Digest) -> Option<&ImageState> {
+        self.images.iter().find(|(image, _)| image.digest == digest).map(|(_, state)| state)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Report {
+    /// The order that has been acted on.
+    pub(crate) serial: u64,
+    /// The pod has its address and host ports, and containers may be running.
+    pub(crate) active: bool,
+    pub(crate) status: Arc<PodStatus>,
+    pub(crate) outcome: Outcome,
+}
+
+/// Every pod's containers, for whoever asks about their logs or their usage.
+pub(crate) type Roster = Mutex<BTreeMap<PodUid, Vec<Arc<Seat>>>>;
+
+/// A container's place in its pod, which outlasts each of its instances.
+pub(crate) struct Seat {
+    pub(crate) logs: ContainerLogs,
+    /// The latest instance, and its image.
+    occupant: Mutex<Option<(Weak<Running>, Digest)>>,
+}
+
+impl Seat {
+    fn occupy(&self, running: &Arc<Running>, image: Digest) {
+        *lock(&self.occupant) = Some((Arc::downgrade(running), image));
+    }
+
+    fn image(&self) -> Option<Digest> {
+        lock(&self.occupant).as_ref().map(|(_, image)| *image)
+    }
+
+    /// `None` unless the container is running.
+    pub(crate) fn usage(&self) -> Option<Usage> {
+        Some(lock(&self.occupant).as_ref()?.0.upgrade()?.usage())
+    }
+}

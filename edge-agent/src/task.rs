@@ -1,0 +1,57 @@
+//! Small helpers for tasks and locks.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tokio::task::JoinHandle;
+use tracing::{Instrument, Span};
+
+/// A task that ends when this is dropped, so that an agent leaves nothing behind in its process.
+pub(crate) struct Task(JoinHandle<()>);
+
+impl Task {
+    pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work.in_current_span()))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Does disk work away from the thread that keeps the link alive.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let span = Span::current();
+    match tokio::task::spawn_blocking(move || span.in_scope(work)).await {
+        Ok(value) => value,
+        Err(error) => match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and drops this task next.
+            Err(_) => std::future::pending().await,
+        },
+    }
+}
+
+/// Every critical section in this crate leaves its data whole, so a poisoned lock is still good.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Remembers the last problem, so that one which lasts is logged once and not at every try.
+#[derive(Default)]
+pub(crate) struct Complaint(Option<String>);
+
+impl Complaint {
+    pub(crate) fn raise(&mut self, problem: String) {
+        if self.0.as_ref() != Some(&problem) {
+            tracing::warn!("{problem}");
+            self.0 = Some(problem);
+        }
+    }
+
+    /// Whether there was a problem.
+    pub(crate) fn clear(&mut self) -> bool {
+        self.0.take().is_some()
+    }
+}

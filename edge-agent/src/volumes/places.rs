@@ -1,0 +1,118 @@
+//! Where on the device pods' files may be.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use skerry_io::files::create_private_dir;
+use skerry_protocol::pod::HostPathKind;
+use skerry_protocol::{Digest, PodUid};
+
+use super::beneath::{Create, Dir, Found};
+use crate::AgentError;
+use crate::data_dir::{DataDir, entries, remove};
+
+const SHARED_MEMORY: &str = "/dev/shm";
+
+pub(crate) struct Places {
+    data_dir: PathBuf,
+    pods: PathBuf,
+    logs: PathBuf,
+    memory: PathBuf,
+    /// With links resolved.
+    allowed: Vec<PathBuf>,
+}
+
+impl Places {
+    pub(crate) fn new(data_dir: &DataDir, allowed: &[PathBuf]) -> Result<Self, AgentError> {
+        // A directory that is not there yet, such as a disk's, must not keep the pods from starting.
+        let resolve = |path: &PathBuf| match std::path::absolute(path) {
+            Ok(absolute) if absolute.exists() => Ok(resolve_links(&absolute)),
+            Ok(absolute) => {
+                tracing::warn!("--allow-path {path:?} does not exist");
+                Ok(resolve_links(&absolute))
+            }
+            Err(error) => Err(AgentError::AllowPath(path.clone(), error)),
+        };
+        let own = Digest::of(data_dir.root().as_os_str().as_encoded_bytes()).hex();
+        Ok(Self {
+            data_dir: data_dir.root().to_owned(),
+            pods: data_dir.pods(),
+            logs: data_dir.logs(),
+            memory: Path::new(SHARED_MEMORY).join(format!("skerry-v1-{}", &own[..16])),
+            allowed: allowed.iter().map(resolve).collect::<Result<_, _>>()?,
+        })
+    }
+
+    pub(crate) fn pod_dir(&self, pod: PodUid) -> PathBuf {
+        self.pods.join(pod.to_string())
+    }
+
+    /// Any user can make a directory of this name, so it counts only if it is ours alone.
+    fn owns_memory(&self) -> bool {
+        let user = rustix::process::geteuid().as_raw();
+        let found = std::fs::symlink_metadata(&self.memory);
+        found.is_ok_and(|found| found.is_dir() && found.uid() == user && found.mode() & 0o077 == 0)
+    }
+
+    pub(super) fn memory_dir(&self, pod: PodUid) -> io::Result<PathBuf> {
+        create_private_dir(&self.memory)?;
+        if !self.owns_memory() {
+            return Err(io::Error::other(format!("{:?} is not the agent's alone", self.memory)));
+        }
+        Ok(self.memory.join(pod.to_string()))
+    }
+
+    pub(super) fn host_path(&self, path: &Path, kind: HostPathKind) -> io::Result<Found> {
+        let path = resolve_links(path);
+        let beneath = |root: &PathBuf| Some((root.clone(), path.strip_prefix(root).ok()?));
+        let Some((root, rest)) = self.allowed.iter().filter_map(beneath).min() else {
+            return Err(io::Error::other("it is not beneath an --allow-path of the node's agent"));
+        };
+        // It holds the node's keys, and code that the agent runs.
+        if path.starts_with(&self.data_dir) || self.data_dir.starts_with(&path) {
+            return Err(io::Error::other("it overlaps the agent's data directory"));
+        }
+        let create = match kind {
+            HostPathKind::Any | HostPathKind::DirectoryOrCreate => Create::Directory,
+            HostPathKind::FileOrCreate => Create::File,
+            HostPathKind::Directory | HostPathKind::File => Create::Nothing,
+        };
+        match (Dir::open(&root)?.find(rest, create)?, kind) {
+            (Found::Dir(_), HostPathKind::File | HostPathKind::FileOrCreate) => {
+                Err(io::Error::other("it is not a file"))
+            }
+            (Found::File { .. }, HostPathKind::Directory | HostPathKind::DirectoryOrCreate) => {
+                Err(io::Error::other("it is not a directory"))
+            }
+            (found, _) => Ok(found),
+        }
+    }
+
+    /// Removes the volumes and logs of every pod but these.
+    pub(crate) fn sweep(&self, pods: &BTreeSet<PodUid>) {
+        let memory = self.owns_memory().then_some(&self.memory);
+        for (name, path) in
+            [&self.pods, &self.logs].into_iter().chain(memory).flat_map(|dir| entries(dir))
+        {
+            let owner = name.rsplit('_').next().and_then(|uid| uid.parse().ok());
+            if owner.is_some_and(|owner| !pods.contains(&owner)) {
+                remove(&path);
+            }
+        }
+        // It goes only when it is empty, and cannot be while a pod may be about to use it.
+        if pods.is_empty() && memory.is_some() {
+            let _ = std::fs::remove_dir(&self.memory);
+        }
+    }
+}
+
+/// Resolves links in as much of the path as exists.
+fn resolve_links(path: &Path) -> PathBuf {
+    let resolved = path.ancestors().find_map(|existing| {
+        let rest = path.strip_prefix(existing).ok()?;
+        Some(existing.canonicalize().ok()?.iter().chain(rest).collect())
+    });
+    resolved.unwrap_or_else(|| path.to_owned())
+}
