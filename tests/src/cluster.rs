@@ -85,8 +85,12 @@ impl Cluster {
     /// [`Self::add_agent`], with more arguments for `skerry-agent run`.
     pub fn add_agent_with(&self, name: &str, arguments: &[&str]) -> Agent {
         let token = self.token();
-        let agent =
+        let mut agent =
             self.spawn_agent(name, &[&["--name", name, "--join", &token], arguments].concat());
+        eventually(&format!("{name} has joined"), || {
+            assert!(agent.process.is_running(), "the agent {name} has ended");
+            self.skerry(&format!("get node {name}")).result()
+        });
         self.wait_for_node(name, true);
         agent
     }

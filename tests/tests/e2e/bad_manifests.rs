@@ -99,7 +99,7 @@ fn a_manifest_past_a_limit_is_refused_quickly() {
     }
     let cases = [
         (format!("{head}data: {{a: {}}}\n", "x".repeat(4 << 20)), "3 MiB"),
-        (format!("{head}data: {{a: {}}}\n", "x".repeat(2 << 20)), "1 MiB"),
+        (format!("{head}data: {{a: {}}}\n", "x".repeat(2 << 20)), "1048576"),
         (format!("{head}data: {}{}\n", "[".repeat(100_000), "]".repeat(100_000)), "64"),
         (format!("{}1{}", "{\"a\":".repeat(100_000), "}".repeat(100_000)), "64"),
         (aliases, "alias"),

@@ -41,10 +41,11 @@ fn a_bad_document_comes_back_with_its_line_and_nothing_is_applied() {
         format!("{NOTE}---\n{}", NOTE.replace("note", "slip").replace("\ndata", "\ndate"));
     let Some(result) = apply(&cluster, &manifest) else { return };
     assert_eq!(result["applied"], false);
+    // Documents count from 0, as the results do, and lines from 1.
     let error = &result["errors"][0];
     assert_eq!(
         [&error["document"], &error["line"], &error["field"]],
-        [&json!(2), &json!(12), &json!("date")]
+        [&json!(1), &json!(12), &json!("date")]
     );
     assert!(error["message"].to_string().contains("data"), "{result}");
     assert_eq!(cluster.names("configmaps"), [""; 0]);
