@@ -139,7 +139,9 @@ impl Demo {
                     .join("\n  "),
             );
         }
-        if survey.rows.is_empty() {
+        if survey.deployment["spec"]["replicas"] == 0 {
+            say("The demo is scaled to zero, so it has no URL until you scale it up.\n");
+        } else if survey.rows.is_empty() {
             say("No pod of the demo is answering.\n");
         } else {
             let table = Columns::default().render(&survey.rows);
