@@ -71,7 +71,8 @@ impl Ledger {
         next.tidy();
 
         let catalog = next.catalog();
-        let latest = catalog.values().flat_map(|entry| &entry.latest.containers).map(|c| &c.image);
+        let listed = catalog.values().filter(|entry| entry.stands_in_for.is_none());
+        let latest = listed.flat_map(|entry| &entry.latest.containers).map(|c| &c.image);
         let in_use = catalog.values().flat_map(Entry::images);
         let former = self.history.iter().take(MAX_FORMER_IMAGES + 2 * catalog.len());
         let mut seen = BTreeSet::new();

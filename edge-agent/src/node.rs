@@ -4,13 +4,13 @@
 mod pods;
 mod store;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use skerry_protocol::Held;
 use skerry_protocol::assignment::Site;
 use skerry_protocol::status::{Cause, Pressure};
+use skerry_protocol::{Held, PodUid};
 use tokio::sync::watch;
 
 use crate::board::Snapshot;
@@ -20,7 +20,7 @@ use crate::images::Images;
 use crate::intake::Delivery;
 use crate::ledger::{Catalog, Entry, Ledger, Verified};
 use crate::planner::Readiness;
-use crate::pod::{Context, Outcome};
+use crate::pod::{Context, Outcome, Report};
 use crate::services::Services;
 use crate::task::blocking;
 use crate::{eviction, machine};
@@ -30,6 +30,9 @@ use store::Store;
 /// Memory pressure is reported for this long after a shortage, so that the controller does not
 /// send an evicted pod's replacement straight back.
 const PRESSURE_LINGERS: Duration = Duration::from_secs(30);
+/// A status waits for the pods to take in their orders, so that it does not describe them as they
+/// were under an earlier assignment. One that is stuck on a disk holds it up no longer than this.
+const ANSWER_WITHIN: Duration = Duration::from_millis(200);
 
 pub(crate) struct Node {
     context: Arc<Context>,
@@ -50,6 +53,8 @@ pub(crate) struct Node {
     check_memory_at: Option<Duration>,
     memory_short_until: Option<Duration>,
     disk_is_short: bool,
+    /// When to post the status even if a pod has not answered its order.
+    post_by: Option<Duration>,
 }
 
 impl Node {
@@ -75,6 +80,8 @@ impl Node {
             check_memory_at: None,
             memory_short_until: None,
             disk_is_short: false,
+            // The link needs a first status to know what is held.
+            post_by: Some(Duration::ZERO),
         };
         if let Some(site) = node.ledger.site.clone() {
             node.take_site(site);
@@ -94,6 +101,7 @@ impl Node {
                 self.services.deadline(),
                 self.check_memory_at,
                 self.memory_short_until,
+                self.post_by,
             ];
             tokio::select! {
                 Ok(()) = deliveries.changed() => deliveries.mark_changed(),
@@ -125,7 +133,8 @@ impl Node {
         // The controller hears of a pod's end only once the disk has it, so it is these reports
         // that are posted. A later one brings another turn.
         let reports = self.pods.reports();
-        for (uid, (_, outcome)) in reports.iter().filter(|(uid, _)| self.catalog.contains_key(uid))
+        for (uid, Report { outcome, .. }) in
+            reports.iter().filter(|(uid, _)| self.catalog.contains_key(uid))
         {
             if outcome != self.ledger.outcomes.get(uid).unwrap_or(&Outcome::default()) {
                 self.ledger.outcomes.insert(*uid, outcome.clone());
@@ -146,21 +155,29 @@ impl Node {
         self.untidy |= disk_is_short && !self.disk_is_short;
         self.disk_is_short = disk_is_short;
 
-        let statuses = self.pods.reports().into_iter();
-        let pressures = [
-            (self.memory_short_until.is_some(), Pressure::Memory),
-            (disk_is_short, Pressure::Disk),
-        ];
+        let now = self.context.clock.now();
+        if self.pods.have_answered(&reports)
+            || *self.post_by.get_or_insert(now + ANSWER_WITHIN) <= now
+        {
+            self.post(&reports);
+        }
+        self.tidy().await;
+    }
+
+    fn post(&mut self, reports: &BTreeMap<PodUid, Report>) {
+        self.post_by = None;
+        let status =
+            |(uid, first): (PodUid, Report)| reports.get(&uid).unwrap_or(&first).status.clone();
+        let memory = self.memory_short_until.map(|_| Pressure::Memory);
         self.context.board.post(Snapshot {
             assignment: self.ledger.assignment.as_ref().map(|assignment| assignment.held),
             site: self.site,
-            pods: statuses.map(|(uid, new)| reports.get(&uid).unwrap_or(&new).0.clone()).collect(),
-            pressures: pressures
+            pods: self.pods.reports().into_iter().map(status).collect(),
+            pressures: memory
                 .into_iter()
-                .filter_map(|(is_on, kind)| is_on.then_some(kind))
+                .chain(self.disk_is_short.then_some(Pressure::Disk))
                 .collect(),
         });
-        self.tidy().await;
     }
 
     async fn persist(&mut self) {

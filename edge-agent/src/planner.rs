@@ -180,7 +180,7 @@ mod tests {
             ("of each transport", &[&on_port(2, Transport::Udp)], &[&tcp], &[Remove, Run]),
         ];
         for (name, desired, running, expected) in rows {
-            let desired: Vec<_> = desired.iter().map(|pod| Desired::clone(pod)).collect();
+            let desired: Vec<_> = desired.iter().copied().cloned().collect();
             let running: Vec<_> = running.iter().map(|pod| active(pod)).collect();
             assert_eq!(
                 plan(&desired, &running).into_values().collect::<Vec<_>>(),

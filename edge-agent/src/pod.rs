@@ -81,7 +81,7 @@ impl Order {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Report {
     /// The order that has been acted on.
     pub(crate) serial: u64,

@@ -27,7 +27,9 @@ const RETRY_COMPILE: Backoff =
 const ASK_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(60));
 /// Each report of progress costs a whole status.
 const PROGRESS: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(15));
-/// After so long without a link, a device that holds the Wasm compiles it by itself.
+/// A device that has just booted gives the link this long to come up, before it compiles by itself.
+const WAIT_FOR_LINK: Duration = Duration::from_secs(5);
+/// After so long without a link, a device stops waiting for the code that it has asked for.
 const WAIT_FOR_CODE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
@@ -149,6 +151,9 @@ impl Job {
             self.pull_wasm().await?;
         }
         self.show_unless_failed(ImageState::Compiling);
+        if self.workshop.asks_for_code {
+            let _ = timeout(WAIT_FOR_LINK, self.workshop.uplink.online()).await;
+        }
         if self.workshop.asks_for_code && self.workshop.uplink.compiles() {
             let pulled = tokio::select! {
                 pulled = self.pull_code() => Some(pulled),
@@ -266,6 +271,7 @@ fn sealed_code(parcel: &Parcel, key: &VerifyingKey, image: Digest, engine: &str)
 
 fn size(bytes: u64) -> String {
     match bytes as f64 / 1024.0 {
+        ..1.0 => format!("{bytes} B"),
         kibibytes @ ..1024.0 => format!("{kibibytes:.1} KiB"),
         kibibytes => format!("{:.1} MiB", kibibytes / 1024.0),
     }

@@ -57,7 +57,8 @@ fn what_is_kept_for_an_heir() {
     let first: &[Listed] = &[(1, 1, None)];
     let second: &[Listed] = &[(2, 2, Some(1))];
     let third: &[Listed] = &[(3, 3, Some(2))];
-    let rows: [(&str, &[&[Listed]], &[Listed]); 9] = [
+    type Row<'a> = (&'a str, &'a [&'a [Listed]], &'a [Listed]);
+    let rows: [Row; 9] = [
         ("an unlisted pod goes", &[first, &[(2, 2, None)]], &[(2, 2, None)]),
         ("a predecessor stays", &[first, second], &[(1, 1, Some(2)), (2, 2, None)]),
         ("it goes with its successor", &[first, second, &[]], &[]),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use skerry_protocol::PodUid;
 use skerry_protocol::pod::PodSpec;
-use skerry_protocol::status::{Cause, PodStatus};
+use skerry_protocol::status::Cause;
 use tokio::sync::watch;
 
 use crate::events::Severity;
@@ -13,7 +13,7 @@ use crate::eviction::Tenant;
 use crate::images::{ImageState, Images};
 use crate::ledger::{Catalog, Entry, Ledger, Pod};
 use crate::planner::{Active, Claims, Desired, Goal, Hold, Readiness, plan};
-use crate::pod::{Context, Order, Outcome, Report, supervise};
+use crate::pod::{Context, Order, Report, supervise};
 use crate::task::{Task, lock};
 
 struct Handle {
@@ -164,13 +164,15 @@ impl Pods {
         })
     }
 
-    /// Each pod's status, and what it has finished, as of one moment.
-    pub(super) fn reports(&self) -> BTreeMap<PodUid, (Arc<PodStatus>, Outcome)> {
-        let read = |handle: &Handle| {
-            let report = handle.reports.borrow();
-            (report.status.clone(), report.outcome.clone())
-        };
-        self.handles.iter().map(|(uid, handle)| (*uid, read(handle))).collect()
+    pub(super) fn reports(&self) -> BTreeMap<PodUid, Report> {
+        self.handles.iter().map(|(uid, handle)| (*uid, handle.reports.borrow().clone())).collect()
+    }
+
+    /// Whether these reports answer the latest orders.
+    pub(super) fn have_answered(&self, reports: &BTreeMap<PodUid, Report>) -> bool {
+        self.handles.iter().all(|(uid, handle)| {
+            reports.get(uid).is_some_and(|report| report.serial == handle.orders.borrow().serial)
+        })
     }
 
     pub(super) fn uids(&self) -> BTreeSet<PodUid> {

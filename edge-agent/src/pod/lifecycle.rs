@@ -277,7 +277,9 @@ impl Lifecycle {
             _ => end.exit_code != 0,
         };
         if self.mode != Mode::Running {
-            slot.state = State::Stopped(end);
+            // `get pods` shows a container's reason in preference to its pod's.
+            let fate = self.verdict.as_ref().and_then(|verdict| verdict.cause.clone());
+            slot.state = State::Stopped(Termination { cause: fate.unwrap_or(end.cause), ..end });
         } else if outdated {
             (slot.state, slot.last) = (State::Pending, Some(end));
         } else if restarts {

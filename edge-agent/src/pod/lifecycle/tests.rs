@@ -193,5 +193,7 @@ fn an_evicted_pod_fails_for_good() {
     bench.pod.fail(Cause::new("Evicted", ""), Duration::ZERO);
     assert_eq!(bench.step(), [stop(0, 0)]);
     assert_eq!((bench.exit(0, 137), bench.pod.phase()), (vec![], Phase::Failed));
+    let state = bench.status(0).state;
+    assert!(matches!(state, ContainerState::Terminated(end) if end.cause.reason == "Evicted"));
     assert_eq!(bench.reboot().step(), []);
 }
