@@ -46,7 +46,10 @@ impl Volumes {
             let volume =
                 volume.ok_or_else(|| failed(io::Error::other("the pod has no such volume")))?;
             let read_only = mount.read_only || matches!(volume, Prepared::Projected { .. });
-            let host_path = match show(volume, Path::new(&mount.sub_path)).map_err(failed)? {
+            let shown = show(volume, Path::new(&mount.sub_path)).map_err(|error| {
+                io::Error::other(format!("subPath {:?}: {error}", mount.sub_path))
+            });
+            let host_path = match shown.map_err(failed)? {
                 Shown::Path(path) => path,
                 Shown::Pinned(dir) => {
                     mounts.pinned.push(dir.clone());
