@@ -189,7 +189,6 @@ impl Driver {
                     streams.deliver(id, frame);
                 }
             }
-            Down::Lease { .. } => {} // UNFINISHED
             Down::Welcome { .. } | Down::Joined(_) | Down::Response { .. } => {}
         }
         Ok(())
