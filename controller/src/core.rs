@@ -58,6 +58,7 @@ pub(crate) struct Setup {
     pub authority: Arc<Authority>,
     pub capabilities: Vec<String>,
     pub stored_images: Vec<Digest>,
+    pub replace_after: Duration,
     pub seed: u64,
 }
 
@@ -72,13 +73,8 @@ impl Core {
         state.queue.wake_at(now.uptime + HOUSEKEEPING_EVERY, Work::Housekeeping);
         log_failure("start", bootstrap(&mut state, &setup.authority));
         state.settle();
-        Self {
-            state,
-            fleet: Fleet::new(setup.authority, setup.capabilities),
-            images,
-            deployments: Deployments::default(),
-            swept,
-        }
+        let fleet = Fleet::new(&state, setup.authority, setup.capabilities, setup.replace_after);
+        Self { state, fleet, images, deployments: Deployments::default(), swept }
     }
 
     pub(crate) fn receive(&mut self, input: Input) {
@@ -92,7 +88,7 @@ impl Core {
                 Ok(())
             }
             Input::BrokerLost => {
-                self.fleet.broker_lost();
+                self.fleet.broker_lost(state.now.uptime);
                 Ok(())
             }
         };
@@ -120,6 +116,7 @@ impl Core {
         let state = &mut self.state;
         match work {
             Work::Collect(key) => garbage::collect(state, key)?,
+            Work::Silence(node) => self.fleet.review(state, node)?,
             Work::Pin(key) => self.images.pin(state, key)?,
             Work::PinAll => {
                 state.queue.wake_all(state.view.unpinned.iter().cloned().map(Work::Pin))
@@ -136,6 +133,7 @@ impl Core {
                 state.queue.wake_at(state.now.uptime + HOUSEKEEPING_EVERY, Work::Housekeeping);
                 events::expire(state, std::mem::replace(&mut self.swept, state.store.revision()))?;
                 self.images.sweep(state)?;
+                self.fleet.sweep(state);
             }
             Work::AssignAll => {
                 state.queue.wake_all(self.fleet.connected().cloned().map(Work::Assign))

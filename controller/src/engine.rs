@@ -87,6 +87,7 @@ pub(crate) struct Thread {
     pub store_path: PathBuf,
     pub authority: Arc<Authority>,
     pub capabilities: Vec<String>,
+    pub replace_after: Duration,
     pub effects: Effects,
     pub started: Instant,
 }
@@ -129,6 +130,7 @@ impl Thread {
         let setup = Setup {
             authority: authority.clone(),
             capabilities: capabilities.clone(),
+            replace_after: self.replace_after,
             stored_images: effects.blobs.list()?,
             seed,
         };

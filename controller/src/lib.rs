@@ -30,5 +30,5 @@ mod work;
 pub use authority::AuthorityError;
 pub use images::{CompileJob, Compiler};
 pub use kubeconfig::{Kubeconfig, KubeconfigError};
-pub use server::{Config, Controller, OutsideBroker, StartError};
+pub use server::{Config, Controller, OutsideBroker, REPLACE_AFTER, StartError};
 pub use store::StoreError;

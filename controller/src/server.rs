@@ -32,6 +32,9 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// Kubernetes' usual port. A kubeconfig must name a server, whichever door its user takes.
 const KUBECONFIG_PORT: u16 = 6443;
 
+/// The usual [`Config::replace_after`].
+pub const REPLACE_AFTER: Duration = Duration::from_secs(30);
+
 #[derive(Clone)]
 pub struct Config {
     pub data_dir: PathBuf,
@@ -42,6 +45,8 @@ pub struct Config {
     pub outside_broker: Option<OutsideBroker>,
     /// Registries that are pulled from without TLS. One on loopback always is.
     pub insecure_registries: Vec<String>,
+    /// How long after its node is NotReady a pod without a toleration stops counting as a replica.
+    pub replace_after: Duration,
     /// Lets the controller compile images for nodes that ask.
     pub compiler: Option<Compiler>,
 }
@@ -137,6 +142,7 @@ impl Controller {
             authority: authority.clone(),
             capabilities,
             effects,
+            replace_after: config.replace_after,
             started: Instant::now(),
         };
 

@@ -11,7 +11,10 @@ pub(crate) fn after_change(view: &View, key: &Key, before: Option<&Entry>, queue
     let after = view.objects.get(key);
     queue.wake_all(reconciler(key));
     for entry in before.into_iter().chain(after) {
-        queue.wake_all(entry.meta.controller().and_then(|owner| reconciler(owner.key.as_ref()?)));
+        // A Deployment looks at its pods too, for what no ReplicaSet's status counts.
+        let owner = entry.meta.controller().and_then(|owner| owner.key.as_ref());
+        let above = owner.and_then(|owner| view.controller_of(owner, Kind::Deployment));
+        queue.wake_all(owner.into_iter().chain(above).filter_map(reconciler));
     }
     if before != after {
         ownership(view, key, before, after, queue);
@@ -71,9 +74,15 @@ fn by_kind(
             pod(view, key, before.and_then(Entry::pod), after.and_then(Entry::pod), queue)
         }
         Detail::Node(name, _) => {
-            queue.wake(Work::ScheduleAll);
-            if after.is_none() {
-                queue.wake_all(view.pods_on.get(name).cloned().map(Work::Collect));
+            queue.wake_all([Work::ScheduleAll, Work::Silence(name.clone())]);
+            for pod in view.pods_on.get(name) {
+                queue.wake(Work::Collect(pod.clone()));
+                // A rollout does not wait for a node that has just become unreachable.
+                queue.wake_all(
+                    view.controller_of(pod, Kind::ReplicaSet)
+                        .and_then(|set| view.controller_of(set, Kind::Deployment))
+                        .and_then(reconciler),
+                );
             }
         }
         Detail::Service(_) => queue.wake(Work::AssignAll),
@@ -103,8 +112,15 @@ fn pod(
     if view.unplaced.contains(key) {
         queue.wake(Work::Schedule(key.clone()));
     }
+    queue.wake_all(after.and_then(PodView::node).cloned().map(Work::Silence));
     let holds_room = |pod: &PodView| pod.placement.is_some() && pod.stage != Stage::Finished;
-    if before.is_some_and(holds_room) && !after.is_some_and(holds_room) {
+    // Its room is free, or may be taken over, or its node has been heard from again.
+    let eased = |(old, new): (&PodView, &PodView)| {
+        old.deletion != new.deletion || (old.written_off && !new.written_off)
+    };
+    if before.is_some_and(holds_room)
+        && (!after.is_some_and(holds_room) || before.zip(after).is_some_and(eased))
+    {
         queue.wake(Work::ScheduleAll);
     }
     queue.wake_all(

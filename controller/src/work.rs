@@ -14,6 +14,8 @@ use crate::store::Key;
 pub(crate) enum Work {
     /// Delete it if its owners, or its node, are gone.
     Collect(Key),
+    /// See to the pods of a node that may be unreachable.
+    Silence(NodeName),
     /// Resolve a pod's images.
     Pin(Key),
     /// Wake every pod that waits for an image.

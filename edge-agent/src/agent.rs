@@ -125,5 +125,7 @@ fn hello(
         host_address: args.host_address,
         assignment: None,
         site: None,
+        keep_alive_seconds: 25, // UNFINISHED
+        last_stop: skerry_protocol::status::Cause::new("Unknown", ""), // UNFINISHED
     })
 }

@@ -68,6 +68,7 @@ impl Board {
             pods: snapshot.pods.iter().map(|pod| PodStatus::clone(pod)).collect(),
             events: lock(&self.events).outgoing(sequence),
             pressures: snapshot.pressures.clone(),
+            totals: Default::default(), // UNFINISHED
         }
     }
 

@@ -46,6 +46,7 @@ pub(crate) fn spec(version: u8) -> PodSpec {
         grace_seconds: 30,
         priority: 0,
         egress: Vec::new(),
+        lease_seconds: None,
     }
 }
 
@@ -59,6 +60,7 @@ pub(crate) fn record(number: u8, spec: &PodSpec) -> AssignedPod {
         sources: Vec::new(),
         replaces: None,
         finished: false,
+        gated: false,
     }
 }
 

@@ -189,6 +189,7 @@ impl Driver {
                     streams.deliver(id, frame);
                 }
             }
+            Down::Lease { .. } => {} // UNFINISHED
             Down::Welcome { .. } | Down::Joined(_) | Down::Response { .. } => {}
         }
         Ok(())

@@ -26,6 +26,7 @@ impl Queries {
             let work = async {
                 let last = match query {
                     Query::Logs(query) => logs(&roster, &query, &out).await.err().map(Err),
+                    Query::Pods => Some(Err("UNFINISHED".into())),
                     Query::Usage => Some(Ok(encode(&usage(&roster).await).into())),
                 };
                 if let Some(piece) = last {
@@ -74,5 +75,5 @@ async fn usage(roster: &Roster) -> Usage {
             .map_or(0, |memory| memory.total.saturating_sub(memory.available)),
     };
     let pods = pods.filter(|(_, loads)| !loads.is_empty()).collect();
-    Usage { window_ms: window.as_millis() as u32, node, pods }
+    Usage { window_ms: window.as_millis() as u32, node, pods, totals: Default::default() } // UNFINISHED
 }

@@ -36,6 +36,9 @@ pub struct AssignedPod {
     pub replaces: Option<PodUid>,
     /// The controller has seen it end for good. It is listed for its logs, and never starts again.
     pub finished: bool,
+    /// Its images are fetched and compiled, and it does not start. Once they are ready it reports the
+    /// cause [`crate::status::STAGED`].
+    pub gated: bool,
 }
 
 /// The content of a ConfigMap or a Secret, or a pod's labels or annotations.

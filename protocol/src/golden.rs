@@ -21,6 +21,7 @@ use crate::*;
 const DIGEST: Digest = Digest([0xd1; 32]);
 const UID: PodUid = PodUid([0x1d; 16]);
 const VERSION: Version = Version { epoch: 1, generation: 300 };
+const TOTALS: Totals = Totals { sent: 1, received: 2, written: 3 };
 const ID: StreamId = StreamId(5);
 
 fn s(text: &str) -> String {
@@ -110,6 +111,7 @@ fn pod_spec() -> PodSpec {
         restart: RestartPolicy::OnFailure,
         grace_seconds: 30,
         priority: -2,
+        lease_seconds: Some(60),
         egress: Grant::parse_list("h:1, 192.0.2.0/24:2").unwrap(),
     }
 }
@@ -153,6 +155,7 @@ fn status() -> NodeStatus {
             last: Moment(9),
         }],
         pressures: vec![Pressure::Memory, Pressure::Disk],
+        totals: TOTALS,
     }
 }
 
@@ -172,6 +175,8 @@ fn ups() -> Vec<Up> {
         host_address: Some([127, 0, 0, 1].into()),
         assignment: Some(Held { version: VERSION, content: DIGEST }),
         site: None,
+        keep_alive_seconds: 25,
+        last_stop: Cause::new("R", "m"),
     };
     vec![
         Up::Present,
@@ -189,6 +194,7 @@ fn ups() -> Vec<Up> {
             request: Request::new(Method::Patch, "/p").with_param("q", 1).with_body("t", "b"),
         },
         Up::Stream { id: ID, frame: StreamFrame::Close },
+        Up::Renew { asked: Moment(8) },
     ]
 }
 
@@ -203,6 +209,7 @@ fn downs() -> Vec<Down> {
         sources: vec![(Source::Labels, DIGEST)],
         replaces: Some(PodUid([2; 16])),
         finished: false,
+        gated: true,
     };
     let port = ServicePort {
         transport: Transport::Tcp,
@@ -252,6 +259,7 @@ fn downs() -> Vec<Down> {
         },
         Down::Open { id: ID, query: Query::Logs(logs) },
         Down::Stream { id: ID, frame: StreamFrame::Close },
+        Down::Lease { asked: Moment(8), pods: vec![UID] },
     ]
 }
 
@@ -300,16 +308,28 @@ fn wire_types_keep_their_bytes() {
         ],
         [Answer::Preparing, Answer::Unavailable(s("u"))],
         [Trust::Anchors(vec![]), Trust::System],
-        (Body::Streamed, Query::Usage),
+        (Body::Streamed, Query::Usage, Query::Pods),
     );
     let mut lines = vec![
         line("frames", &frames),
         line("stream-frames", &stream_frames),
         line("variants", &plain_variants),
         line("token", &token()),
+        line(
+            "pod-summary",
+            &PodSummary { uid: UID, namespace: s("ns"), name: s("p"), spec: DIGEST, active: true },
+        ),
         line("pod-spec", &pod_spec()),
         line("data", &Data::from([(s("k"), b())])),
-        line("usage", &Usage { window_ms: 3, node: load, pods: vec![(UID, vec![(s("c"), load)])] }),
+        line(
+            "usage",
+            &Usage {
+                window_ms: 3,
+                totals: TOTALS,
+                node: load,
+                pods: vec![(UID, vec![(s("c"), load)])],
+            },
+        ),
     ];
     lines.extend(ups().iter().enumerate().map(|(index, up)| line(&format!("up-{index}"), up)));
     lines.extend(

@@ -12,9 +12,9 @@ use crate::enrol::{Join, Joined};
 use crate::keys::Signed;
 use crate::parcel::{Offer, Want};
 use crate::query::Query;
-use crate::status::NodeStatus;
+use crate::status::{Cause, Moment, NodeStatus};
 use crate::stream::{StreamFrame, StreamId};
-use crate::{Digest, Millicores, Version};
+use crate::{Digest, Millicores, PodUid, Version};
 
 /// To the controller.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +43,10 @@ pub enum Up {
     Stream {
         id: StreamId,
         frame: StreamFrame,
+    },
+    /// From a node that is assigned a pod with a lease, running or not. Answered by [`Down::Lease`].
+    Renew {
+        asked: Moment,
     },
 }
 
@@ -87,6 +91,11 @@ pub enum Down {
         id: StreamId,
         frame: StreamFrame,
     },
+    /// These pods may run for their `lease_seconds` from `asked`. Any other keeps what it had.
+    Lease {
+        asked: Moment,
+        pods: Vec<PodUid>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -128,6 +137,10 @@ pub struct Hello {
     pub host_address: Option<IpAddr>,
     pub assignment: Option<Held>,
     pub site: Option<Held>,
+    /// The longest that it leaves between keep-alives, which is how long it takes to miss a broker.
+    pub keep_alive_seconds: u16,
+    /// How the agent's previous run ended.
+    pub last_stop: Cause,
 }
 
 /// A document that the agent has on disk. When its content is current, it is not sent again.

@@ -15,6 +15,10 @@ pub struct PodSpec {
     /// Under memory pressure, lower goes first.
     pub priority: i32,
     pub egress: Vec<Grant>,
+    /// The pod runs only within this many seconds of asking for a lease that was then granted, and
+    /// so never straight after a start of the agent. When the lease lapses it is stopped, and is gone
+    /// by the end of `grace_seconds` whatever else allows more. A later grant starts it again.
+    pub lease_seconds: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Millicores, PodUid};
+use crate::status::Totals;
+use crate::{Digest, Millicores, PodUid};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Query {
@@ -10,6 +11,18 @@ pub enum Query {
     Logs(LogQuery),
     /// Answered with one encoded [`Usage`].
     Usage,
+    /// Answered with an encoded list of [`PodSummary`], for the pods that the node has now.
+    Pods,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodSummary {
+    pub uid: PodUid,
+    pub namespace: String,
+    pub name: String,
+    pub spec: Digest,
+    /// It has not ended for good.
+    pub active: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +47,7 @@ pub struct Usage {
     pub node: Load,
     /// The running containers of each pod, by name.
     pub pods: Vec<(PodUid, Vec<(String, Load)>)>,
+    pub totals: Totals,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,9 @@ pub const MAX_EVENTS: usize = 64;
 /// Most bytes in a reason or message. Both ends cut longer ones.
 pub const MAX_TEXT_BYTES: usize = 1024;
 
+/// The reason of a gated pod that could start at once.
+pub const STAGED: &str = "Staged";
+
 /// Milliseconds on the agent's monotonic clock. A device's wall clock may be years off, so the
 /// controller dates a moment by its distance from [`NodeStatus::now`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,6 +30,18 @@ pub struct NodeStatus {
     /// Those that are new or were repeated since the last acknowledged status.
     pub events: Vec<PodEvent>,
     pub pressures: Vec<Pressure>,
+    /// They ride along, and never prompt a status themselves.
+    pub totals: Totals,
+}
+
+/// Bytes since the agent started.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    /// On the link to the broker.
+    pub sent: u64,
+    pub received: u64,
+    /// To the disk.
+    pub written: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

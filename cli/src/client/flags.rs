@@ -43,7 +43,7 @@ impl DryRun {
     }
 }
 
-pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     let signed = if text == "0" { Some(SignedDuration::ZERO) } else { text.parse().ok() };
     let duration = signed.and_then(|signed| signed.try_into().ok());
     duration.ok_or("write a duration with its unit, as in 90s, 5m or 1h30m")

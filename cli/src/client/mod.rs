@@ -15,6 +15,8 @@ mod token;
 mod top;
 mod wait;
 
+pub(crate) use flags::duration;
+
 use anyhow::Result;
 
 pub(crate) use self::token::create_token;

@@ -32,6 +32,9 @@ pub(crate) struct Args {
     /// Pull images from this registry over plain HTTP; may be repeated
     #[arg(long = "insecure-registry", value_name = "HOST[:PORT]")]
     insecure_registries: Vec<String>,
+    /// How long after a node is NotReady its Deployments' pods get replacements [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = crate::client::duration)]
+    replace_after: Option<std::time::Duration>,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
@@ -47,6 +50,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         advertise: args.advertise,
         outside_broker,
         insecure_registries: args.insecure_registries,
+        replace_after: args.replace_after.unwrap_or(skerry_controller::REPLACE_AFTER),
         ..config(args.data_dir, args.mqtt_listen)
     };
     let mut controller = tokio::select! {

@@ -6,6 +6,7 @@
 
 mod admit;
 mod decode;
+pub mod disconnection;
 pub mod image;
 mod kind;
 pub mod manifest;
@@ -33,6 +34,10 @@ pub use text::{near_miss, printable};
 pub mod annotations {
     /// On a pod: what it may reach outside the cluster.
     pub const EGRESS: &str = "skerry.dev/egress";
+    /// On a pod: how long it may run without hearing from the controller.
+    pub const STOP_AFTER_DISCONNECT: &str = "skerry.dev/stop-after-disconnect";
+    /// Set by the controller: the pod's images are made ready, and it does not start yet.
+    pub const GATED: &str = "skerry.dev/gated";
     /// Set by the controller: the digests that a template's image names resolved to.
     pub const IMAGE_DIGESTS: &str = "skerry.dev/image-digests";
     /// Set by the controller: the pod that this one takes over from.

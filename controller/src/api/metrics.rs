@@ -50,7 +50,11 @@ pub(super) async fn list(api: &Api, scope: Scope, request: &Request) -> Result<R
     for (subject, usage) in answers.into_iter().flatten() {
         let window = format!("{}s", f64::from(usage.window_ms) / 1000.0);
         if kind == Kind::Node {
-            items.push(json!({ "metadata": { "name": subject.node }, "timestamp": now, "window": window, "usage": amounts(&usage.node) }));
+            let mut used = amounts(&usage.node);
+            for (name, bytes) in crate::fleet::totals(&usage.totals) {
+                used[name] = bytes.to_string().into();
+            }
+            items.push(json!({ "metadata": { "name": subject.node }, "timestamp": now, "window": window, "usage": used }));
         }
         for (key, containers) in usage
             .pods

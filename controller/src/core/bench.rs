@@ -10,7 +10,7 @@ use skerry_protocol::api::{Method, Request};
 use skerry_protocol::assignment::{Assignment, Site};
 use skerry_protocol::keys::PublicKey;
 use skerry_protocol::status::{
-    ContainerState, ContainerStatus, Moment, NodeStatus, Phase, PodStatus,
+    Cause, ContainerState, ContainerStatus, Moment, NodeStatus, Phase, PodStatus, STAGED,
 };
 use skerry_protocol::{
     ConnectionId, Digest, Down, Hello, Identity, Millicores, Resources, Up, capability,
@@ -41,6 +41,8 @@ pub(super) struct Device {
     pub peer: Peer,
     pub run: u64,
     pub deaf: bool,
+    /// It never finishes staging a gated pod.
+    pub slow: bool,
     pub assignment: Option<Assignment>,
     pub site: Option<Site>,
     pub assignments_received: usize,
@@ -56,7 +58,13 @@ fn load(dir: &tempfile::TempDir, authority: &Arc<Authority>, seed: u64) -> Core 
     let stored_images = vec![digest("v1"), digest("v2")];
     let mut core = Core::load(
         store,
-        Setup { authority: authority.clone(), capabilities: vec![], stored_images, seed },
+        Setup {
+            authority: authority.clone(),
+            capabilities: vec![],
+            replace_after: crate::REPLACE_AFTER,
+            stored_images,
+            seed,
+        },
         Now::default(),
     );
     core.receive(Input::RollCalled);
@@ -125,6 +133,8 @@ impl Bench {
             allocatable: resources,
             labels: vec![],
             host_address: None,
+            keep_alive_seconds: 25,
+            last_stop: Cause::new("FirstStart", ""),
             assignment: device.and_then(|device| device.assignment.as_ref()).map(Assignment::held),
             site: device.and_then(|device| device.site.as_ref()).map(Site::held),
         }))
@@ -137,6 +147,7 @@ impl Bench {
             peer: peer.clone(),
             run: 1,
             deaf: false,
+            slow: false,
             assignment: None,
             site: None,
             assignments_received: 0,
@@ -175,6 +186,7 @@ impl Bench {
     pub(super) fn wait(&mut self, seconds: u64) {
         for _ in 0..seconds {
             self.core.state.now.uptime += Duration::from_secs(1);
+            self.core.state.now.wall += Duration::from_secs(1);
             self.run();
         }
     }
@@ -266,7 +278,7 @@ impl Device {
     pub(super) fn status(&mut self) -> NodeStatus {
         let pods = self.assignment.iter().flat_map(|assignment| &assignment.pods);
         let pods = pods.clone().map(|pod| {
-            let ready = !pods.clone().any(|other| other.replaces == Some(pod.uid));
+            let ready = !pod.gated && !pods.clone().any(|other| other.replaces == Some(pod.uid));
             let state = ContainerState::Running { since: Moment(0) };
             let containers = vec![ContainerStatus {
                 state,
@@ -278,10 +290,10 @@ impl Device {
             }];
             PodStatus {
                 uid: pod.uid,
-                phase: Phase::Running,
+                phase: if pod.gated { Phase::Pending } else { Phase::Running },
                 initialized: true,
                 ready,
-                cause: None,
+                cause: (pod.gated && !self.slow).then(|| Cause::new(STAGED, "")),
                 containers,
             }
         });

@@ -11,6 +11,8 @@ use crate::json::{Json, to_bytes};
 use crate::output::Output;
 use crate::pins::Pins;
 
+mod absence;
+
 fn deployment(replicas: u32, container: &str) -> String {
     format!(
         "apiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: web}}\nspec:\n  replicas: {replicas}\n  \

@@ -12,7 +12,7 @@ use skerry_protocol::{Digest, NodeName, Version};
 
 use super::lower;
 use crate::store::{Key, Store};
-use crate::view::{Detail, Stage, Target, Template, View, source_key};
+use crate::view::{Detail, Gate, Stage, Target, Template, View, source_key};
 
 /// All that an assignment names by digest, and so all that its node may fetch.
 #[derive(Debug, Default)]
@@ -51,7 +51,11 @@ pub(super) fn assignment(view: &View, node: &NodeName, version: Version) -> (Ass
         Assignment { node: node.clone(), version, pods: Vec::new(), grace_overrides: Vec::new() };
     let mut contents = Contents::default();
     for (key, pod) in view.pods_of_node(node) {
-        if let Some(deletion) = pod.deletion {
+        // A device keeps a deleted pod running for a successor that it knows of. While that has no
+        // image yet it cannot be told of it, so the old pod stays listed.
+        if let Some(deletion) = pod.deletion.filter(|_| {
+            view.successor(pod).is_none_or(|new| new.template.is_some() || new.gate != Gate::Open)
+        }) {
             assignment
                 .grace_overrides
                 .extend(deletion.grace_override.map(|seconds| (pod.uid, seconds)));
@@ -82,7 +86,9 @@ pub(super) fn assignment(view: &View, node: &NodeName, version: Version) -> (Ass
             ip: placement.ip,
             spec: template.digest,
             sources,
-            replaces: placement.replaces,
+            // Behind a gate, it is the controller that stops the old pod.
+            replaces: placement.replaces.filter(|_| pod.gate == Gate::Open),
+            gated: pod.gate != Gate::Open,
             finished: pod.stage == Stage::Finished,
         });
     }

@@ -74,6 +74,8 @@ pub(super) struct Link {
     pub reported: BTreeMap<PodUid, Digest>,
     /// A second session with the same key, waiting to learn whether this one still answers.
     pub challenger: Option<Challenger>,
+    /// When the node last sent anything.
+    pub heard: Duration,
     sequence: Option<u64>,
     /// Since when an answer has been owed.
     asked: Option<Duration>,
@@ -88,7 +90,7 @@ pub(super) struct Challenger {
 
 impl Link {
     /// Nothing of an earlier session can still arrive, so what the hello lists is what the node has.
-    pub(super) fn new(peer: Peer, hello: &Hello) -> Self {
+    pub(super) fn new(peer: Peer, hello: &Hello, now: Duration) -> Self {
         let holding = |held| Delivery { held, ..Delivery::default() };
         Self {
             peer,
@@ -98,18 +100,24 @@ impl Link {
             contents: Contents::default(),
             reported: BTreeMap::new(),
             challenger: None,
+            heard: now,
             sequence: None,
             asked: None,
         }
     }
 
     /// Any sealed message shows that the node is there.
-    pub(super) fn heard(&mut self) {
-        self.asked = None;
+    pub(super) fn hear(&mut self, now: Duration) {
+        (self.asked, self.heard) = (None, now);
     }
 
-    pub(super) fn expect_answer(&mut self, now: Duration) {
-        self.asked.get_or_insert(now);
+    pub(super) fn call(&mut self, now: Duration) {
+        self.asked = Some(now);
+    }
+
+    /// Has the site sent again, which is the cheapest thing that a node answers with its status.
+    pub(super) fn ask_for_status(&mut self) {
+        self.site.held = None;
     }
 
     /// False for a status that a later one has overtaken.
@@ -128,7 +136,7 @@ impl Link {
         let messages: Vec<Down> =
             self.site.due(now).into_iter().chain(self.assignment.due(now)).collect();
         if !messages.is_empty() {
-            self.expect_answer(now);
+            self.asked.get_or_insert(now);
         }
         messages
     }

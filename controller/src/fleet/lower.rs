@@ -4,7 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use serde_json::Value as Object;
-use skerry_objects::annotations::EGRESS;
+use skerry_objects::annotations::{EGRESS, STOP_AFTER_DISCONNECT};
+use skerry_objects::disconnection::lease_seconds;
 use skerry_protocol::assignment::Data;
 use skerry_protocol::pod::{
     Action, Amounts, Container, EnvFrom, HostPathKind, Image, Mount, PodSpec, Port, PortRef, Probe,
@@ -42,6 +43,9 @@ pub(crate) fn pod_spec(pod: &Object, pins: &Pins) -> Option<PodSpec> {
             .as_i64()
             .and_then(|priority| priority.try_into().ok())
             .unwrap_or(0),
+        lease_seconds: pod
+            .annotation(STOP_AFTER_DISCONNECT)
+            .and_then(|text| lease_seconds(text).ok()),
         egress: Grant::parse_list(pod.annotation(EGRESS).unwrap_or_default()).unwrap_or_default(),
     })
 }

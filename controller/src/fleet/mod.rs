@@ -3,11 +3,14 @@
 pub(crate) mod lower;
 pub(crate) mod pod_status;
 
+mod absence;
 mod assignment;
 mod enrol;
 mod link;
 mod node_status;
 mod report;
+pub(crate) mod restoring;
+mod silence;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,9 +20,11 @@ use skerry_objects::Status;
 use skerry_protocol::parcel::{Answer, CHUNK_BYTES, Offer};
 use skerry_protocol::{Digest, Down, Hello, Identity, NodeName, Refusal, Up};
 
+use self::absence::Absence;
 pub(crate) use self::link::SILENCE;
 use self::link::{Challenger, Link};
-pub(crate) use self::node_status::BLOCK_ADDRESSES;
+pub(crate) use self::node_status::{BLOCK_ADDRESSES, totals};
+use self::restoring::Restoring;
 use crate::authority::Authority;
 use crate::events::{self, Event};
 use crate::gateway::Peer;
@@ -31,6 +36,9 @@ use crate::work::Work;
 /// power is back before its old connection has timed out, and waits this long.
 const CHALLENGE: Duration = Duration::from_secs(5);
 
+/// With room for a grace period.
+const LONGEST_LEASE: Duration = Duration::from_secs(2 * 3600);
+
 pub(crate) struct Fleet {
     authority: Arc<Authority>,
     capabilities: Vec<String>,
@@ -38,11 +46,67 @@ pub(crate) struct Fleet {
     /// When the roll was last called. `None` without a broker: silence then says nothing of a node,
     /// so its timers stand still.
     roll_called: Option<Duration>,
+    absence: Absence,
+    restoring: Restoring,
 }
 
 impl Fleet {
-    pub(crate) fn new(authority: Arc<Authority>, capabilities: Vec<String>) -> Self {
-        Self { authority, capabilities, links: BTreeMap::new(), roll_called: None }
+    pub(crate) fn new(
+        state: &State,
+        authority: Arc<Authority>,
+        capabilities: Vec<String>,
+        replace_after: Duration,
+    ) -> Self {
+        let restoring = Restoring::of(&state.store).unwrap_or(Restoring::Held);
+        let mut absence = Absence::new(state.now.uptime, replace_after);
+        absence.resumed = (restoring == Restoring::Resumed).then_some(state.now.uptime);
+        Self {
+            authority,
+            capabilities,
+            links: BTreeMap::new(),
+            roll_called: None,
+            absence,
+            restoring,
+        }
+    }
+
+    /// The store was restored from a backup, and the operator has not resumed it yet.
+    pub(crate) fn is_held(&self) -> bool {
+        self.restoring == Restoring::Held
+    }
+
+    /// Lets the devices follow a restored store.
+    pub(crate) fn resume(&mut self, state: &mut State) {
+        if self.is_held() {
+            (self.restoring, self.absence.resumed) = (Restoring::Resumed, Some(state.now.uptime));
+            self.restoring.write(&mut state.store);
+            state.queue.wake(Work::AssignAll);
+            self.start_judging(state);
+        }
+    }
+
+    /// Forgets a restore once every lease from before it has run out.
+    pub(crate) fn sweep(&mut self, state: &mut State) {
+        if self.absence.resumed.take_if(|at| state.now.uptime > *at + LONGEST_LEASE).is_some() {
+            self.restoring = Restoring::No;
+            self.restoring.write(&mut state.store);
+        }
+    }
+
+    fn is_judging(&self) -> bool {
+        self.roll_called.is_some() && !self.is_held()
+    }
+
+    fn start_judging(&mut self, state: &mut State) {
+        if self.is_judging() {
+            self.absence.silence.thaw(state.now.uptime);
+            state.queue.wake_all(state.view.usage.keys().cloned().map(Work::Silence));
+        }
+    }
+
+    pub(crate) fn review(&mut self, state: &mut State, name: &NodeName) -> Result<(), Status> {
+        let (heard, judging) = (self.links.get(name).map(|link| link.heard), self.is_judging());
+        self.absence.review(state, name, heard, judging)
     }
 
     pub(crate) fn peer(&self, node: &NodeName) -> Option<&Peer> {
@@ -53,8 +117,9 @@ impl Fleet {
         self.links.keys()
     }
 
-    pub(crate) fn broker_lost(&mut self) {
+    pub(crate) fn broker_lost(&mut self, now: Duration) {
         self.roll_called = None;
+        self.absence.silence.freeze(now);
     }
 
     /// From now, every node owes an answer.
@@ -62,9 +127,9 @@ impl Fleet {
         let now = state.now.uptime;
         self.roll_called = Some(now);
         for link in self.links.values_mut() {
-            link.heard();
-            link.expect_answer(now);
+            link.call(now);
         }
+        self.start_judging(state);
         state.queue.wake_all(
             state
                 .view
@@ -111,8 +176,12 @@ impl Fleet {
         let Some(link) = self.links.get_mut(&name).filter(|link| link.peer == peer) else {
             return Ok(());
         };
-        link.heard();
-        node_status::set_ready(state, &name)?;
+        link.hear(state.now.uptime);
+        if state.view.node(&name).is_some_and(|node| !node.ready) {
+            node_status::set_ready(state, &name)?;
+            link.ask_for_status();
+            state.queue.wake(Work::Assign(name.clone()));
+        }
         if let Some(clone) = link.challenger.take() {
             state.outputs.push(Output::Send(clone.peer, Down::Refused(Refusal::Cloned)));
             let message = format!(
@@ -150,6 +219,10 @@ impl Fleet {
                     answer: Answer::Unavailable("no pod of this node has that image".into()),
                 }),
             ),
+            Up::Renew { .. } if self.restoring == Restoring::Held => return Ok(()),
+            Up::Renew { asked } => {
+                Output::Send(peer, Down::Lease { asked, pods: self.absence.grant(state, &name) })
+            }
             Up::Present | Up::Join(_) | Up::Request { .. } | Up::Stream { .. } => return Ok(()),
         };
         state.outputs.push(output);
@@ -205,14 +278,15 @@ impl Fleet {
             peer.clone(),
             Down::Welcome { capabilities: self.capabilities.clone() },
         ));
-        self.links.insert(name.clone(), Link::new(peer, hello));
+        self.links.insert(name.clone(), Link::new(peer, hello, state.now.uptime));
         state.queue.wake(Work::Assign(name.clone()));
         Ok(())
     }
 
     /// Derives what the node should have. For a node that is away, that waits for its hello.
     pub(crate) fn assign(&mut self, state: &mut State, name: &NodeName) -> Result<(), Status> {
-        let Some(link) = self.links.get_mut(name) else { return Ok(()) };
+        let held = self.is_held();
+        let Some(link) = self.links.get_mut(name).filter(|_| !held) else { return Ok(()) };
         let (version, now, signer) =
             (state.store.version(), state.now.uptime, &self.authority.signing_key);
         let (assignment, contents) = assignment::assignment(&state.view, name, version);
@@ -229,8 +303,15 @@ impl Fleet {
     pub(crate) fn tend(&mut self, state: &mut State, name: &NodeName) -> Result<(), Status> {
         let (now, Some(roll_called)) = (state.now.uptime, self.roll_called) else { return Ok(()) };
         let Some(link) = self.links.get_mut(name) else {
-            if now < roll_called + SILENCE {
-                state.queue.wake_at(roll_called + SILENCE, Work::Link(name.clone()));
+            // A metered node may take two of its long keep-alives to notice that the broker was away.
+            let keep_alive = Duration::from_secs(
+                state.view.node(name).map_or(0, |node| node.keep_alive_seconds),
+            );
+            let due = roll_called
+                + SILENCE
+                + if keep_alive > SILENCE { 2 * keep_alive } else { Duration::ZERO };
+            if now < due {
+                state.queue.wake_at(due, Work::Link(name.clone()));
                 return Ok(());
             }
             return node_status::set_unreachable(state, name, "it did not answer the roll call");

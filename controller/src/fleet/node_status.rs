@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use serde_json::{Value, json};
 use skerry_objects::quantity::Quantity;
 use skerry_objects::{Kind, Status};
-use skerry_protocol::status::{Cause, Pressure};
+use skerry_protocol::status::{Cause, NodeStatus, Pressure, Totals};
 use skerry_protocol::{Hello, NodeName, Resources};
 
 use super::pod_status;
@@ -13,7 +13,7 @@ use crate::events::{self, Event};
 use crate::json::{Json, Labels, set_condition, truth};
 use crate::state::State;
 use crate::store::Key;
-use crate::view::{CAPABILITIES, Stage};
+use crate::view::{CAPABILITIES, KEEP_ALIVE, Stage};
 
 /// Each node's share of 240.0.0.0/5, a /22. That is enough for 131,072 nodes.
 pub(crate) const BLOCK_ADDRESSES: u32 = 1024;
@@ -21,6 +21,8 @@ const POD_NETWORK: std::ops::Range<u32> = 0xf000_0000..0xf800_0000;
 /// What the agent's `--label` flags last were, so that a change to them is followed, and a label
 /// that a person has set since is otherwise left alone.
 const AGENT_LABELS: &str = "skerry.dev/agent-labels";
+/// How the previous run of the agent ended.
+const LAST_STOP: &str = "skerry.dev/last-stop";
 /// Of labels, and of capabilities, in one hello.
 const MAX_LISTED: usize = 64;
 
@@ -81,6 +83,13 @@ pub(super) fn introduce(state: &mut State, name: &NodeName, hello: &Hello) -> Re
             ),
         )?;
     }
+    let (run, last_stop) = (
+        format!("{:016x}", hello.run),
+        cut(&format!("{}: {}", hello.last_stop.reason, hello.last_stop.message)),
+    );
+    if state.store.require(&key(name))?["status"]["nodeInfo"]["bootID"] != run {
+        events::record(state, &key(name), Event::normal("AgentStarted", &last_stop))?;
+    }
     state.edit(&key(name), |node| {
         let before: Labels = node
             .annotation(AGENT_LABELS)
@@ -93,6 +102,8 @@ pub(super) fn introduce(state: &mut State, name: &NodeName, hello: &Hello) -> Re
             labels.clone().into_iter().filter(|(label, value)| before.get(label) != Some(value)),
         );
         node["metadata"].set("labels", json!(current));
+        node.annotate(KEEP_ALIVE, Some(hello.keep_alive_seconds.to_string()));
+        node.annotate(LAST_STOP, Some(last_stop.clone()));
         node.annotate(AGENT_LABELS, Some(json!(labels).to_string()));
         node.annotate(
             CAPABILITIES,
@@ -126,7 +137,7 @@ pub(super) fn introduce(state: &mut State, name: &NodeName, hello: &Hello) -> Re
             "kernelVersion": cut(&hello.kernel),
             "containerRuntimeVersion": cut(&hello.runtime),
             "kubeletVersion": cut(&hello.agent_version),
-            "kubeProxyVersion": "", "machineID": "", "systemUUID": "", "bootID": "",
+            "kubeProxyVersion": "", "machineID": "", "systemUUID": "", "bootID": run,
         });
         status.set("nodeInfo", info);
     })
@@ -148,17 +159,20 @@ fn resources(resources: &Resources) -> Value {
     })
 }
 
-pub(super) fn set_pressures(
+pub(super) fn take_status(
     state: &mut State,
     name: &NodeName,
-    pressures: &[Pressure],
+    status: &NodeStatus,
 ) -> Result<(), Status> {
     let now = state.now.stamp();
     state.edit(&key(name), |node| {
+        for (annotation, bytes) in totals(&status.totals) {
+            node.annotate(annotation, Some(bytes.to_string()));
+        }
         for (pressure, kind) in
             [(Pressure::Memory, "MemoryPressure"), (Pressure::Disk, "DiskPressure")]
         {
-            let holds = pressures.contains(&pressure);
+            let holds = status.pressures.contains(&pressure);
             set_condition(
                 &mut node["status"],
                 kind,
@@ -169,6 +183,15 @@ pub(super) fn set_pressures(
             );
         }
     })
+}
+
+/// By the names that they have on a Node and in its metrics.
+pub(crate) fn totals(totals: &Totals) -> [(&'static str, u64); 3] {
+    [
+        ("skerry.dev/bytes-sent", totals.sent),
+        ("skerry.dev/bytes-received", totals.received),
+        ("skerry.dev/bytes-written", totals.written),
+    ]
 }
 
 pub(super) fn set_ready(state: &mut State, name: &NodeName) -> Result<(), Status> {

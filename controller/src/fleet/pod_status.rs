@@ -11,6 +11,7 @@ use skerry_protocol::status::{
 use crate::json::{Json, containers, set_condition, truth};
 use crate::pins::Pins;
 use crate::time::Now;
+use crate::view::WRITTEN_OFF;
 
 pub(crate) const CREATING: &str = "ContainerCreating";
 
@@ -199,6 +200,21 @@ pub(super) fn unreachable(pod: &mut Value, now: &str) {
         "the node is unreachable; the pod keeps running there",
         now,
     );
+}
+
+/// It stops counting as a replica, until its node has reported again.
+pub(crate) fn write_off(pod: &mut Value, why: &str, now: &str) {
+    set_condition(&mut pod["status"], WRITTEN_OFF, "True", "NodeUnreachable", why, now);
+}
+
+pub(super) fn count_again(pod: &mut Value) {
+    let others = pod["status"]["conditions"]
+        .items()
+        .iter()
+        .filter(|it| it["type"] != WRITTEN_OFF)
+        .cloned()
+        .collect();
+    pod["status"].set("conditions", others);
 }
 
 /// For a pod that no device has been given yet. `obstacles` is by container name.

@@ -28,6 +28,15 @@ pub(super) fn take(
         .map(|(key, pod)| (pod.uid, (key.clone(), pod.stage)))
         .collect();
 
+    let written_off: Vec<Key> = state
+        .view
+        .pods_of_node(name)
+        .filter(|(_, pod)| pod.written_off)
+        .map(|(key, _)| key.clone())
+        .collect();
+    for key in &written_off {
+        state.edit(key, pod_status::count_again)?;
+    }
     let before = std::mem::take(&mut link.reported);
     for report in &status.pods {
         let Some((key, stage)) = own.get(&report.uid) else { continue };
@@ -59,7 +68,7 @@ pub(super) fn take(
             Event { warning: event.warning, reason: &reason, message, seen: Some(seen) },
         )?;
     }
-    node_status::set_pressures(state, name, &status.pressures)
+    node_status::take_status(state, name, status)
 }
 
 /// A deletion is done once the node has reached an assignment without the pod and no longer lists it.

@@ -1,4 +1,4 @@
-//! Removes what has lost its reason to exist: objects without owners, pods without nodes, and the
+//! Removes what has lost its reason to exist: objects without owners, pods of nodes that are deleted or out of service, and the
 //! content of deleted namespaces.
 
 use skerry_objects::{Kind, Status};
@@ -18,8 +18,16 @@ enum Verdict {
 
 fn judge(view: &View, key: &Key) -> Verdict {
     let Some(entry) = view.objects.get(key) else { return Verdict::Keep };
-    if entry.pod().and_then(|pod| pod.node()).is_some_and(|node| view.node(node).is_none()) {
-        return Verdict::Forget;
+    if let Some((pod, name)) = entry.pod().and_then(|pod| Some((pod, pod.node()?))) {
+        let given_up = view
+            .node(name)
+            .is_none_or(|node| node.out_of_service && !pod.demands.tolerates_out_of_service);
+        match (given_up, view.is_cut_off(pod) && pod.lease().is_none()) {
+            (true, true) => return Verdict::Forget,
+            // A lease is waited out even so, in case the operator is wrong about the device.
+            (true, false) => return Verdict::Delete,
+            (false, _) => {}
+        }
     }
     let mut owners = entry.meta.owners.iter();
     // An owner of a kind that Skerry does not have may well exist.

@@ -14,6 +14,8 @@ pub(super) struct Candidate<'a> {
     pub name: &'a NodeName,
     pub node: &'a NodeView,
     pub usage: &'a Usage,
+    /// An outdated pod of the same Deployment is about to stop here.
+    pub vacating: bool,
 }
 
 /// Gives the reason when the node will not do.
@@ -32,11 +34,19 @@ const FILTERS: &[Filter] = &[
         (!has_all(&it.node.labels, &pod.node_selector))
             .then_some("node(s) didn't match Pod's node affinity/selector")
     },
-    |pod, it| (pod.node_name.is_none() && !it.node.ready).then_some("node(s) were not ready"),
+    |pod, it| {
+        // A node that has just returned is ready once it has said which of its pods still run.
+        let away = !it.node.ready || it.usage.written_off > 0;
+        (pod.node_name.is_none() && away).then_some("node(s) were not ready")
+    },
     |pod, it| (pod.node_name.is_none() && it.node.cordoned).then_some("node(s) were unschedulable"),
     |pod, it| {
         (pod.node_name.is_none() && it.node.under_pressure)
             .then_some("node(s) were short of memory or disk")
+    },
+    |pod, it| {
+        (it.node.out_of_service && !pod.tolerates_out_of_service)
+            .then_some("node(s) were out of service")
     },
     |pod, it| {
         let lacking = pod
@@ -74,8 +84,9 @@ pub(super) fn objection(pod: &Demands, candidate: &Candidate) -> Option<&'static
     FILTERS.iter().find_map(|filter| filter(pod, candidate))
 }
 
-/// Lower is better: the fewest replicas of the same set, then the emptiest node.
-fn score(pod: &Demands, group: Option<&Uid>, it: &Candidate) -> (u32, u128, u64) {
+/// Lower is better: the fewest replicas of the same set, then a place that is being vacated, then
+/// the emptiest node.
+fn score(pod: &Demands, group: Option<&Uid>, it: &Candidate) -> (u32, bool, u128, u64) {
     let share = |wanted: u64, used: u64, allocatable: u64| {
         (u128::from(wanted) + u128::from(used)) * 100 / u128::from(allocatable.max(1))
     };
@@ -83,6 +94,7 @@ fn score(pod: &Demands, group: Option<&Uid>, it: &Candidate) -> (u32, u128, u64)
         + share(pod.memory_bytes, it.usage.memory_bytes, it.node.memory_bytes);
     (
         group.and_then(|group| it.usage.replicas.get(group)).copied().unwrap_or(0),
+        !it.vacating,
         load,
         it.usage.pods,
     )
@@ -153,8 +165,12 @@ mod tests {
     fn pick(pod: &Demands, nodes: &[(NodeView, Usage)]) -> Result<String, String> {
         let names: Vec<NodeName> =
             (0..nodes.len()).map(|at| format!("n{at}").parse().unwrap()).collect();
-        let candidates =
-            names.iter().zip(nodes).map(|(name, (node, usage))| Candidate { name, node, usage });
+        let candidates = names.iter().zip(nodes).map(|(name, (node, usage))| Candidate {
+            name,
+            node,
+            usage,
+            vacating: false,
+        });
         choose(pod, Some(&"set".into()), candidates).map(|it| it.name.to_string())
     }
 
@@ -212,7 +228,7 @@ mod tests {
     fn a_block_hands_out_each_address_once_and_then_fills_gaps() {
         let (name, node, mut usage) = ("n".parse().unwrap(), node(), Usage::default());
         while let Some(address) =
-            free_address(&Candidate { name: &name, node: &node, usage: &usage })
+            free_address(&Candidate { name: &name, node: &node, usage: &usage, vacating: false })
         {
             assert!(usage.addresses.insert(address));
         }
@@ -224,7 +240,7 @@ mod tests {
         let freed = Ipv4Addr::new(240, 0, 5, 9);
         usage.addresses.remove(&freed);
         assert_eq!(
-            free_address(&Candidate { name: &name, node: &node, usage: &usage }),
+            free_address(&Candidate { name: &name, node: &node, usage: &usage, vacating: false }),
             Some(freed)
         );
     }

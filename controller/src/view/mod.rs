@@ -19,8 +19,8 @@ use skerry_protocol::{Digest, NodeName};
 
 use index::Index;
 pub(crate) use meta::{Meta, Uid};
-pub(crate) use node::{CAPABILITIES, NodeView, Usage};
-pub(crate) use pod::{Demands, Placement, PodView, Stage, Template};
+pub(crate) use node::{CAPABILITIES, KEEP_ALIVE, NodeView, Usage};
+pub(crate) use pod::{Demands, Gate, Placement, PodView, Stage, Template, WRITTEN_OFF};
 pub(crate) use service::{ServiceView, Target};
 
 use crate::fleet::lower;
@@ -104,6 +104,28 @@ impl View {
         }
     }
 
+    /// The pod is on a node that is not ready, or is gone.
+    pub(crate) fn is_cut_off(&self, pod: &PodView) -> bool {
+        pod.node().is_some_and(|name| self.node(name).is_none_or(|node| !node.ready))
+    }
+
+    /// A pod that has been placed on the same node to take this one's place.
+    pub(crate) fn successor(&self, pod: &PodView) -> Option<&PodView> {
+        let mut others = self
+            .pods_of_node(pod.node()?)
+            .map(|(_, other)| other)
+            .filter(|other| other.deletion.is_none());
+        others.find(|other| other.placement.as_ref().is_some_and(|it| it.replaces == Some(pod.uid)))
+    }
+
+    pub(crate) fn pods_of_set(&self, uid: &Uid) -> impl Iterator<Item = &PodView> + use<'_> {
+        self.dependents.get(uid).filter_map(|key| self.pod(key))
+    }
+
+    pub(crate) fn controller_of(&self, key: &Key, kind: Kind) -> Option<&Key> {
+        self.objects.get(key)?.meta.controller()?.key.as_ref().filter(|owner| owner.kind == kind)
+    }
+
     pub(crate) fn nodes(&self) -> impl Iterator<Item = (&NodeName, &NodeView)> {
         self.objects.range(Key::span(Kind::Node, "")).filter_map(|(_, entry)| match &entry.detail {
             Detail::Node(name, node) => Some((name, &**node)),
@@ -141,6 +163,8 @@ impl View {
             Kind::Pod => {
                 let ready_since = match self.pod(key).map(|pod| pod.stage) {
                     Some(Stage::Ready { since }) => since,
+                    // It ran all along, so it is the older copy beside any replacement.
+                    Some(Stage::Unknown) => None,
                     _ => uptime,
                 };
                 PodView::of(object, &meta, ready_since).map(|mut pod| {

@@ -4,20 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use serde_json::Value;
+use skerry_objects::disconnection::OUT_OF_SERVICE;
 use skerry_protocol::pod::Transport;
 
 use super::meta::Uid;
-use super::pod::{PodView, Stage};
+use super::pod::{Gate, PodView, Stage};
 use crate::json::{Json, Labels};
 
 /// The agent's capabilities, joined by commas.
 pub(crate) const CAPABILITIES: &str = "skerry.dev/capabilities";
+/// The agent's longest keep-alive, in seconds.
+pub(crate) const KEEP_ALIVE: &str = "skerry.dev/keep-alive-seconds";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct NodeView {
     pub labels: Labels,
     pub ready: bool,
     pub cordoned: bool,
+    pub out_of_service: bool,
+    pub keep_alive_seconds: u64,
     pub under_pressure: bool,
     pub millicores: u64,
     pub memory_bytes: u64,
@@ -38,6 +43,15 @@ impl NodeView {
             labels: node["metadata"]["labels"].string_map(),
             ready: holds("Ready"),
             cordoned: node["spec"]["unschedulable"].is_true(),
+            out_of_service: node["spec"]["taints"]
+                .items()
+                .iter()
+                .any(|taint| taint["key"] == OUT_OF_SERVICE),
+            keep_alive_seconds: node
+                .annotation(KEEP_ALIVE)
+                .and_then(|text| text.parse::<u16>().ok())
+                .unwrap_or(0)
+                .into(),
             under_pressure: holds("MemoryPressure") || holds("DiskPressure"),
             millicores: status["allocatable"]["cpu"].millis().unwrap_or(0),
             memory_bytes: status["allocatable"]["memory"].units().unwrap_or(0),
@@ -57,8 +71,8 @@ impl NodeView {
     }
 }
 
-/// A terminating pod holds everything until its device has stopped it. A finished one holds only
-/// its address.
+/// A terminating pod holds everything until its device has stopped it. A finished one, and a
+/// deleted one that never ran, hold only their addresses.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Usage {
     pub millicores: u64,
@@ -69,6 +83,7 @@ pub(crate) struct Usage {
     /// Active pods by controller.
     pub replicas: BTreeMap<Uid, u32>,
     pub addresses: BTreeSet<Ipv4Addr>,
+    pub written_off: u64,
 }
 
 impl Usage {
@@ -76,13 +91,15 @@ impl Usage {
         if let Some(placement) = &pod.placement {
             super::set(&mut self.addresses, &placement.ip, present);
         }
-        if pod.stage == Stage::Finished {
+        let never_ran = pod.gate != Gate::Open || pod.template.is_none();
+        if pod.stage == Stage::Finished || (pod.deletion.is_some() && never_ran) {
             return;
         }
         let step = if present { u64::saturating_add } else { u64::saturating_sub };
         self.millicores = step(self.millicores, pod.demands.millicores);
         self.memory_bytes = step(self.memory_bytes, pod.demands.memory_bytes);
         self.pods = step(self.pods, 1);
+        self.written_off = step(self.written_off, pod.written_off.into());
         for port in &pod.demands.host_ports {
             tally(&mut self.host_ports, port, present);
         }

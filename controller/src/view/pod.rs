@@ -6,14 +6,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde_json::Value;
-use skerry_objects::annotations::REPLACES;
+use skerry_objects::annotations::{GATED, REPLACES};
+use skerry_objects::disconnection::{OUT_OF_SERVICE, Toleration, UNREACHABLE, toleration};
 use skerry_protocol::pod::{Source, Transport};
+use skerry_protocol::status::STAGED;
 use skerry_protocol::{Digest, NodeName, PodUid, encode};
 
 use super::meta::{Meta, Uid};
 use crate::fleet::lower;
 use crate::json::{Json, Labels, containers};
 use crate::pins::Pins;
+
+/// The condition of a pod that has stopped counting as a replica while its node is unreachable.
+pub(crate) const WRITTEN_OFF: &str = "DisruptionTarget";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct PodView {
@@ -33,6 +38,18 @@ pub(crate) struct PodView {
     pub named_ports: Vec<(String, Transport, u16)>,
     pub stage: Stage,
     pub deletion: Option<Deletion>,
+    pub gate: Gate,
+    pub written_off: bool,
+    /// Of an unreachable node. `None` leaves the wait to the fleet's setting.
+    pub toleration: Option<Toleration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Gate {
+    Open,
+    Closed,
+    /// Closed, and its device has its images ready.
+    Staged,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -49,7 +66,7 @@ pub(crate) enum Stage {
     Pending,
     Unknown,
     Running,
-    /// `since` is `None` when it was ready before the controller started.
+    /// `since` is `None` when it was ready before the controller could see that.
     Ready {
         since: Option<Duration>,
     },
@@ -70,6 +87,7 @@ pub(crate) struct Demands {
     pub node_selector: Labels,
     pub node_name: Option<String>,
     pub capabilities: Vec<&'static str>,
+    pub tolerates_out_of_service: bool,
 }
 
 /// A lowered spec. Replicas share one.
@@ -79,6 +97,8 @@ pub(crate) struct Template {
     pub document: Bytes,
     pub sources: Vec<Source>,
     pub images: Vec<Digest>,
+    /// The lease and the grace period: how long the pod can still run after a grant.
+    pub lease: Option<Duration>,
 }
 
 impl PodView {
@@ -91,6 +111,9 @@ impl PodView {
             Arc::new(Template {
                 digest: Digest::of(&document),
                 document,
+                lease: spec.lease_seconds.map(|lease| {
+                    Duration::from_secs(u64::from(lease) + u64::from(spec.grace_seconds))
+                }),
                 sources: spec.sources().into_iter().cloned().collect(),
                 images,
             })
@@ -125,6 +148,13 @@ impl PodView {
                     ))
                 })
                 .collect(),
+            gate: match pod.annotation(GATED) {
+                None => Gate::Open,
+                Some(_) if status["reason"] == STAGED => Gate::Staged,
+                Some(_) => Gate::Closed,
+            },
+            written_off: status.condition(WRITTEN_OFF)["status"] == "True",
+            toleration: toleration(spec, UNREACHABLE),
             stage: match status["phase"].text() {
                 "Succeeded" | "Failed" => Stage::Finished,
                 "Unknown" => Stage::Unknown,
@@ -145,7 +175,11 @@ impl PodView {
         self.placement.as_ref().map(|placement| &placement.node)
     }
 
-    /// It counts as a replica.
+    pub(crate) fn lease(&self) -> Option<Duration> {
+        self.template.as_ref()?.lease
+    }
+
+    /// It is meant to run.
     pub(crate) fn is_active(&self) -> bool {
         self.deletion.is_none() && self.stage != Stage::Finished
     }
@@ -165,6 +199,7 @@ impl Demands {
             host_ports: ports.filter_map(|port| Some((port.transport, port.host?))).collect(),
             node_selector: spec["nodeSelector"].string_map(),
             node_name: Some(spec["nodeName"].text().to_owned()).filter(|name| !name.is_empty()),
+            tolerates_out_of_service: toleration(spec, OUT_OF_SERVICE).is_some(),
             capabilities: capabilities.into_iter().flatten().collect(),
         }
     }

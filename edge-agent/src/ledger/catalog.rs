@@ -112,5 +112,6 @@ fn unreadable() -> Arc<PodSpec> {
         grace_seconds: 0,
         priority: 0,
         egress: Vec::new(),
+        lease_seconds: None,
     })
 }

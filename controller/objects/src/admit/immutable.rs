@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::defaults::{each, remove};
 use crate::Kind;
-use crate::annotations::EGRESS;
+use crate::annotations::{EGRESS, STOP_AFTER_DISCONNECT};
 use crate::problem::{Field, Report};
 
 pub(super) fn check(kind: Kind, new: &Field, old: &Value, report: &mut Report) {
@@ -53,13 +53,15 @@ fn pod(new: &Field, old: &Value, report: &mut Report) {
             ),
         );
     }
-    // The grants are part of what the pod was started with, like its spec.
-    let egress = new.get("metadata").get("annotations").entry(EGRESS);
-    if *egress.value != old["metadata"]["annotations"][EGRESS] {
-        report.forbidden(
-            &egress,
-            format_args!("a pod's grants are fixed when it is created; {ADVICE}"),
-        );
+    // These are part of what the pod was started with, like its spec.
+    for (name, what) in [(EGRESS, "grants are"), (STOP_AFTER_DISCONNECT, "lease is")] {
+        let annotation = new.get("metadata").get("annotations").entry(name);
+        if *annotation.value != old["metadata"]["annotations"][name] {
+            report.forbidden(
+                &annotation,
+                format_args!("a pod's {what} fixed when it is created; {ADVICE}"),
+            );
+        }
     }
 }
 

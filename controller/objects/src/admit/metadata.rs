@@ -2,7 +2,7 @@
 
 use skerry_protocol::Grant;
 
-use crate::annotations::{EGRESS, IMAGE_DIGESTS, REPLACES};
+use crate::annotations::{EGRESS, GATED, IMAGE_DIGESTS, REPLACES, STOP_AFTER_DISCONNECT};
 use crate::problem::{Field, Report};
 use crate::text::{did_you_mean, near_miss};
 use crate::{Kind, names};
@@ -11,7 +11,7 @@ use crate::{Kind, names};
 pub(crate) const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
 const PREFIX: &str = "skerry.dev/";
-const KNOWN: [&str; 3] = [EGRESS, IMAGE_DIGESTS, REPLACES];
+const KNOWN: [&str; 5] = [EGRESS, STOP_AFTER_DISCONNECT, GATED, IMAGE_DIGESTS, REPLACES];
 
 pub(super) fn check_object(kind: Kind, metadata: &Field, report: &mut Report) {
     report.demand(&metadata.get("name"), kind.name_rule());
@@ -73,7 +73,12 @@ fn check_skerry_annotation(kind: Kind, key: &str, annotation: &Field, report: &m
                 report.invalid(annotation, why);
             }
         }
-        (EGRESS, _) => {
+        (STOP_AFTER_DISCONNECT, Kind::Pod) => {
+            if let Err(why) = crate::disconnection::lease_seconds(annotation.text()) {
+                report.invalid(annotation, why);
+            }
+        }
+        (EGRESS | STOP_AFTER_DISCONNECT, _) => {
             report.forbidden(
                 annotation,
                 "this annotation belongs on a pod: put it under spec.template.metadata.annotations",
@@ -83,7 +88,7 @@ fn check_skerry_annotation(kind: Kind, key: &str, annotation: &Field, report: &m
         _ => {
             let hint = match near_miss(name, KNOWN.map(|known| &known[PREFIX.len()..])) {
                 Some(near) => format!("did you mean \"{PREFIX}{near}\"?"),
-                None => format!("the one that a manifest can set is {EGRESS}"),
+                None => format!("a manifest can set {EGRESS} and {STOP_AFTER_DISCONNECT}"),
             };
             report.error(&annotation.path, format!("Skerry has no such annotation; {hint}"));
         }

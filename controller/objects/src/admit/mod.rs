@@ -17,6 +17,7 @@ use serde_json::Value;
 
 pub(crate) use self::metadata::MAX_ANNOTATION_BYTES;
 pub use self::service::{NODE_PORTS, SERVICE_NETWORK};
+use crate::disconnection;
 use crate::problem::{Field, Report};
 use crate::{Kind, Problem, decode, support};
 
@@ -42,13 +43,17 @@ pub fn admit(kind: Kind, object: Value, old: Option<&Value>) -> Result<Admitted,
     metadata::check_object(kind, &root.get("metadata"), &mut report);
     match kind {
         Kind::Pod => pod::check(&root, &mut report),
-        Kind::ReplicaSet | Kind::Deployment => workload::check(&root.get("spec"), &mut report),
+        Kind::ReplicaSet | Kind::Deployment => {
+            workload::check(&root.get("spec"), &mut report);
+            disconnection::check_strategy(&root.get("spec"), &mut report);
+        }
         Kind::Service => service::check(&root.get("spec"), &mut report),
         Kind::ConfigMap => config::check_config_map(&root, &mut report),
         Kind::Secret => config::check_secret(&root, &mut report),
         Kind::Image => config::check_image(&root, &mut report),
         Kind::Event => report.one_of(&root.get("type"), &["Normal", "Warning"]),
-        Kind::Namespace | Kind::Node => {}
+        Kind::Node => disconnection::check_taints(&root.get("spec"), &mut report),
+        Kind::Namespace => {}
     }
     support::check(kind.shape(), &root, &mut report);
     if let Some(old) = old {

@@ -55,6 +55,7 @@ pub(super) fn check(pod: &Field, report: &mut Report) {
     report.one_of(&spec.get("restartPolicy"), &["Always", "OnFailure", "Never"]);
     report.check(&spec.get("nodeName"), names::dns_subdomain);
     metadata::check_labels(&spec.get("nodeSelector"), report);
+    crate::disconnection::check_tolerations(&spec, report);
     for secret in spec.get("imagePullSecrets").items() {
         report.demand(&secret.get("name"), names::dns_subdomain);
     }

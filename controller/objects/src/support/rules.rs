@@ -66,11 +66,12 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ("OwnerReference", &[honoured("apiVersion kind name uid controller"), kept("blockOwnerDeletion")]),
     ("NamespaceSpec", &[refused("finalizers", "deletion does not wait for finalizers").unless(&[r#"["kubernetes"]"#])]),
     ("NodeSpec", &[
-        honoured("unschedulable"),
+        honoured("unschedulable taints"),
         kept("podCIDR podCIDRs"),
         warned("providerID", "there are no cloud providers"),
-        refused("taints", "keep pods off a node with `unschedulable`, or with labels and `nodeSelector`"),
     ]),
+    ("Taint", &[honoured("key effect"), kept("value timeAdded")]),
+    ("Toleration", &[honoured("key operator value effect tolerationSeconds")]),
 
     ("DeploymentSpec", &[honoured("replicas selector template strategy paused minReadySeconds revisionHistoryLimit \
                                    progressDeadlineSeconds")]),
@@ -83,9 +84,8 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
 
     ("PodSpec", &[
         honoured("containers initContainers volumes restartPolicy terminationGracePeriodSeconds imagePullSecrets \
-                  nodeSelector nodeName priority securityContext affinity"),
+                  nodeSelector nodeName priority securityContext affinity tolerations"),
         refused("topologySpreadConstraints", PLACEMENT),
-        warned("tolerations", "nodes have no taints"),
         warned("priorityClassName", "there are no priority classes; `priority` takes a number that orders eviction"),
         warned("preemptionPolicy", "no pod is preempted").unless(&["PreemptLowerPriority", "Never"]),
         warned("serviceAccountName serviceAccount", NO_ACCOUNTS).unless(&["default"]),

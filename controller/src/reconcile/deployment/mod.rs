@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use skerry_objects::annotations::GATED;
 use skerry_objects::{Kind, Status};
 use skerry_protocol::Digest;
 
@@ -17,7 +18,7 @@ use crate::events::{self, Event};
 use crate::json::{Json, to_bytes};
 use crate::state::{NAME_ALPHABET, State};
 use crate::store::Key;
-use crate::view::Stage;
+use crate::view::{Gate, PodView, Stage};
 use crate::work::Work;
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -39,7 +40,40 @@ pub(crate) fn revision(set: &Value) -> u64 {
 /// Whether a new pod may take an old one's place on a device that has no room for both. The swap
 /// leaves a short gap, so a `maxUnavailable` that is written as zero forbids it.
 pub(crate) fn allows_swap(deployment: &Value) -> bool {
-    plan::hundredths(&deployment["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"], 1) > 0
+    let strategy = &deployment["spec"]["strategy"];
+    strategy["type"] == "Recreate"
+        || plan::hundredths(&strategy["rollingUpdate"]["maxUnavailable"], 1) > 0
+}
+
+pub(crate) fn forbids_surge(deployment: &Value) -> bool {
+    plan::hundredths(&deployment["spec"]["strategy"]["rollingUpdate"]["maxSurge"], 1) == 0
+}
+
+/// For a set that its Deployment has moved on from: how many of its replicas have no ready successor yet.
+pub(super) fn awaited_successors(
+    state: &State,
+    key: &Key,
+    set: &Value,
+) -> Result<Option<usize>, Status> {
+    let Some(owner) = state
+        .view
+        .controller_of(key, Kind::Deployment)
+        .map(|owner| state.store.get(owner))
+        .transpose()?
+        .flatten()
+    else {
+        return Ok(None);
+    };
+    if revision(set) >= revision(&owner) {
+        return Ok(None);
+    }
+    let mut missing = owner["spec"]["replicas"].count();
+    for other in state.view.dependents.get(&owner["metadata"]["uid"].text().into()) {
+        let current = state.store.get(other)?.filter(|other| revision(other) == revision(&owner));
+        missing = missing
+            .saturating_sub(current.map_or(0, |set| set["status"]["availableReplicas"].count()));
+    }
+    Ok(Some(missing as usize))
 }
 
 impl Deployments {
@@ -74,6 +108,7 @@ impl Deployments {
                 .max(old.last().map_or(0, revision).saturating_add(1));
             state.edit(&set_key, |set| {
                 set.annotate(REVISION, Some(number.to_string()));
+                set.annotate(GATED, plan.gated.then(|| "true".to_owned()));
                 if let Some(cause) = deployment.annotation(CHANGE_CAUSE) {
                     set.annotate(CHANGE_CAUSE, Some(cause.to_owned()));
                 }
@@ -85,6 +120,15 @@ impl Deployments {
         }
         for (set, replicas) in old.iter().zip(plan.old) {
             scale(state, key, &key_of(key, set), replicas)?;
+        }
+        // An old set keeps its unreachable pods for as long as their successors are not ready.
+        let waiting = old
+            .iter()
+            .zip(&old_sets)
+            .filter(|(_, set)| set.occupied)
+            .map(|(set, _)| key_of(key, set));
+        for set in waiting.collect::<Vec<_>>() {
+            super::replica_set::retire(state, &set)?;
         }
         // After a change it is woken again, once its sets have acted on it.
         if state.store.revision() != writes {
@@ -148,15 +192,25 @@ fn without_hash(template: &Value) -> Value {
 }
 
 fn observe(state: &State, set: &Value) -> Set {
-    let mut pods = state
-        .view
-        .dependents
-        .get(&set["metadata"]["uid"].text().into())
-        .filter_map(|pod| state.view.pod(pod));
+    let (view, replicas) = (&state.view, set["spec"]["replicas"].count());
+    let pods = || {
+        view.pods_of_set(&set["metadata"]["uid"].text().into())
+            .filter(|pod| pod.stage != Stage::Finished)
+    };
+    // A pod that has no device within reach cannot be staged, and is not waited for.
+    let prepared = |pod: &PodView| {
+        pod.gate == Gate::Staged
+            || (!pod.unpinned && (pod.node().is_none() || view.is_cut_off(pod)))
+    };
     Set {
-        replicas: set["spec"]["replicas"].count().into(),
+        replicas: replicas.into(),
         available: set["status"]["availableReplicas"].count().into(),
-        occupied: pods.any(|pod| pod.stage != Stage::Finished),
+        occupied: pods().next().is_some(),
+        in_the_way: pods()
+            .any(|pod| pod.gate == Gate::Open && (pod.lease().is_some() || !view.is_cut_off(pod))),
+        gated: set.annotation(GATED).is_some(),
+        staged: pods().any(PodView::is_active)
+            && pods().filter(|pod| pod.is_active()).all(prepared),
     }
 }
 

@@ -23,6 +23,12 @@ pub(super) struct Set {
     pub available: u64,
     /// Some pod of it may still run, counting those that are being deleted.
     pub occupied: bool,
+    /// Recreate must wait for one of those. It does not wait for an unreachable pod, but for a lease.
+    pub in_the_way: bool,
+    /// Its pods may be fetched and compiled, but not started.
+    pub gated: bool,
+    /// That is done, wherever it can be.
+    pub staged: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -30,6 +36,8 @@ pub(super) struct Plan {
     /// `None` while the set for the current template should not exist yet.
     pub current: Option<u64>,
     pub old: Vec<u64>,
+    /// Of the current set.
+    pub gated: bool,
 }
 
 impl Goal {
@@ -71,20 +79,29 @@ pub(super) fn plan(goal: Goal, current: Option<Set>, old: &[Set]) -> Plan {
     let mut plan = Plan {
         current: current.map(|set| set.replicas),
         old: old.iter().map(|set| set.replicas).collect(),
+        gated: goal.paused && current.is_some_and(|set| set.gated),
     };
     match goal.strategy {
         _ if goal.paused => rescale(goal, &mut plan),
-        Strategy::Recreate => {
-            if old.iter().all(|set| set.replicas == 0 && !set.occupied) {
-                plan.current = Some(goal.replicas);
-            }
-            plan.old.fill(0);
-        }
+        Strategy::Recreate => recreate(goal, current.unwrap_or_default(), old, &mut plan),
         Strategy::Rolling { surge, .. } => {
             roll(goal, surge, current.unwrap_or_default(), old, &mut plan)
         }
     }
     plan
+}
+
+/// Stage the new pods behind a gate, stop the old ones, and open the gate when those are gone.
+fn recreate(goal: Goal, current: Set, old: &[Set], plan: &mut Plan) {
+    let already_runs = current.replicas > 0 && !current.gated;
+    plan.current = Some(goal.replicas);
+    plan.gated =
+        !already_runs && old.iter().any(|set| set.in_the_way || (set.replicas > 0 && !set.gated));
+    for (set, replicas) in old.iter().zip(&mut plan.old) {
+        if already_runs || current.staged || set.gated || goal.replicas == 0 {
+            *replicas = 0;
+        }
+    }
 }
 
 fn roll(goal: Goal, surge: u64, current: Set, old: &[Set], plan: &mut Plan) {
@@ -136,7 +153,13 @@ mod tests {
     use super::*;
 
     fn set((replicas, available): (u64, u64)) -> Set {
-        Set { replicas, available, occupied: replicas > 0 }
+        Set {
+            replicas,
+            available,
+            occupied: replicas > 0,
+            in_the_way: replicas > 0,
+            ..Set::default()
+        }
     }
 
     fn rolling(replicas: u64, surge: u64, unavailable: u64) -> Goal {
@@ -158,7 +181,6 @@ mod tests {
 
     #[test]
     fn plans() {
-        let recreate = Goal { replicas: 3, strategy: Strategy::Recreate, paused: false };
         let paused = |replicas| Goal { paused: true, ..rolling(replicas, 1, 1) };
         // Sets are (replicas, available).
         let cases = [
@@ -220,8 +242,6 @@ mod tests {
                 Some(0),
                 vec![0],
             ),
-            ("recreate stops everything first", recreate, None, vec![(3, 3)], None, vec![0]),
-            ("and then starts", recreate, None, vec![(0, 0)], Some(3), vec![0]),
             ("paused makes no new set", paused(5), None, vec![(0, 0), (3, 3)], None, vec![0, 5]),
             ("paused holds a rollout", paused(4), Some((2, 2)), vec![(3, 3)], Some(2), vec![3]),
             ("paused scales down", paused(1), Some((2, 2)), vec![(3, 3)], Some(0), vec![2]),
@@ -230,12 +250,47 @@ mod tests {
             let old: Vec<Set> = old.into_iter().map(set).collect();
             assert_eq!(
                 plan(goal, current.map(set), &old),
-                Plan { current: expected, old: expected_old },
+                Plan { current: expected, old: expected_old, gated: false },
                 "{name}"
             );
         }
-        let stopping = Set { replicas: 0, available: 0, occupied: true };
-        assert_eq!(plan(recreate, None, &[stopping]).current, None);
+    }
+
+    #[test]
+    fn recreate_stages_then_stops_then_starts() {
+        let goal = Goal { replicas: 3, strategy: Strategy::Recreate, paused: false };
+        let (running, gone) = (set((3, 3)), set((0, 0)));
+        let staging = Set { gated: true, in_the_way: false, ..set((3, 0)) };
+        let staged = Set { staged: true, ..staging };
+        let stopping = Set { replicas: 0, ..running };
+        for (name, current, old, expected_old, gated) in [
+            ("the first version has no gate", None, vec![], vec![], false),
+            ("the old runs while the new is fetched", Some(staging), vec![running], vec![3], true),
+            ("and stops when it is ready", Some(staged), vec![running], vec![0], true),
+            ("the gate holds while it stops", Some(staged), vec![stopping], vec![0], true),
+            (
+                "but not for an unreachable pod",
+                Some(staged),
+                vec![Set { in_the_way: false, ..stopping }],
+                vec![0],
+                false,
+            ),
+            ("then it opens", Some(staged), vec![gone], vec![0], false),
+            (
+                "a version that never ran gives way at once",
+                None,
+                vec![running, staging],
+                vec![3, 0],
+                true,
+            ),
+            ("going back never gates what runs", Some(running), vec![staging], vec![0], false),
+        ] {
+            assert_eq!(
+                plan(goal, current, &old),
+                Plan { current: Some(3), old: expected_old, gated },
+                "{name}"
+            );
+        }
     }
 
     #[test]

@@ -1,0 +1,204 @@
+//! Keeps a ReplicaSet at its number of pods.
+
+mod plan;
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use skerry_objects::annotations::GATED;
+use skerry_objects::{Kind, Status};
+
+use self::plan::{Goal, Plan, Replica, Standing};
+use super::deployment::awaited_successors;
+use super::ownership::{claim, is_ending, reference_to};
+use crate::api::{Propagation, delete_object};
+use crate::events::{self, Event};
+use crate::fleet::pod_status;
+use crate::json::{Json, set_condition, unless_zero};
+use crate::pins::Pins;
+use crate::state::State;
+use crate::store::Key;
+use crate::view::{Gate, Stage};
+use crate::work::Work;
+
+/// In one pass, more than this many pods share one event.
+const EVENTS_EACH: usize = 10;
+
+pub(crate) fn reconcile(state: &mut State, key: &Key) -> Result<(), Status> {
+    let Some(set) = state.store.get(key)?.filter(|_| !is_ending(state, key)) else { return Ok(()) };
+    let owned = claim(state, key, &set, Kind::Pod)?;
+    let (plan, stages) = decide(state, key, &set, &owned)?;
+    let failure = match create(state, key, &set, plan.create) {
+        Ok(created) => {
+            tell(state, key, "SuccessfulCreate", "Created", &created.iter().collect::<Vec<_>>())
+                .map(|()| None)?
+        }
+        Err(refusal) if refusal.code < 500 => Some(refusal.message),
+        Err(status) => return Err(status),
+    };
+    shed(state, key, &owned, &plan)?;
+    if set.annotation(GATED).is_none() {
+        for pod in &owned {
+            if state.view.pod(pod).is_some_and(|pod| pod.gate != Gate::Open && pod.is_active()) {
+                state.edit(pod, |pod| pod.annotate(GATED, None))?;
+            }
+        }
+    }
+    // After a change it is woken again, and sums up then.
+    if plan == Plan::default() || failure.is_some() {
+        write_status(state, key, &set, &stages, failure)
+    } else {
+        Ok(())
+    }
+}
+
+/// Deletes the unreachable pods of an old set that have ready successors by now.
+pub(super) fn retire(state: &mut State, key: &Key) -> Result<(), Status> {
+    let set = state.store.require(key)?;
+    let owned = state.view.dependents.get(&set["metadata"]["uid"].text().into());
+    let written_off: Vec<Key> = owned
+        .filter(|pod| state.view.pod(pod).is_some_and(|pod| pod.written_off && pod.is_active()))
+        .cloned()
+        .collect();
+    if written_off.is_empty() {
+        return Ok(());
+    }
+    let (plan, _) = decide(state, key, &set, &written_off)?;
+    shed(state, key, &written_off, &plan)
+}
+
+/// The plan, whose positions are those of `pods`, and the stages of the pods that count.
+fn decide(
+    state: &State,
+    key: &Key,
+    set: &Value,
+    pods: &[Key],
+) -> Result<(Plan, Vec<Stage>), Status> {
+    let view = &state.view;
+    let goal = Goal {
+        replicas: set["spec"]["replicas"].count() as usize,
+        awaited_successors: awaited_successors(state, key, set)?,
+    };
+    let replica = |key: &Key| match view.pod(key) {
+        None => {
+            Replica { node: None, stage: Stage::Finished, created: "", standing: Standing::Leaving }
+        }
+        Some(pod) => {
+            let standing = match (pod.deletion.is_some(), pod.lease().is_some()) {
+                (true, true) if pod.stage != Stage::Finished => Standing::LeavingOnLease,
+                (true, _) => Standing::Leaving,
+                _ if pod.written_off => Standing::WrittenOff,
+                (_, false) if view.is_cut_off(pod) => Standing::CutOff,
+                _ if goal.awaited_successors.is_some() && view.successor(pod).is_some() => {
+                    Standing::Replaced
+                }
+                _ => Standing::Present,
+            };
+            Replica { node: pod.node(), stage: pod.stage, created: &pod.created, standing }
+        }
+    };
+    let replicas: Vec<Replica> = pods.iter().map(replica).collect();
+    let stages =
+        replicas.iter().filter(|replica| replica.counts()).map(|replica| replica.stage).collect();
+    Ok((plan::plan(goal, &replicas), stages))
+}
+
+fn shed(state: &mut State, key: &Key, pods: &[Key], plan: &Plan) -> Result<(), Status> {
+    let now = state.now.stamp();
+    for &at in &plan.write_off {
+        state.edit(&pods[at], |pod| {
+            pod_status::write_off(pod, "the rollout does not wait for this pod's node", &now)
+        })?;
+    }
+    let doomed: Vec<&Key> = plan.delete.iter().map(|&at| &pods[at]).collect();
+    for pod in &doomed {
+        delete_object(state, pod, None, Propagation::Background)?;
+    }
+    tell(state, key, "SuccessfulDelete", "Deleted", &doomed)
+}
+
+fn create(state: &mut State, key: &Key, set: &Value, count: usize) -> Result<Vec<Key>, Status> {
+    if count == 0 {
+        return Ok(Vec::new());
+    }
+    let (template, prefix) = (&set["spec"]["template"], format!("{}-", key.name));
+    let mut pod = json!({ "apiVersion": "v1", "kind": "Pod", "spec": template["spec"], "metadata": {
+        "name": key.name.as_ref(),
+        "namespace": key.namespace.as_ref(),
+        "generateName": prefix,
+        "labels": template["metadata"]["labels"],
+        "annotations": template["metadata"]["annotations"],
+        "ownerReferences": [reference_to(set)],
+    }});
+    Pins::of(set).write(&mut pod);
+    pod.annotate(GATED, set.annotation(GATED).map(str::to_owned));
+    let pod = skerry_objects::admit(Kind::Pod, pod, None)
+        .map_err(|problems| Status::invalid(Kind::Pod, &prefix, problems))?
+        .object;
+    (0..count)
+        .map(|_| {
+            let pod_key = state.generate_key(Kind::Pod, &key.namespace, &prefix)?;
+            state.insert(&pod_key, &mut pod.clone())?;
+            Ok(pod_key)
+        })
+        .collect()
+}
+
+fn tell(
+    state: &mut State,
+    key: &Key,
+    reason: &str,
+    verb: &str,
+    pods: &[&Key],
+) -> Result<(), Status> {
+    if pods.len() > EVENTS_EACH {
+        return events::record(
+            state,
+            key,
+            Event::normal(reason, format!("{verb} {} pods", pods.len())),
+        );
+    }
+    pods.iter().try_for_each(|pod| {
+        events::record(state, key, Event::normal(reason, format!("{verb} pod: {}", pod.name)))
+    })
+}
+
+fn write_status(
+    state: &mut State,
+    key: &Key,
+    set: &Value,
+    active: &[Stage],
+    failure: Option<String>,
+) -> Result<(), Status> {
+    let min_ready = Duration::from_secs(set["spec"]["minReadySeconds"].count().into());
+    let (mut ready, mut available) = (0, 0);
+    for stage in active {
+        let Stage::Ready { since } = stage else { continue };
+        ready += 1;
+        match since.map(|since| since + min_ready).filter(|at| *at > state.now.uptime) {
+            Some(at) => state.queue.wake_at(at, Work::ReplicaSet(key.clone())),
+            None => available += 1,
+        }
+    }
+    let mut status =
+        json!({ "replicas": active.len(), "observedGeneration": set["metadata"]["generation"] });
+    for (field, count) in [
+        ("fullyLabeledReplicas", active.len() as u32),
+        ("readyReplicas", ready),
+        ("availableReplicas", available),
+    ] {
+        status.set(field, unless_zero(count));
+    }
+    if let Some(message) = failure {
+        status.set("conditions", set["status"]["conditions"].clone());
+        set_condition(
+            &mut status,
+            "ReplicaFailure",
+            "True",
+            "FailedCreate",
+            &message,
+            &state.now.stamp(),
+        );
+    }
+    state.edit(key, |set| set["status"] = status)
+}

@@ -1,0 +1,76 @@
+//! The pods of a Deployment's earlier versions, whose places a new pod could take.
+
+use std::collections::BTreeMap;
+
+use skerry_objects::{Kind, Status};
+use skerry_protocol::{NodeName, PodUid};
+
+use crate::json::Json;
+use crate::reconcile::deployment;
+use crate::state::State;
+use crate::store::Key;
+use crate::view::{PodView, Stage};
+
+/// None of them has a successor yet.
+#[derive(Default)]
+pub(super) struct Outdated<'a> {
+    /// Deleted, or about to be.
+    pub leaving: Vec<&'a PodView>,
+    /// Those that serve nobody come first. Empty where the Deployment forbids a swap.
+    pub staying: Vec<&'a PodView>,
+    /// The Deployment allows no surge, so a new pod should not start beside one that is leaving.
+    pub must_swap: bool,
+}
+
+impl<'a> Outdated<'a> {
+    pub(super) fn of(state: &'a State, pod: &Key) -> Result<Self, Status> {
+        let (view, mut outdated) = (&state.view, Self::default());
+        let Some(own) = view.controller_of(pod, Kind::ReplicaSet) else { return Ok(outdated) };
+        let Some((owner, entry)) = view
+            .controller_of(own, Kind::Deployment)
+            .and_then(|key| view.objects.get_key_value(key))
+        else {
+            return Ok(outdated);
+        };
+        let others = view
+            .dependents
+            .get(&entry.meta.uid)
+            .filter(|set| *set != own)
+            .filter_map(|set| Some((set, &view.objects.get(set)?.meta.uid)));
+        let others: Vec<_> =
+            others.filter(|(_, uid)| view.pods_of_set(uid).next().is_some()).collect();
+        if others.is_empty() {
+            return Ok(outdated);
+        }
+        let (owner, newest) =
+            (state.store.require(owner)?, deployment::revision(&state.store.require(own)?));
+        for (key, uid) in others {
+            let set = state.store.require(key)?;
+            if deployment::revision(&set) >= newest {
+                continue;
+            }
+            let too_many =
+                view.pods_of_set(uid).filter(|old| old.is_active() && !old.written_off).count()
+                    > set["spec"]["replicas"].count() as usize;
+            for old in view.pods_of_set(uid).filter(|old| {
+                old.node().is_some()
+                    && old.stage != Stage::Finished
+                    && view.successor(old).is_none()
+            }) {
+                if too_many || old.deletion.is_some() {
+                    outdated.leaving.push(old);
+                } else if deployment::allows_swap(&owner) {
+                    outdated.staying.push(old);
+                }
+            }
+        }
+        outdated.leaving.sort_by_key(|old| old.deletion.is_none());
+        outdated.staying.sort_by_key(|old| matches!(old.stage, Stage::Ready { .. }));
+        outdated.must_swap = deployment::forbids_surge(&owner);
+        Ok(outdated)
+    }
+
+    pub(super) fn leaving_by_node(&self) -> BTreeMap<&'a NodeName, PodUid> {
+        self.leaving.iter().rev().filter_map(|old| Some((old.node()?, old.uid))).collect()
+    }
+}
