@@ -15,7 +15,8 @@ use crate::data_dir::DataDir;
 use crate::identity::{self, Member};
 use crate::images::Images;
 use crate::ledger::Ledger;
-use crate::link::{Link, Uplink};
+use crate::lessee::Lessee;
+use crate::link::{Inbox, Link, Uplink};
 use crate::logs::{Destination, Outlet};
 use crate::node::Node;
 use crate::pod::{Context, NodeFacts};
@@ -66,6 +67,8 @@ async fn serve(
     let (capacity, allocatable) = machine::resources(args);
     let hello = hello(args, &sandbox, capacity, allocatable)?;
     let (board, uplink) = (Arc::new(Board::new(clock)), Arc::new(Uplink::new(clock)));
+    let changed = Arc::new(Notify::new());
+    let lessee = Arc::new(Lessee::new(clock, changed.clone()));
     let context = Arc::new(Context {
         clock,
         board: board.clone(),
@@ -80,23 +83,24 @@ async fn serve(
         places,
         outlet: destination.map(Outlet::start).transpose().map_err(AgentError::PodLogs)?,
         roster: Arc::default(),
-        changed: Arc::new(Notify::new()),
+        lessee: lessee.clone(),
+        changed: changed.clone(),
     });
 
-    let (assignments, new_assignments) = watch::channel(ledger.assignment.clone());
+    let inbox = Arc::new(Inbox::new(ledger.assignment.clone()));
     let (sites, new_sites) = watch::channel(ledger.site.clone());
     let (deliveries, new_deliveries) = watch::channel(None);
-    let intake = intake::run(uplink.clone(), ledger.documents.clone(), new_assignments, deliveries);
-    let changed = context.changed.clone();
+    let intake = intake::run(uplink.clone(), ledger.documents.clone(), inbox.offers(), deliveries);
     let images =
         Images::new(data_dir.images(), args, sandbox, uplink.clone(), signing_key, changed);
-    let queries = Queries(context.roster.clone());
+    let queries = Queries { roster: context.roster.clone(), board: board.clone() };
     let cached = ledger.assignment.as_ref().map_or(0, |assignment| assignment.content.pods.len());
     tracing::info!("started; pods in the cache: {cached}");
 
-    let node = Node::start(context, cache, ledger, images).await;
-    let link = Link { clock, member, hello, board, uplink, queries, assignments, sites };
-    let _tasks = [Task::spawn(intake), Task::spawn(link.run())];
+    let node = Node::start(context, cache, ledger, images, inbox.clone()).await;
+    let renewals = lessee.clone().renew(uplink.clone());
+    let link = Link { clock, member, hello, board, uplink, queries, lessee, inbox, sites };
+    let _tasks = [Task::spawn(intake), Task::spawn(renewals), Task::spawn(link.run())];
     node.run(new_deliveries, new_sites).await;
     Ok(())
 }

@@ -8,19 +8,22 @@ use tokio::sync::Notify;
 
 use crate::clock::{Clock, moment};
 use crate::events::{Events, Severity};
+use crate::ledger::Pod;
 use crate::task::lock;
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Snapshot {
     pub(crate) assignment: Option<Held>,
     pub(crate) site: Option<Held>,
-    pub(crate) pods: Vec<Arc<PodStatus>>,
+    pub(crate) pods: Vec<(Arc<Pod>, Arc<PodStatus>)>,
     pub(crate) pressures: Vec<Pressure>,
+    /// The agent has just started, and the cached pods are still coming up.
+    pub(crate) is_starting: bool,
 }
 
 pub(crate) struct Board {
     clock: Clock,
-    snapshot: Mutex<Snapshot>,
+    snapshot: Mutex<Arc<Snapshot>>,
     events: Mutex<Events>,
     news: Notify,
 }
@@ -32,8 +35,8 @@ impl Board {
 
     pub(crate) fn post(&self, snapshot: Snapshot) {
         let mut posted = lock(&self.snapshot);
-        if *posted != snapshot {
-            *posted = snapshot;
+        if **posted != snapshot {
+            *posted = Arc::new(snapshot);
             self.news.notify_one();
         }
     }
@@ -52,20 +55,18 @@ impl Board {
         self.news.notified().await;
     }
 
-    /// The assignment and the site that are held.
-    pub(crate) fn held(&self) -> (Option<Held>, Option<Held>) {
-        let snapshot = lock(&self.snapshot);
-        (snapshot.assignment, snapshot.site)
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        lock(&self.snapshot).clone()
     }
 
     pub(crate) fn status(&self, sequence: u64) -> NodeStatus {
-        let snapshot = lock(&self.snapshot);
+        let snapshot = self.snapshot();
         NodeStatus {
             sequence,
             now: moment(self.clock.now()),
             assignment: snapshot.assignment.map(|held| held.version),
             site: snapshot.site.map(|held| held.version),
-            pods: snapshot.pods.iter().map(|pod| PodStatus::clone(pod)).collect(),
+            pods: snapshot.pods.iter().map(|(_, status)| PodStatus::clone(status)).collect(),
             events: lock(&self.events).outgoing(sequence),
             pressures: snapshot.pressures.clone(),
             totals: Default::default(), // UNFINISHED

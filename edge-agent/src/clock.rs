@@ -2,25 +2,49 @@
 
 use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use skerry_protocol::status::Moment;
 use tokio::time::Instant;
 
+/// Timers stand still while the device is suspended, so one that must not is looked at this often.
+const SUSPEND_CHECK: Duration = Duration::from_millis(500);
+
+fn since_boot() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
+}
+
 /// Counts from the start of this run of the agent.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Clock(Instant);
+pub(crate) struct Clock {
+    began: Instant,
+    began_since_boot: Duration,
+}
 
 impl Clock {
     pub(crate) fn start() -> Self {
-        Self(Instant::now())
+        Self { began: Instant::now(), began_since_boot: since_boot() }
     }
 
     pub(crate) fn now(self) -> Duration {
-        self.0.elapsed()
+        self.began.elapsed()
+    }
+
+    /// Goes on while the device is suspended, as the controller's time does.
+    pub(crate) fn with_suspend(self) -> Duration {
+        since_boot().saturating_sub(self.began_since_boot)
+    }
+
+    /// Like [`Clock::until`], for a time of [`Clock::with_suspend`].
+    pub(crate) async fn until_with_suspend(self, deadline: Option<Duration>) {
+        let Some(deadline) = deadline else { return std::future::pending().await };
+        while let Some(left) = deadline.checked_sub(self.with_suspend()) {
+            tokio::time::sleep(left.min(SUSPEND_CHECK)).await;
+        }
     }
 
     /// Never resolves for `None`.
     pub(crate) async fn until(self, deadline: Option<Duration>) {
-        match deadline.and_then(|deadline| self.0.checked_add(deadline)) {
+        match deadline.and_then(|deadline| self.began.checked_add(deadline)) {
             Some(deadline) => tokio::time::sleep_until(deadline).await,
             None => std::future::pending().await,
         }

@@ -113,6 +113,10 @@ impl Images {
         self.jobs.get(&image).map_or(ImageState::Loading, |(state, _)| state.borrow().clone())
     }
 
+    pub(crate) fn are_loading(&self) -> bool {
+        self.jobs.values().any(|(state, _)| *state.borrow() == ImageState::Loading)
+    }
+
     /// Whether an image waits for the disk to take writes again.
     pub(crate) fn lack_disk(&self) -> bool {
         let lacks = |state: &ImageState| matches!(state, ImageState::Failed { by_disk: true, .. });

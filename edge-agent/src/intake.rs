@@ -1,6 +1,6 @@
 //! Fetches the documents that a new assignment names, so that it can be committed whole.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,13 +35,17 @@ pub(crate) async fn run(
     mut assignments: watch::Receiver<Option<Arc<Verified<Assignment>>>>,
     deliveries: watch::Sender<Option<Delivery>>,
 ) {
+    // The beginnings of documents, so that a link which keeps being cut still gets a large one through.
+    let mut partial = BTreeMap::new();
     while assignments.changed().await.is_ok() {
         let Some(assignment) = assignments.borrow_and_update().clone() else { continue };
         let named: BTreeSet<Digest> = assignment.content.documents().collect();
         documents.retain(|digest, _| named.contains(digest));
+        let missing = named.into_iter().filter(|digest| !documents.contains_key(digest));
+        partial = missing.map(|at| (at, partial.remove(&at).unwrap_or_default())).collect();
         tokio::select! {
             biased;
-            () = complete(&uplink, named, &mut documents) => {
+            () = complete(&uplink, &mut partial, &mut documents) => {
                 deliveries.send_replace(Some(Delivery { assignment, documents: documents.clone() }));
             }
             Ok(()) = assignments.changed() => assignments.mark_changed(),
@@ -49,19 +53,22 @@ pub(crate) async fn run(
     }
 }
 
-async fn complete(uplink: &Uplink, mut named: BTreeSet<Digest>, documents: &mut Documents) {
-    named.retain(|digest| !documents.contains_key(digest));
-    let mut fetches =
-        futures::stream::iter(named).map(|digest| fetch(uplink, digest)).buffer_unordered(AT_ONCE);
+async fn complete(
+    uplink: &Uplink,
+    missing: &mut BTreeMap<Digest, Vec<u8>>,
+    documents: &mut Documents,
+) {
+    let fetches: Vec<_> = missing.iter_mut().map(|(at, bytes)| fetch(uplink, *at, bytes)).collect();
+    let mut fetches = futures::stream::iter(fetches).buffer_unordered(AT_ONCE);
     while let Some((digest, bytes)) = fetches.next().await {
         documents.insert(digest, bytes);
     }
 }
 
-async fn fetch(uplink: &Uplink, digest: Digest) -> (Digest, Bytes) {
+async fn fetch(uplink: &Uplink, digest: Digest, bytes: &mut Vec<u8>) -> (Digest, Bytes) {
     let mut retry = RETRY;
     loop {
-        let (mut download, mut bytes) = (uplink.download(digest, 0, None), Vec::new());
+        let mut download = uplink.download(digest, bytes.len() as u64, None);
         while bytes.len() <= MAX_DOCUMENT_BYTES {
             match download.next().await {
                 Ok(Some(more)) => bytes.extend(more),
@@ -69,6 +76,7 @@ async fn fetch(uplink: &Uplink, digest: Digest) -> (Digest, Bytes) {
                 Ok(None) | Err(FetchError::Missing) => break,
             }
         }
+        let bytes = std::mem::take(bytes);
         if Digest::of(&bytes) == digest {
             return (digest, bytes.into_boxed_slice().into());
         }

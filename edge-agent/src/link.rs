@@ -1,5 +1,6 @@
 //! The link to the controller: carries out what [`LinkState`] decides, and hands on what arrives.
 
+mod inbox;
 mod state;
 mod uplink;
 mod window;
@@ -8,18 +9,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skerry_io::{BrokerUrl, Client, Event, LinkError, Streams};
-use skerry_protocol::assignment::{Assignment, Site};
+use skerry_protocol::assignment::Site;
 use skerry_protocol::keys::{Signable, Signed};
-use skerry_protocol::{Down, Hello, Refusal, Rejection, Up, capability};
+use skerry_protocol::{Down, Held, Hello, Refusal, Rejection, Up, capability};
 use tokio::sync::watch;
 
 use crate::board::Board;
 use crate::clock::Clock;
 use crate::identity::Member;
 use crate::ledger::{Addressed, Verified};
+use crate::lessee::Lessee;
 use crate::machine;
 use crate::queries::Queries;
 use crate::task::Complaint;
+pub(crate) use inbox::Inbox;
 pub(crate) use state::RECONNECT;
 use state::{Input, LinkState, Output};
 use uplink::Session;
@@ -29,9 +32,6 @@ pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(25);
 /// Allows for a TLS handshake over a slow radio.
 pub(crate) const CONNECT_WITHIN: Duration = Duration::from_secs(20);
 
-/// The newest document of a kind that has arrived.
-pub(crate) type Latest<T> = watch::Sender<Option<Arc<Verified<T>>>>;
-
 pub(crate) struct Link {
     pub(crate) clock: Clock,
     pub(crate) member: Member,
@@ -40,8 +40,10 @@ pub(crate) struct Link {
     pub(crate) board: Arc<Board>,
     pub(crate) uplink: Arc<Uplink>,
     pub(crate) queries: Queries,
-    pub(crate) assignments: Latest<Assignment>,
-    pub(crate) sites: Latest<Site>,
+    pub(crate) lessee: Arc<Lessee>,
+    pub(crate) inbox: Arc<Inbox>,
+    /// The newest that has arrived.
+    pub(crate) sites: watch::Sender<Option<Arc<Verified<Site>>>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,6 +64,8 @@ struct Driver {
     bad_document: Complaint,
     /// Those of the current session.
     streams: Option<Streams>,
+    /// The assignment that was committed when the session began.
+    held: Option<Held>,
 }
 
 impl Link {
@@ -75,6 +79,7 @@ impl Link {
             complaint: Complaint::default(),
             bad_document: Complaint::default(),
             streams: None,
+            held: None,
         };
         loop {
             driver.link.clock.until(driver.state.deadline()).await;
@@ -115,11 +120,15 @@ impl Driver {
         let credentials = &self.link.member.credentials;
         let mut client = Client::connect(credentials, KEEP_ALIVE, CONNECT_WITHIN).await?;
         loop {
+            let deadline = self.state.deadline().filter(|_| !self.is_hushed());
             tokio::select! {
                 biased;
                 () = self.link.board.news() => self.input(Input::Changed),
-                () = self.link.clock.until(self.state.deadline()) => {}
-                event = client.next() => self.event(event?, &client)?,
+                () = self.link.clock.until(deadline) => {}
+                event = client.next() => self.event(event?, &client).await?,
+            }
+            if self.is_hushed() {
+                continue;
             }
             let message = match self.state.poll(self.link.clock.now()) {
                 Some(Output::Hello) => Up::Hello(Box::new(self.hello())),
@@ -130,16 +139,22 @@ impl Driver {
         }
     }
 
+    /// A status that caught the pods half started would take them out of the controller's count.
+    fn is_hushed(&self) -> bool {
+        !self.state.is_greeting() && self.link.board.snapshot().is_starting
+    }
+
     fn hello(&self) -> Hello {
-        let (assignment, site) = self.link.board.held();
+        let (assignment, site) = (self.held, self.link.board.snapshot().site);
         let host_address = machine::host_address(self.link.hello.host_address);
         Hello { assignment, site, host_address, ..self.link.hello.clone() }
     }
 
-    fn event(&mut self, event: Event, client: &Client) -> Result<(), Ending> {
+    async fn event(&mut self, event: Event, client: &Client) -> Result<(), Ending> {
         match event {
             Event::Established => {
                 self.end_session();
+                self.held = self.link.inbox.begin_session().await;
                 let sender = client.sender();
                 let transmit = move |id, frame| drop(sender.send(&Up::Stream { id, frame }));
                 self.streams = Some(Streams::new(transmit));
@@ -168,10 +183,22 @@ impl Driver {
                 self.complaint.clear();
                 let compiles = capabilities.iter().any(|name| name == capability::COMPILE);
                 self.link.uplink.set_session(Some(Session { sender: client.sender(), compiles }));
+                self.link.lessee.reconnected();
                 self.input(Input::Welcomed);
             }
-            Down::Assignment(signed) => self.document(signed, |link| &link.assignments),
-            Down::Site(signed) => self.document(signed, |link| &link.sites),
+            Down::Assignment(signed) => {
+                if let Some(assignment) = self.document(signed) {
+                    self.link.inbox.receive(assignment);
+                }
+            }
+            Down::Site(signed) => {
+                let latest = self.link.sites.borrow().clone();
+                if let Some(site) =
+                    self.document(signed).filter(|new| new.supersedes(latest.as_deref()))
+                {
+                    self.link.sites.send_replace(Some(Arc::new(site)));
+                }
+            }
             Down::StatusAck { sequence } => {
                 self.link.board.acknowledge(sequence);
                 self.input(Input::Acknowledged(sequence));
@@ -189,30 +216,17 @@ impl Driver {
                     streams.deliver(id, frame);
                 }
             }
-            Down::Lease { .. } => {} // UNFINISHED
+            Down::Lease { asked, pods } => self.link.lessee.grant(asked, &pods),
             Down::Welcome { .. } | Down::Joined(_) | Down::Response { .. } => {}
         }
         Ok(())
     }
 
-    fn document<T: Signable + Addressed>(
-        &mut self,
-        signed: Signed<T>,
-        slot: fn(&Link) -> &Latest<T>,
-    ) {
-        let Member { name, credentials } = &self.link.member;
-        match Verified::new(signed, &credentials.cluster.signing_key, name) {
-            Ok(new) => {
-                slot(&self.link).send_if_modified(|latest| {
-                    let is_news = new.supersedes(latest.as_deref());
-                    if is_news {
-                        *latest = Some(Arc::new(new));
-                    }
-                    is_news
-                });
-            }
-            Err(error) => self.bad_document.raise(format!("refused a {}: {error}", T::CONTEXT)),
-        }
+    fn document<T: Signable + Addressed>(&mut self, signed: Signed<T>) -> Option<Verified<T>> {
         self.input(Input::Asked);
+        let Member { name, credentials } = &self.link.member;
+        Verified::new(signed, &credentials.cluster.signing_key, name)
+            .map_err(|error| self.bad_document.raise(format!("refused a {}: {error}", T::CONTEXT)))
+            .ok()
     }
 }

@@ -19,6 +19,7 @@ use crate::events::Severity;
 use crate::images::Images;
 use crate::intake::Delivery;
 use crate::ledger::{Catalog, Entry, Ledger, Verified};
+use crate::link::Inbox;
 use crate::planner::Readiness;
 use crate::pod::{Context, Outcome, Report};
 use crate::services::Services;
@@ -33,10 +34,15 @@ const PRESSURE_LINGERS: Duration = Duration::from_secs(30);
 /// A status waits for the pods to take in their orders, so that it does not describe them as they
 /// were under an earlier assignment. One that is stuck on a disk holds it up no longer than this.
 const ANSWER_WITHIN: Duration = Duration::from_millis(200);
+/// The first status waits for the cached pods to be ready: so long after their code has loaded,
+const START_WITHIN: Duration = Duration::from_secs(3);
+/// and so long in all, which is well within the controller's patience.
+const LOAD_WITHIN: Duration = Duration::from_secs(20);
 
 pub(crate) struct Node {
     context: Arc<Context>,
     store: Store,
+    inbox: Arc<Inbox>,
     ledger: Ledger,
     catalog: Catalog,
     /// The ledger holds something that the disk does not.
@@ -55,6 +61,8 @@ pub(crate) struct Node {
     disk_is_short: bool,
     /// When to post the status even if a pod has not answered its order.
     post_by: Option<Duration>,
+    /// Present until the cached pods have come up, or have had their time.
+    starting_until: Option<Duration>,
 }
 
 impl Node {
@@ -64,12 +72,15 @@ impl Node {
         cache: Cache,
         ledger: Ledger,
         images: Images,
+        inbox: Arc<Inbox>,
     ) -> Self {
         let mut node = Self {
             store: Store::new(cache, context.clock),
             services: Services::new(context.network.clone(), context.listen),
             pods: Pods::new(context.clone()),
             catalog: ledger.catalog(),
+            starting_until: Some(context.clock.now() + LOAD_WITHIN),
+            inbox,
             context,
             ledger,
             unsaved: false,
@@ -102,11 +113,13 @@ impl Node {
                 self.check_memory_at,
                 self.memory_short_until,
                 self.post_by,
+                self.starting_until,
             ];
             tokio::select! {
                 Ok(()) = deliveries.changed() => deliveries.mark_changed(),
                 Ok(()) = sites.changed() => sites.mark_changed(),
                 () = self.context.changed.notified() => {}
+                () = self.context.clock.until_with_suspend(self.pods.next_lapse) => {}
                 () = self.context.clock.until(deadlines.into_iter().flatten().min()) => {}
             }
             // Both are looked at in every turn, so that two that came together share a commit.
@@ -156,6 +169,10 @@ impl Node {
         self.disk_is_short = disk_is_short;
 
         let now = self.context.clock.now();
+        if let Some(until) = self.starting_until.as_mut().filter(|_| !self.images.are_loading()) {
+            *until = (*until).min(now + START_WITHIN);
+        }
+        self.starting_until.take_if(|until| *until <= now || self.pods.are_up(&reports));
         if self.pods.have_answered(&reports)
             || *self.post_by.get_or_insert(now + ANSWER_WITHIN) <= now
         {
@@ -166,13 +183,12 @@ impl Node {
 
     fn post(&mut self, reports: &BTreeMap<PodUid, Report>) {
         self.post_by = None;
-        let status =
-            |(uid, first): (PodUid, Report)| reports.get(&uid).unwrap_or(&first).status.clone();
         let memory = self.memory_short_until.map(|_| Pressure::Memory);
         self.context.board.post(Snapshot {
             assignment: self.ledger.assignment.as_ref().map(|assignment| assignment.held),
             site: self.site,
-            pods: self.pods.reports().into_iter().map(status).collect(),
+            pods: self.pods.statuses(reports),
+            is_starting: self.starting_until.is_some(),
             pressures: memory
                 .into_iter()
                 .chain(self.disk_is_short.then_some(Pressure::Disk))
@@ -188,12 +204,18 @@ impl Node {
             let mut next = self.ledger.with(delivery, |uid| self.pods.runs(uid, &self.images));
             let catalog = next.catalog();
             swap(&mut next, &catalog, &self.images);
-            if self.store.write(&next).await {
-                tracing::debug!(version = %delivery.assignment.held.version, "took an assignment");
-                (self.catalog, self.ledger) = (next.catalog(), next);
-                (self.pending, self.unsaved, self.untidy) = (None, false, true);
+            match self.inbox.commit(&delivery.assignment, self.store.write(&next)).await {
+                Some(true) => {
+                    tracing::debug!(version = %delivery.assignment.held.version, "took an assignment");
+                    (self.catalog, self.ledger) = (next.catalog(), next);
+                    (self.pending, self.unsaved, self.untidy) = (None, false, true);
+                }
+                // Some of it may have reached the disk, and must go if it is never committed.
+                Some(false) => self.unsaved = true,
+                None => self.pending = None,
             }
-        } else if self.unsaved {
+        }
+        if self.unsaved && self.pending.is_none() {
             self.unsaved = !self.store.write(&self.ledger).await;
         }
     }

@@ -29,6 +29,8 @@ pub(crate) struct Desired {
     pub(crate) images: Readiness,
     /// It has ended for good.
     pub(crate) finished: bool,
+    /// It may not run, because of [`Hold::Gate`] or [`Hold::Lease`].
+    pub(crate) barred: Option<Hold>,
     /// The listed pod that replaces it.
     pub(crate) heir: Option<PodUid>,
 }
@@ -57,6 +59,9 @@ pub(crate) enum Goal {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Hold {
     Images,
+    /// It could start, and the controller says not yet.
+    Gate,
+    Lease,
     Predecessor,
     Address(Ipv4Addr),
     HostPort(u16),
@@ -76,6 +81,7 @@ pub(crate) fn plan(desired: &[Desired], active: &[Active]) -> BTreeMap<PodUid, G
             _ if pod.finished => Goal::Finished,
             (Some(Readiness::Ready), _) => Goal::Replaced,
             (_, Readiness::Absent | Readiness::Loading) => Goal::Wait(Hold::Images),
+            _ if let Some(hold) = pod.barred => Goal::Wait(hold),
             _ if is_active => Goal::Run,
             // After a reboot the heir may turn out to be ready, and this must not run even briefly.
             (Some(Readiness::Loading), _) => Goal::Wait(Hold::Images),
@@ -112,7 +118,7 @@ mod tests {
 
     fn pod(number: u8, images: Readiness) -> Desired {
         let claims = Claims { ip: [240, 0, 0, number].into(), host_ports: Vec::new() };
-        Desired { uid: uid(number), claims, images, finished: false, heir: None }
+        Desired { uid: uid(number), claims, images, finished: false, barred: None, heir: None }
     }
 
     fn active(pod: &Desired) -> Active {
@@ -130,9 +136,29 @@ mod tests {
             pod
         };
         let (tcp, other_tcp) = (on_port(1, Transport::Tcp), on_port(2, Transport::Tcp));
+        let barred = |hold, pod| Desired { barred: Some(hold), ..pod };
         let images = Wait(Hold::Images);
         type Row<'a> = (&'a str, &'a [&'a Desired], &'a [&'a Desired], &'a [Goal]);
-        let rows: [Row; 15] = [
+        let rows: [Row; 19] = [
+            ("a gated pod gets its images", &[&barred(Hold::Gate, pod(1, Absent))], &[], &[images]),
+            (
+                "and then waits, holding nothing",
+                &[&barred(Hold::Gate, tcp.clone()), &other_tcp],
+                &[],
+                &[Wait(Hold::Gate), Run],
+            ),
+            (
+                "a lapsed lease stops a pod",
+                &[&barred(Hold::Lease, one.clone())],
+                &[&one],
+                &[Wait(Hold::Lease)],
+            ),
+            (
+                "a predecessor too",
+                &[&barred(Hold::Lease, old.clone()), &pod(2, Absent)],
+                &[&old],
+                &[Wait(Hold::Lease), images],
+            ),
             ("a pod starts once it has its images", &[&one, &pod(2, Absent)], &[], &[Run, images]),
             ("a running pod is left alone", &[&one], &[&one], &[Run]),
             ("an unlisted pod is removed", &[], &[&one], &[Remove]),

@@ -24,7 +24,9 @@ use crate::board::Board;
 use crate::clock::Clock;
 use crate::events::Severity;
 use crate::images::ImageState;
+use crate::lease::Lease;
 use crate::ledger::Pod;
+use crate::lessee::Lessee;
 use crate::logs::{ContainerLogs, Outlet};
 use crate::planner::Goal;
 use crate::task::lock;
@@ -45,6 +47,7 @@ pub(crate) struct Context {
     pub(crate) places: Places,
     pub(crate) outlet: Option<Outlet>,
     pub(crate) roster: Arc<Roster>,
+    pub(crate) lessee: Arc<Lessee>,
     /// Wakes the node after a new report.
     pub(crate) changed: Arc<Notify>,
 }
@@ -73,6 +76,9 @@ pub(crate) struct Order {
     /// Replaces the spec's grace period.
     pub(crate) grace_seconds: Option<u32>,
     pub(crate) eviction: Option<Cause>,
+    pub(crate) lease: Option<Lease>,
+    /// Rises each time that someone at the device asks for a restart.
+    pub(crate) restarts: u64,
 }
 
 impl Order {

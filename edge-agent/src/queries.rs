@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skerry_io::Piece;
-use skerry_protocol::query::{Load, LogQuery, Query, Usage};
+use skerry_protocol::query::{Load, LogQuery, PodSummary, Query, Usage};
+use skerry_protocol::status::Phase;
 use skerry_protocol::{Millicores, encode};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use crate::board::{Board, Snapshot};
 use crate::machine;
 use crate::pod::Roster;
 use crate::task::lock;
@@ -16,17 +18,21 @@ use crate::task::lock;
 /// Processor time is sampled at both ends of this, so nothing is measured while nobody asks.
 const USAGE_WINDOW: Duration = Duration::from_secs(1);
 
-pub(crate) struct Queries(pub(crate) Arc<Roster>);
+#[derive(Clone)]
+pub(crate) struct Queries {
+    pub(crate) roster: Arc<Roster>,
+    pub(crate) board: Arc<Board>,
+}
 
 impl Queries {
     /// The work ends when the receiver is dropped.
     pub(crate) fn answer(&self, query: Query) -> mpsc::Receiver<Piece> {
-        let (roster, (out, answer)) = (self.0.clone(), mpsc::channel(1));
+        let (Self { roster, board }, (out, answer)) = (self.clone(), mpsc::channel(1));
         tokio::spawn(async move {
             let work = async {
                 let last = match query {
                     Query::Logs(query) => logs(&roster, &query, &out).await.err().map(Err),
-                    Query::Pods => Some(Err("UNFINISHED".into())),
+                    Query::Pods => Some(Ok(encode(&pods(&board.snapshot())).into())),
                     Query::Usage => Some(Ok(encode(&usage(&roster).await).into())),
                 };
                 if let Some(piece) = last {
@@ -40,6 +46,17 @@ impl Queries {
         });
         answer
     }
+}
+
+fn pods(snapshot: &Snapshot) -> Vec<PodSummary> {
+    let summaries = snapshot.pods.iter().map(|(pod, status)| PodSummary {
+        uid: pod.record.uid,
+        namespace: pod.record.namespace.clone(),
+        name: pod.record.name.clone(),
+        spec: pod.record.spec,
+        active: !matches!(status.phase, Phase::Succeeded | Phase::Failed),
+    });
+    summaries.collect()
 }
 
 async fn logs(roster: &Roster, query: &LogQuery, out: &mpsc::Sender<Piece>) -> Result<(), String> {

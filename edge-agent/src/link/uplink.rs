@@ -85,7 +85,7 @@ impl Uplink {
         }
     }
 
-    fn send(&self, message: &Up) {
+    pub(crate) fn send(&self, message: &Up) {
         if let Some(session) = &*self.session.borrow() {
             // A message that is not sent is a lost one, and is sent again.
             let _ = session.sender.send(message);

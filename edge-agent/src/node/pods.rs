@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use skerry_protocol::PodUid;
 use skerry_protocol::pod::PodSpec;
-use skerry_protocol::status::Cause;
+use skerry_protocol::status::{Cause, PodStatus};
 use tokio::sync::watch;
 
 use crate::events::Severity;
 use crate::eviction::Tenant;
 use crate::images::{ImageState, Images};
+use crate::lease::Terms;
 use crate::ledger::{Catalog, Entry, Ledger, Pod};
 use crate::planner::{Active, Claims, Desired, Goal, Hold, Readiness, plan};
 use crate::pod::{Context, Order, Report, supervise};
@@ -48,6 +50,8 @@ impl Handle {
 pub(super) struct Pods {
     context: Arc<Context>,
     handles: BTreeMap<PodUid, Handle>,
+    /// When the next lease lapses, in time that counts suspend.
+    pub(super) next_lapse: Option<Duration>,
 }
 
 pub(super) fn readiness(spec: &PodSpec, images: &Images) -> Readiness {
@@ -72,7 +76,7 @@ fn claims(pod: &Pod) -> Claims {
 
 impl Pods {
     pub(super) fn new(context: Arc<Context>) -> Self {
-        Self { context, handles: BTreeMap::new() }
+        Self { context, handles: BTreeMap::new(), next_lapse: None }
     }
 
     /// Returns whether a pod has been forgotten.
@@ -89,11 +93,24 @@ impl Pods {
             })
             .collect();
         let heir = |uid| successors.get(&uid).copied().or_else(|| catalog.get(&uid)?.stands_in_for);
+        let (lessee, now) = (&self.context.lessee, self.context.clock.with_suspend());
+        let unfinished = catalog.iter().filter(|(_, entry)| !is_finished(entry, ledger));
+        let terms =
+            unfinished.filter_map(|(uid, it)| Some((*uid, Terms::of(&it.pod.spec, &it.latest)?)));
+        lessee.set(terms.collect());
+        self.next_lapse = lessee.next_lapse(now);
+        let has_lapsed = |uid| lessee.lease(uid).is_some_and(|lease| lease.lapses_at <= now);
         let desired = catalog.iter().map(|(&uid, entry)| Desired {
             uid,
             claims: claims(&entry.pod),
             images: readiness(&entry.pod.spec, images),
             finished: is_finished(entry, ledger),
+            barred: entry
+                .pod
+                .record
+                .gated
+                .then_some(Hold::Gate)
+                .or(has_lapsed(uid).then_some(Hold::Lease)),
             heir: heir(uid),
         });
         let mut active = Vec::new();
@@ -143,10 +160,24 @@ impl Pods {
         let mut seen = BTreeSet::new();
         let distinct = entry.images().filter(|image| seen.insert(image.digest));
         let images = distinct.map(|image| (image.clone(), images.state(image.digest))).collect();
-        let order = Order { serial: 1, goal, pod, latest, images, grace_seconds, eviction: None };
+        let lease = self.context.lessee.lease(uid);
+        let order = Order {
+            serial: 1,
+            goal,
+            pod,
+            latest,
+            images,
+            grace_seconds,
+            eviction: None,
+            lease,
+            restarts: 0,
+        };
         if let Some(handle) = self.handles.get_mut(&uid) {
             return handle.amend(|old| {
-                *old = Order { serial: old.serial, eviction: old.eviction.take(), ..order }
+                // A pod that has ended is renewed no more, and what is left of it must still go in time.
+                let lease = lease.or(old.lease.filter(|_| goal == Goal::Finished));
+                let Order { serial, restarts, .. } = *old;
+                *old = Order { serial, restarts, lease, eviction: old.eviction.take(), ..order }
             });
         }
         let told_to_run = (goal == Goal::Run).then_some(order.serial);
@@ -155,12 +186,13 @@ impl Pods {
         self.handles.insert(uid, Handle { orders, reports, told_to_run, heir: None, _task });
     }
 
-    /// Whether the pod runs, or would if its images had been looked at yet.
+    /// Whether the pod runs, or would with a lease, or if its images had been looked at yet.
     pub(super) fn runs(&self, uid: PodUid, images: &Images) -> bool {
         self.handles.get(&uid).is_some_and(|handle| {
             let order = handle.orders.borrow();
             let is_loaded = readiness(&order.pod.spec, images) > Readiness::Absent;
-            order.goal == Goal::Run || (order.goal == Goal::Wait(Hold::Images) && is_loaded)
+            matches!(order.goal, Goal::Run | Goal::Wait(Hold::Lease))
+                || (order.goal == Goal::Wait(Hold::Images) && is_loaded)
         })
     }
 
@@ -172,6 +204,28 @@ impl Pods {
     pub(super) fn have_answered(&self, reports: &BTreeMap<PodUid, Report>) -> bool {
         self.handles.iter().all(|(uid, handle)| {
             reports.get(uid).is_some_and(|report| report.serial == handle.orders.borrow().serial)
+        })
+    }
+
+    /// Each pod with its status in `reports`, or with its first if it is not there.
+    pub(super) fn statuses(
+        &self,
+        reports: &BTreeMap<PodUid, Report>,
+    ) -> Vec<(Arc<Pod>, Arc<PodStatus>)> {
+        let status = |(uid, handle): (&PodUid, &Handle)| {
+            let status = reports.get(uid).unwrap_or(&handle.reports.borrow()).status.clone();
+            (handle.orders.borrow().pod.clone(), status)
+        };
+        self.handles.iter().map(status).collect()
+    }
+
+    /// Whether every pod is ready, but for those that are not meant to run.
+    pub(super) fn are_up(&self, reports: &BTreeMap<PodUid, Report>) -> bool {
+        self.handles.iter().all(|(uid, handle)| {
+            !matches!(
+                handle.orders.borrow().goal,
+                Goal::Run | Goal::Wait(Hold::Images | Hold::Lease)
+            ) || reports.get(uid).is_some_and(|report| report.status.ready)
         })
     }
 

@@ -40,6 +40,8 @@ pub(super) struct Instance {
     pub(super) notes: mpsc::Sender<(usize, Note)>,
     /// The time by which it must have stopped, once there is one.
     pub(super) stop_by: watch::Receiver<Option<Duration>>,
+    /// The end of its lease and grace period, in time that counts suspend.
+    pub(super) gone_by: watch::Receiver<Option<Duration>>,
 }
 
 /// Why a container is stopped.
@@ -72,25 +74,41 @@ impl Instance {
                 return self.note(Note::Blocked(cause, retry)).await;
             }
         };
+        // The disk may have taken so long that the pod's time is over. The note's place is taken
+        // first, so that no wait comes between the start and the watch on the lease.
+        let Ok(first_note) = self.notes.reserve().await else { return };
+        if self.gone_by.borrow().is_some_and(|by| by <= self.context.clock.with_suspend()) {
+            let cause = Cause::new("ContainerCreating", "");
+            return first_note.send((self.index, Note::Blocked(cause, Some(Duration::ZERO))));
+        }
         self.event(Normal, "Created", format!("Created container {name}"));
         let log = self.seat.logs.begin(&self.pod, self.context.outlet.as_ref());
         let config = self.config(invocation, &mounts, log.clone());
         let running = Arc::new(self.context.sandbox.start(&self.program, config.clone()));
         self.seat.occupy(&running, self.container().image.digest);
         self.event(Normal, "Started", format!("Started container {name}"));
-        self.note(Note::Running).await;
+        first_note.send((self.index, Note::Running));
 
         let Context { sandbox, network, .. } = &*self.context;
         let subject = Subject { sandbox, network, program: &self.program, config: &config };
+        let life = async {
+            let dismissal = tokio::select! {
+                biased;
+                _ = running.wait() => return None,
+                by = self.told_to_stop() => Dismissal { message: format!("Stopping container {name}"), by },
+                dismissal = self.tend(&subject) => dismissal,
+            };
+            self.stop(&dismissal, &running, &subject).boxed().await;
+            Some(dismissal)
+        };
         let dismissal = tokio::select! {
             biased;
-            _ = running.wait() => None,
-            by = self.told_to_stop() => Some(Dismissal { message: format!("Stopping container {name}"), by }),
-            dismissal = self.tend(&subject) => Some(dismissal),
+            dismissal = life => dismissal,
+            () = self.out_of_lease() => {
+                running.kill();
+                Some(Dismissal { message: "The pod's lease has lapsed".into(), by: Duration::ZERO })
+            }
         };
-        if let Some(dismissal) = &dismissal {
-            self.stop(dismissal, &running, &subject).boxed().await;
-        }
         let exit = running.wait().await;
         let cause = self.explain(&exit, dismissal);
         if matches!(exit, Exit::Trap { .. } | Exit::FailedToStart(_) | Exit::OutOfMemory) {
@@ -139,6 +157,18 @@ impl Instance {
     async fn told_to_stop(&self) -> Duration {
         let by = self.stop_by.clone().wait_for(Option::is_some).await.ok().and_then(|by| *by);
         by.unwrap_or_default()
+    }
+
+    async fn out_of_lease(&self) {
+        let mut gone_by = self.gone_by.clone();
+        loop {
+            let by = *gone_by.borrow_and_update();
+            tokio::select! {
+                biased;
+                Ok(()) = gone_by.changed() => {}
+                () = self.context.clock.until_with_suspend(by) => return,
+            }
+        }
     }
 
     /// Runs the `postStart` hook and the probes. Returns when one of them condemns the container.

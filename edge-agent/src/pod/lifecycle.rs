@@ -191,6 +191,10 @@ impl Lifecycle {
         self.mode == Mode::Idle
     }
 
+    pub(super) fn is_running(&self) -> bool {
+        self.mode == Mode::Running
+    }
+
     pub(super) fn is_stopping(&self) -> bool {
         matches!(self.mode, Mode::Stopping { .. })
     }

@@ -2,13 +2,15 @@
 
 use skerry_protocol::Digest;
 use skerry_protocol::pod::{Image, PodSpec, Role};
-use skerry_protocol::status::{Cause, Phase, PodStatus};
+use skerry_protocol::status::{Cause, ContainerState, Phase, PodStatus, STAGED};
 
 use super::Order;
 use super::lifecycle::Lifecycle;
 use crate::events::Severity;
 use crate::images::ImageState;
 use crate::planner::{Goal, Hold};
+
+const NO_LEASE: &str = "the pod runs only on a lease from the controller, and has none now";
 
 /// `obstacle` is why the pod's volumes or network could not be set up. `ran` gives the image of a
 /// container's latest instance.
@@ -30,12 +32,29 @@ pub(super) fn pod_status(
     {
         status.earlier_image = ran(index).filter(|image| *image != latest.image.digest);
     }
+    if order.goal == Goal::Wait(Hold::Lease) && lifecycle.verdict().is_none() {
+        for (_, status) in
+            containers.iter_mut().enumerate().filter(|(at, _)| !lifecycle.is_done(*at))
+        {
+            match &status.state {
+                ContainerState::Running { .. } => continue,
+                ContainerState::Terminated(end) => status.last = Some(end.clone()),
+                ContainerState::Waiting(_) => {}
+            }
+            status.state = ContainerState::Waiting(Cause::new("WaitingForLease", NO_LEASE));
+        }
+    }
     let (phase, cause) = match lifecycle.verdict() {
         Some(verdict) => (verdict.phase, verdict.cause.clone()),
         None if order.goal == Goal::Replaced => (
             Phase::Running,
             Some(Cause::new("Replaced", "its successor on this node has taken over")),
         ),
+        None if order.goal == Goal::Wait(Hold::Gate) && lifecycle.is_idle() => {
+            let message =
+                "its images are ready, and it starts when the pod that it replaces has stopped";
+            (Phase::Pending, Some(Cause::new(STAGED, message)))
+        }
         None if spec.containers.is_empty() => {
             let message = "the node's agent cannot read this pod's spec; upgrade the agent";
             (Phase::Pending, Some(Cause::new("UnreadableSpec", message)))

@@ -26,6 +26,8 @@ use crate::task::{Task, blocking, lock};
 const RETRY_GROUND: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 /// How often volumes with a size limit are measured. Each time walks their files.
 const MEASURE_EVERY: Duration = Duration::from_secs(3);
+/// A running pod that loses a ConfigMap is often about to be deleted too, so the warning waits.
+const WARN_AFTER: Duration = Duration::from_secs(3);
 /// An instance waits when its supervisor has this many notes to read.
 const NOTES: usize = 4;
 
@@ -62,6 +64,10 @@ struct Supervisor {
     groundwork_at: Option<Duration>,
     retry: Backoff,
     obstacle: Option<Cause>,
+    obstructed_since: Option<Duration>,
+    /// When the lease leaves no more time. The instances watch it themselves, since this task may
+    /// be waiting for the disk.
+    gone_by: watch::Sender<Option<Duration>>,
     measure_at: Option<Duration>,
 }
 
@@ -94,6 +100,8 @@ impl Supervisor {
         Self {
             lifecycle: Lifecycle::new(&pod.spec, outcome),
             instances: seats.iter().map(|_| None).collect(),
+            gone_by: watch::Sender::new(order.lease.map(|lease| lease.gone_by)),
+            obstructed_since: None,
             context,
             order,
             pod,
@@ -122,7 +130,9 @@ impl Supervisor {
             }
             let groundwork_at = self.groundwork_at.filter(|_| self.should_run());
             let deadlines = [self.lifecycle.deadline(), groundwork_at, self.measure_at];
+            let lease = self.order.lease.filter(|_| self.lifecycle.is_running());
             tokio::select! {
+                () = self.context.clock.until_with_suspend(lease.map(|lease| lease.lapses_at)) => {}
                 Ok(()) = orders.changed() => {
                     let order = orders.borrow_and_update().clone();
                     self.take(order);
@@ -138,9 +148,33 @@ impl Supervisor {
             && self.pod == self.order.pod
             && self.lifecycle.verdict().is_none()
             && !self.lifecycle.is_stopping()
+            && !self.has_lapsed()
+    }
+
+    fn has_lapsed(&self) -> bool {
+        self.order.lease.is_some_and(|lease| lease.lapses_at <= self.context.clock.with_suspend())
+    }
+
+    fn grace_ends(&self) -> Duration {
+        self.context.clock.now()
+            + seconds(self.order.grace_seconds.unwrap_or(self.pod.spec.grace_seconds))
+    }
+
+    /// Comes before all else, so that a container which its lease has ended never counts as failed.
+    fn obey_lease(&mut self) {
+        if self.lifecycle.is_running() && self.has_lapsed() {
+            let message = "Stopping the pod: the controller has not renewed its lease";
+            self.context.event(&self.pod, Warning, Cause::new("LeaseLapsed", message));
+            self.lifecycle.halt(self.grace_ends());
+        }
     }
 
     fn take(&mut self, order: Order) {
+        self.obey_lease();
+        self.gone_by.send_replace(order.lease.map(|lease| lease.gone_by));
+        if order.restarts != self.order.restarts {
+            self.lifecycle.halt(self.grace_ends());
+        }
         for (image, state) in &order.images {
             if let Some((severity, cause)) =
                 image_event(image, self.order.image(image.digest), state)
@@ -163,6 +197,7 @@ impl Supervisor {
     }
 
     async fn heed(&mut self, index: usize, note: Note) {
+        self.obey_lease();
         let is_last = matches!(note, Note::Exited(..) | Note::Blocked(..));
         let code = if let Note::Exited(code, _) = note { Some(code) } else { None };
         self.lifecycle.note(index, note, self.context.clock.now());
@@ -198,8 +233,8 @@ impl Supervisor {
         if self.measure_at.is_some_and(|at| at <= clock.now()) {
             self.measure().await;
         }
-        let now = clock.now();
-        let by = now + seconds(self.order.grace_seconds.unwrap_or(self.pod.spec.grace_seconds));
+        self.obey_lease();
+        let (now, by) = (clock.now(), self.grace_ends());
         if let Some(cause) = &self.order.eviction {
             self.lifecycle.fail(cause.clone(), now);
         } else if self.order.goal == Goal::Finished {
@@ -255,10 +290,15 @@ impl Supervisor {
         self.groundwork_at = None;
         match &self.obstacle {
             Some(cause) => {
-                context.event(pod, Warning, cause.clone());
-                self.groundwork_at = Some(context.clock.now() + self.retry.wait());
+                let now = context.clock.now();
+                if self.ground.is_none()
+                    || now >= *self.obstructed_since.get_or_insert(now) + WARN_AFTER
+                {
+                    context.event(pod, Warning, cause.clone());
+                }
+                self.groundwork_at = Some(now + self.retry.wait());
             }
-            None => self.retry.reset(),
+            None => (self.retry, self.obstructed_since) = (RETRY_GROUND, None),
         }
     }
 
@@ -300,6 +340,7 @@ impl Supervisor {
             seat: self.seats[index].clone(),
             notes: self.notes.clone(),
             stop_by,
+            gone_by: self.gone_by.subscribe(),
         };
         Some((stop, Task::spawn(instance.run())))
     }
