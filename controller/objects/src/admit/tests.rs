@@ -54,11 +54,11 @@ spec:
   volumes:
   - {name: scratch, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
   - {name: host, hostPath: {path: /srv, type: Directory}}
-  - {name: secret, secret: {secretName: s, defaultMode: 0400}}
+  - {name: secret, secret: {secretName: s, defaultMode: 0644}}
   - name: all
     projected:
       sources:
-      - configMap: {name: c, items: [{key: k, path: a, mode: 0600}]}
+      - configMap: {name: c, items: [{key: k, path: a, mode: 0644}]}
       - downwardAPI: {items: [{path: labels, fieldRef: {fieldPath: metadata.labels}}]}
 ",
     )
@@ -92,7 +92,7 @@ fn a_full_template_passes_quietly_and_so_does_its_pod() {
             &spec["volumes"][2]["secret"]["defaultMode"],
             &spec["volumes"][3]["projected"]["defaultMode"]
         ],
-        [256, 420]
+        [420, 420]
     );
     serde_json::from_value::<k8s_openapi::api::core::v1::Pod>(pod.object).unwrap();
 }
@@ -389,6 +389,11 @@ fn what_is_not_honoured_is_refused_or_warned_about() {
         (pod("resources: {requests: {memory: 64m}}", ""), "requests[memory]", "Mi"),
         (pod("readinessProbe: {tcpSocket: {port: http}}", ""), "port", "no port of this name"),
         (pod("env: [{name: A, value: “1”}]", ""), "value", "curly"),
+        (
+            pod("", "volumes: [{name: v, secret: {secretName: s, defaultMode: 0400}}]"),
+            "defaultMode",
+            "permission bits",
+        ),
         (service("selector: null"), "selector", "no pods"),
     ] {
         assert_one(&admitted(object, None).warnings, field, words);

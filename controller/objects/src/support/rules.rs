@@ -33,6 +33,8 @@ impl Rule {
 }
 
 const NO_USERS: &str = "a Wasm container has no user or group";
+const NO_MODES: &str =
+    "a Wasm container sees no permission bits, and can read every file it mounts";
 const NO_PRIVILEGES: &str = "a Wasm container cannot be given privileges on the host";
 const CONFINED: &str = "a Wasm container is already confined to what its manifest grants";
 const NO_ACCOUNTS: &str = "there are no service accounts";
@@ -178,15 +180,15 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ]),
     ("EmptyDirVolumeSource", &[honoured("sizeLimit"), honoured("medium").only(&["Memory"])]),
     ("HostPathVolumeSource", &[honoured("path type")]),
-    ("ConfigMapVolumeSource", &[honoured("name items defaultMode optional")]),
-    ("SecretVolumeSource", &[honoured("secretName items defaultMode optional")]),
-    ("DownwardAPIVolumeSource", &[honoured("items defaultMode")]),
-    ("ProjectedVolumeSource", &[honoured("sources defaultMode")]),
+    ("ConfigMapVolumeSource", &[honoured("name items optional"), warned("defaultMode", NO_MODES).unless(&["420"])]),
+    ("SecretVolumeSource", &[honoured("secretName items optional"), warned("defaultMode", NO_MODES).unless(&["420"])]),
+    ("DownwardAPIVolumeSource", &[honoured("items"), warned("defaultMode", NO_MODES).unless(&["420"])]),
+    ("ProjectedVolumeSource", &[honoured("sources"), warned("defaultMode", NO_MODES).unless(&["420"])]),
     ("VolumeProjection", &[honoured("configMap secret downwardAPI"), refused("serviceAccountToken", NO_ACCOUNTS)]),
     ("ConfigMapProjection SecretProjection", &[honoured("name items optional")]),
     ("DownwardAPIProjection", &[honoured("items")]),
-    ("KeyToPath", &[honoured("key path mode")]),
-    ("DownwardAPIVolumeFile", &[honoured("path mode fieldRef resourceFieldRef")]),
+    ("KeyToPath", &[honoured("key path"), warned("mode", NO_MODES).unless(&["420"])]),
+    ("DownwardAPIVolumeFile", &[honoured("path fieldRef resourceFieldRef"), warned("mode", NO_MODES).unless(&["420"])]),
 
     ("ServiceSpec", &[
         honoured("selector ports clusterIP clusterIPs"),
