@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::StreamExt;
 use oci_client::client::{ClientConfig, ClientProtocol};
-use oci_client::errors::OciDistributionError;
+use oci_client::errors::{OciDistributionError, OciErrorCode};
 use oci_client::manifest::{ImageIndexEntry, OciDescriptor, OciImageManifest};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
@@ -56,6 +56,8 @@ enum PullError {
     TooLarge,
     #[error("the registry refused access; name a Secret for it in imagePullSecrets")]
     Unauthorized,
+    #[error("the registry has no such image; check its name and tag")]
+    NotFound,
     #[error("the pull took more than {} minutes", PULL_WITHIN.as_secs() / 60)]
     TooSlow,
     #[error("{0}")]
@@ -64,7 +66,16 @@ enum PullError {
 
 impl From<OciDistributionError> for PullError {
     fn from(error: OciDistributionError) -> Self {
+        use OciErrorCode::{ManifestUnknown, NameUnknown, NotFound};
         match error {
+            OciDistributionError::RegistryError { envelope, .. }
+                if matches!(
+                    envelope.errors.first().map(|error| &error.code),
+                    Some(ManifestUnknown | NameUnknown | NotFound)
+                ) =>
+            {
+                Self::NotFound
+            }
             OciDistributionError::UnauthorizedError { .. }
             | OciDistributionError::AuthenticationFailure(_) => Self::Unauthorized,
             other => other_error(other),
