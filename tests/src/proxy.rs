@@ -101,6 +101,12 @@ impl Proxy {
         });
     }
 
+    /// Ends every connection, but takes new ones. A stall stays in force.
+    pub fn hang_up(&self) {
+        self.cut();
+        self.link.change(|state| state.cut = false);
+    }
+
     pub fn restore(&self) {
         self.link.change(|state| (state.cut, state.down_limit) = (false, None));
     }

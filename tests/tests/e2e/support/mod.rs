@@ -1,4 +1,6 @@
 //! What several topics share.
 
+pub(crate) mod files;
 pub(crate) mod mqtt;
+pub(crate) mod pods;
 pub(crate) mod web;
