@@ -4,7 +4,8 @@
 mod calls;
 mod handle;
 mod plain;
-mod sessions;
+pub(crate) mod roll;
+pub(crate) mod sessions;
 mod uplink;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -22,6 +23,7 @@ use tokio::time::{Instant, sleep_until};
 use self::calls::{Admission, Calls};
 pub(crate) use self::handle::{Command, GatewayHandle};
 use self::plain::{PlainDoor, Submission};
+use self::roll::{Duty, Roll};
 pub(crate) use self::sessions::Peer;
 use self::sessions::{Sessions, Step};
 use self::uplink::Signal;
@@ -29,10 +31,6 @@ use crate::api::{Api, Content, Reply};
 use crate::core::Input;
 use crate::directory::Directory;
 use crate::engine;
-use crate::fleet::SILENCE;
-
-/// An outside broker may lose a will, and only a roll call would show it.
-const ROLL_CALL_EVERY: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Options {
     pub dial: Dial,
@@ -68,12 +66,6 @@ struct Exchanges {
     streams: Streams,
 }
 
-enum Roll {
-    Idle,
-    Answering { since: Instant },
-    Due(Instant),
-}
-
 pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver<Command>) {
     let (signal, mut signals) = mpsc::channel(1);
     let uplink = uplink::run(options.dial, options.url, options.connection, signal);
@@ -94,7 +86,7 @@ pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver
     };
     tokio::pin!(uplink);
     loop {
-        let deadline = gateway.roll_deadline();
+        let deadline = gateway.roll.deadline().map(|uptime| gateway.started + uptime);
         tokio::select! {
             Some(command) = commands.recv() => gateway.command(command),
             Some(signal) = signals.recv(), if gateway.for_core.is_empty() => gateway.signal(signal),
@@ -132,22 +124,15 @@ impl Gateway {
     fn call_roll(&mut self) {
         let Some(publisher) = &self.publisher else { return };
         publisher.frames(&self.topics.topic(&Route::Controller), [Frame::RollCall]);
-        self.roll = Roll::Answering { since: Instant::now() };
+        self.roll = Roll::Answering { since: self.started.elapsed() };
         self.for_core.push_back(Input::RollCalled);
     }
 
-    fn roll_deadline(&self) -> Option<Instant> {
-        match self.roll {
-            Roll::Idle => None,
-            Roll::Answering { since } => Some(since + SILENCE),
-            Roll::Due(at) => Some(at),
-        }
-    }
-
     fn roll_timer(&mut self) {
-        let Roll::Answering { since } = self.roll else { return self.call_roll() };
-        self.roll = if self.repeat_roll { Roll::Due(since + ROLL_CALL_EVERY) } else { Roll::Idle };
-        for peer in self.sessions.close_silent_since(since - self.started) {
+        let Duty::CloseSilentSince(since) = self.roll.expire(self.repeat_roll) else {
+            return self.call_roll();
+        };
+        for peer in self.sessions.close_silent_since(since) {
             // It may only have missed the call. Then this makes it open a new session.
             let rejected = Frame::Rejected {
                 session: peer.session,

@@ -22,7 +22,7 @@ pub(crate) struct Peer {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(crate) enum Step {
     /// Publish this to the connection.
     Answer(Frame),
     Message(Peer, Up),
@@ -42,7 +42,7 @@ struct Slot {
     pending: Option<Entry>,
 }
 
-pub(super) struct Sessions {
+pub(crate) struct Sessions {
     topics: Topics,
     key: SecretKey,
     directory: Directory,
@@ -61,11 +61,11 @@ fn limits(identity: &Identity) -> (usize, usize) {
 }
 
 impl Sessions {
-    pub(super) fn new(topics: Topics, key: SecretKey, directory: Directory) -> Self {
+    pub(crate) fn new(topics: Topics, key: SecretKey, directory: Directory) -> Self {
         Self { topics, key, directory, slots: BTreeMap::new() }
     }
 
-    pub(super) fn receive(
+    pub(crate) fn receive(
         &mut self,
         identity: Identity,
         connection: ConnectionId,
@@ -170,14 +170,14 @@ impl Sessions {
     }
 
     /// No frames come back for a session that has ended.
-    pub(super) fn seal(&mut self, peer: &Peer, message: &Down) -> Result<Vec<Frame>, SessionError> {
+    pub(crate) fn seal(&mut self, peer: &Peer, message: &Down) -> Result<Vec<Frame>, SessionError> {
         let slot = self.slots.get_mut(&(peer.identity.clone(), peer.connection));
         slot.and_then(|slot| slot.live.as_mut())
             .filter(|entry| entry.peer == *peer)
             .map_or(Ok(Vec::new()), |entry| entry.session.seal(message))
     }
 
-    pub(super) fn is_live(&self, peer: &Peer) -> bool {
+    pub(crate) fn is_live(&self, peer: &Peer) -> bool {
         self.slots
             .get(&(peer.identity.clone(), peer.connection))
             .and_then(|slot| slot.live.as_ref())
@@ -185,7 +185,7 @@ impl Sessions {
     }
 
     /// Ends the sessions that have sent nothing since `time`, as after a roll call.
-    pub(super) fn close_silent_since(&mut self, time: Duration) -> Vec<Peer> {
+    pub(crate) fn close_silent_since(&mut self, time: Duration) -> Vec<Peer> {
         let silent = self.slots.extract_if(.., |_, slot| {
             slot.live.iter().chain(&slot.pending).all(|entry| entry.heard < time)
         });
