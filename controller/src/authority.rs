@@ -27,11 +27,11 @@ pub enum AuthorityError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(
-        "the file is damaged, or from a later release; put back a copy, since every device pins these keys"
+        "the file is damaged, or from a later release; put back a copy or run `skerry restore` on an empty directory, since every device pins these keys"
     )]
     Damaged,
     #[error(
-        "the file is missing, but the store is there; put back a copy, since new keys would lock every device out"
+        "the file is missing, but the directory has been in use; put back a copy or run `skerry restore` on an empty directory, since new keys would lock every device out"
     )]
     Missing,
     #[error(transparent)]
@@ -62,6 +62,8 @@ pub(crate) struct Authority {
     pub signing_key: SigningKey,
     pub ca_pem: String,
     pub admin: User,
+    /// All of it, as it is stored.
+    pub file: Vec<u8>,
     issuer: Issuer<'static, KeyPair>,
 }
 
@@ -75,22 +77,23 @@ pub(crate) struct User {
 
 impl Authority {
     pub(crate) fn open(path: &Path, may_create: bool) -> Result<Self, AuthorityError> {
-        let stored = match std::fs::read(path) {
-            Ok(bytes) => {
-                let body = bytes
-                    .split_last_chunk()
-                    .filter(|(body, checksum)| Digest::of(body).0 == **checksum);
-                body.and_then(|(body, _)| decode(body).ok()).ok_or(AuthorityError::Damaged)?
-            }
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
-            Err(_) if !may_create => return Err(AuthorityError::Missing),
+        match std::fs::read(path) {
+            Ok(file) => Self::read(file),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+            Err(_) if !may_create => Err(AuthorityError::Missing),
             Err(_) => {
-                let stored = generate()?;
-                let body = encode(&stored);
-                files::write_private(path, &[&body[..], &Digest::of(&body).0].concat())?;
-                stored
+                let body = encode(&generate()?);
+                let file = [&body[..], &Digest::of(&body).0].concat();
+                files::write_private(path, &file)?;
+                Self::read(file)
             }
-        };
+        }
+    }
+
+    pub(crate) fn read(file: Vec<u8>) -> Result<Self, AuthorityError> {
+        let body = file.split_last_chunk().filter(|(body, sum)| Digest::of(body).0 == **sum);
+        let stored: Stored =
+            body.and_then(|(body, _)| decode(body).ok()).ok_or(AuthorityError::Damaged)?;
         let signing_key = SigningKey::from_seed(&stored.signing_seed)?;
         let certificate = CertificateDer::from_pem_slice(stored.admin_pem.as_bytes())
             .map_err(|_| AuthorityError::Damaged)?;
@@ -104,6 +107,7 @@ impl Authority {
             signing_key,
             issuer: Issuer::new(ca_params(&stored.ca_name), KeyPair::from_pem(&stored.ca_key_pem)?),
             ca_pem: stored.ca_pem,
+            file,
             admin: User {
                 name: ADMIN.parse()?,
                 credential: Credential::Keys {

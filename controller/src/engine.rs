@@ -14,6 +14,7 @@ use crate::authority::Authority;
 use crate::core::{Core, Input, Setup};
 use crate::effects::Effects;
 use crate::gateway;
+use crate::output::Output;
 use crate::store::{Disk, Store, StoreError, unavailable};
 use crate::time::Now;
 
@@ -21,12 +22,15 @@ use crate::time::Now;
 const QUEUE: usize = 1024;
 const COMMANDS_IN_A_TURN: usize = 256;
 const REOPEN: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+/// A store that fails again sooner than this goes on backing off, since each return calls the roll.
+const STEADY_AFTER: Duration = Duration::from_secs(60);
 
 /// Each gets the store's error in place of its argument when the turn cannot be committed.
 type Read = Box<dyn FnOnce(Result<(&Core, &mut Watches), Status>) + Send>;
 type Write = Box<dyn FnOnce(Result<&mut Core, Status>) -> Confirm + Send>;
 type Confirm = Box<dyn FnOnce(Result<(), Status>) + Send>;
 
+#[allow(clippy::large_enum_variant, reason = "most commands are inputs, and the queue is bounded")]
 pub(crate) enum Command {
     Input(Input),
     Read(Read),
@@ -93,28 +97,35 @@ pub(crate) struct Thread {
 }
 
 impl Thread {
-    /// Reports the first load on `loaded`, and ends if that failed. Later failures of the store, such
-    /// as a full disk, are ridden out.
+    /// Reports the first load on `loaded`, and ends if the store cannot even be read. A disk that
+    /// takes no writes, as when it is full, is ridden out.
     pub(crate) fn run(mut self, loaded: oneshot::Sender<Result<(), StoreError>>) {
-        let mut core = match self.load() {
-            Ok(core) => core,
-            Err(error) => return drop(loaded.send(Err(error))),
+        let mut opened = match self.load() {
+            Err(error) if !error.may_pass() || self.load_for_reading().is_err() => {
+                return drop(loaded.send(Err(error)));
+            }
+            opened => opened,
         };
         let _ = loaded.send(Ok(()));
-        while let Err(mut error) = self.serve(core) {
-            let mut backoff = REOPEN;
-            core = loop {
-                tracing::error!("cannot use the store, and will open it again: {error}");
-                if !self.refuse(&unavailable(&error), backoff.wait()) {
-                    return;
-                }
-                match self.load() {
-                    Ok(core) => break core,
-                    Err(again) => error = again,
-                }
+        let mut backoff = REOPEN;
+        loop {
+            let (since, mut unanswered) = (Instant::now(), Vec::new());
+            let Err(error) = opened.and_then(|core| self.serve(core, &mut unanswered)) else {
+                return;
             };
-            // The new core knows no session.
-            self.effects.gateway.submit_blocking(gateway::Command::Reset);
+            tracing::error!("cannot use the store, and will keep trying: {error}");
+            if since.elapsed() > STEADY_AFTER {
+                backoff = REOPEN;
+            }
+            if !self.wait_for_room(&unavailable(&error), unanswered, &mut backoff) {
+                return;
+            }
+            opened = self.load();
+            if opened.is_ok() {
+                tracing::info!("the store takes writes again");
+                // The new core knows no session.
+                self.effects.gateway.submit_blocking(gateway::Command::Reset);
+            }
         }
     }
 
@@ -123,8 +134,22 @@ impl Thread {
     }
 
     fn load(&self) -> Result<Core, StoreError> {
-        let Self { store_path, authority, capabilities, effects, .. } = self;
-        let store = Store::new(Disk::open(store_path)?);
+        let mut core = self.core_on(Disk::open(&self.store_path)?)?;
+        core.finish_turn()?.outputs.into_iter().for_each(|output| self.effects.carry_out(output));
+        Ok(core)
+    }
+
+    /// A core that must take no turn.
+    fn load_for_reading(&self) -> Result<Core, StoreError> {
+        let mut core = self.core_on(Disk::open_for_reading(&self.store_path)?)?;
+        let outputs = core.state.outputs.drain(..);
+        let credentials = outputs.filter(|output| matches!(output, Output::Register(..)));
+        credentials.for_each(|output| self.effects.carry_out(output));
+        Ok(core)
+    }
+
+    fn core_on(&self, disk: Disk) -> Result<Core, StoreError> {
+        let Self { authority, capabilities, effects, .. } = self;
         let seed =
             u64::from_le_bytes(skerry_protocol::keys::random().map_err(std::io::Error::other)?);
         let setup = Setup {
@@ -134,9 +159,7 @@ impl Thread {
             stored_images: effects.blobs.list()?,
             seed,
         };
-        let mut core = Core::load(store, setup, self.now());
-        core.finish_turn()?.outputs.into_iter().for_each(|output| effects.carry_out(output));
-        Ok(core)
+        Ok(Core::load(Store::new(disk), setup, self.now()))
     }
 
     fn next_commands(&mut self, deadline: Option<Instant>) -> Vec<Command> {
@@ -158,15 +181,15 @@ impl Thread {
         commands
     }
 
-    /// Returns `Ok` when it is told to stop.
-    fn serve(&mut self, mut core: Core) -> Result<(), StoreError> {
+    /// Returns `Ok` when it is told to stop. After an error, `reads` has those of the failed turn.
+    fn serve(&mut self, mut core: Core, reads: &mut Vec<Read>) -> Result<(), StoreError> {
         let mut watches = Watches::new(core.state.store.revision());
         loop {
             let commands = self.next_commands(
                 core.state.queue.deadline().and_then(|uptime| self.started.checked_add(uptime)),
             );
             core.state.now = self.now();
-            let (mut reads, mut confirms, mut stop) = (Vec::new(), Vec::new(), false);
+            let (mut confirms, mut stop) = (Vec::new(), false);
             for command in commands {
                 match command {
                     Command::Input(input) => core.receive(input),
@@ -184,9 +207,9 @@ impl Thread {
             });
             let committed = turn.as_ref().copied().map_err(unavailable);
             confirms.into_iter().for_each(|confirm| confirm(committed.clone()));
-            reads
-                .into_iter()
-                .for_each(|read| read(committed.clone().map(|()| (&core, &mut watches))));
+            if turn.is_ok() {
+                reads.drain(..).for_each(|read| read(Ok((&core, &mut watches))));
+            }
             if stop {
                 return Ok(());
             }
@@ -194,19 +217,29 @@ impl Thread {
         }
     }
 
-    /// Answers every request with the error for a while. False when it is told to stop.
-    fn refuse(&mut self, status: &Status, wait: Duration) -> bool {
-        let until = Instant::now() + wait;
-        while Instant::now() < until {
-            for command in self.next_commands(Some(until)) {
-                match command {
-                    Command::Input(_) => {}
-                    Command::Read(read) => read(Err(status.clone())),
-                    Command::Write(write) => write(Err(status.clone()))(Ok(())),
-                    Command::Stop => return false,
+    /// Answers reads from what is durable, and writes with `refusal`. False when it is told to stop.
+    fn wait_for_room(&mut self, refusal: &Status, reads: Vec<Read>, backoff: &mut Backoff) -> bool {
+        let core = self.load_for_reading().ok();
+        let mut reader = core.map(|core| (Watches::new(core.state.store.revision()), core));
+        let mut commands: Vec<_> = reads.into_iter().map(Command::Read).collect();
+        let mut until = Instant::now() + backoff.wait();
+        loop {
+            for command in commands {
+                match (command, &mut reader) {
+                    (Command::Input(_), _) => {}
+                    (Command::Read(read), Some((watches, core))) => read(Ok((core, watches))),
+                    (Command::Read(read), None) => read(Err(refusal.clone())),
+                    (Command::Write(write), _) => write(Err(refusal.clone()))(Ok(())),
+                    (Command::Stop, _) => return false,
                 }
             }
+            if Instant::now() >= until {
+                if Disk::has_room(&self.store_path) {
+                    return true;
+                }
+                until = Instant::now() + backoff.wait();
+            }
+            commands = self.next_commands(Some(until));
         }
-        true
     }
 }

@@ -1,11 +1,16 @@
 //! Skerry's controller: the API, the store, the reconcilers, the scheduler, the fleet link, the image
 //! store and the embedded broker. `docs/architecture.md` shows how they fit.
 
+pub mod backup;
+#[doc(hidden)]
+pub mod simulation;
+
 mod addresses;
 mod api;
 mod authority;
 mod broker;
 mod core;
+mod data_dir;
 mod directory;
 mod effects;
 mod engine;

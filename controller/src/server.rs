@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use skerry_io::{BrokerUrl, Connection, Dial, LinkError, Login, UrlError, anchors_from_pem, files};
+use skerry_objects::Status;
 use skerry_protocol::enrol::{BrokerAccess, Trust};
 use skerry_protocol::{Digest, Route, Topics, capability};
 use tokio::net::TcpListener;
@@ -16,6 +17,8 @@ use tokio::task::JoinSet;
 use crate::addresses::Addresses;
 use crate::api::Api;
 use crate::authority::{Authority, AuthorityError};
+use crate::backup::{self, Backups, NodePreview};
+use crate::data_dir::{DataDir, at};
 use crate::directory::Directory;
 use crate::effects::Effects;
 use crate::engine::{self, Engine};
@@ -68,6 +71,8 @@ pub enum StartError {
     Keys { path: PathBuf, source: AuthorityError },
     #[error("cannot open the store {}", path.display())]
     Store { path: PathBuf, source: StoreError },
+    #[error("a restore into this directory was cut short; run `skerry restore FILE` on it again")]
+    UnfinishedRestore,
     #[error("cannot listen on {address}")]
     Listen { address: SocketAddr, source: io::Error },
     #[error("--advertise takes HOST or HOST:PORT")]
@@ -80,14 +85,11 @@ pub enum StartError {
     Stopped,
 }
 
-fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
-    move |source| StartError::File { path: path.to_owned(), source }
-}
-
 pub struct Controller {
     admin_conf: PathBuf,
     broker_url: BrokerUrl,
-    engine: Engine,
+    listening_on: Option<SocketAddr>,
+    api: Api,
     /// Closes when the core's thread ends.
     thread_ended: oneshot::Receiver<()>,
     tasks: JoinSet<()>,
@@ -99,22 +101,23 @@ struct Reach {
     users: BrokerUrl,
     devices: BrokerUrl,
     trust: Trust,
+    /// Where the embedded broker is bound.
+    bound: Option<SocketAddr>,
 }
 
 impl Controller {
     pub async fn start(config: Config) -> Result<Self, StartError> {
         let dir = &config.data_dir;
-        files::create_private_dir(dir).map_err(at(dir))?;
-        let lock = lock(dir)?;
-        let (keys_path, store_path) = (dir.join("cluster.keys"), dir.join("store.redb"));
-        let keys_error = |source| StartError::Keys { path: keys_path.clone(), source };
+        let data = DataDir::create(dir)?;
+        data.check()?;
+        let keys_error = |source| StartError::Keys { path: data.keys.clone(), source };
         let authority =
-            Arc::new(Authority::open(&keys_path, !store_path.exists()).map_err(keys_error)?);
+            Arc::new(Authority::open(&data.keys, !data.has_been_used()).map_err(keys_error)?);
         let certificate = authority.controller_certificate().map_err(keys_error)?;
 
         let (directory, (gateway, gateway_commands), (engine, commands)) =
             (Directory::default(), GatewayHandle::new(), Engine::new());
-        let images = dir.join("images");
+        let images = data.images.clone();
         let blobs = Blobs::open(&images).map_err(at(&images))?;
         let effects = Effects {
             runtime: tokio::runtime::Handle::current(),
@@ -138,7 +141,7 @@ impl Controller {
         let capabilities = config.compiler.iter().map(|_| capability::COMPILE.to_owned()).collect();
         let thread = engine::Thread {
             commands,
-            store_path: store_path.clone(),
+            store_path: data.store.clone(),
             authority: authority.clone(),
             capabilities,
             effects,
@@ -159,22 +162,29 @@ impl Controller {
                 .await
                 .map(|(reach, serve)| (reach, Some(serve)))?,
         };
-        let thread_ended = start_thread(thread, lock)
-            .await?
-            .map_err(|source| StartError::Store { path: store_path, source })?;
+        let admin_conf = data.admin_conf.clone();
+        let thread_ended = start_thread(thread, data).await?;
+        let access = |url: &BrokerUrl| BrokerAccess {
+            url: url.expose().to_owned(),
+            trust: reach.trust.clone(),
+        };
+        let api = Api {
+            engine,
+            gateway,
+            blobs,
+            backups: Backups::new(authority.clone()),
+            invitation: Arc::new((authority.cluster.clone(), access(&reach.devices))),
+        };
         let mut controller = Self {
-            admin_conf: dir.join("admin.conf"),
+            admin_conf,
             broker_url: reach.devices.clone(),
-            engine: engine.clone(),
+            listening_on: reach.bound,
+            api: api.clone(),
             thread_ended,
             tasks: JoinSet::new(),
         };
         controller.tasks.extend(embedded);
 
-        let access = |url: &BrokerUrl| BrokerAccess {
-            url: url.expose().to_owned(),
-            trust: reach.trust.clone(),
-        };
         let dial = Dial {
             broker: access(&reach.controller),
             login: Login::Certificate(certificate),
@@ -205,12 +215,6 @@ impl Controller {
             &format!("https://{}:{KUBECONFIG_PORT}", reach.users.host),
         )?;
 
-        let api = Api {
-            engine,
-            gateway,
-            blobs,
-            invitation: Arc::new((authority.cluster.clone(), access(&reach.devices))),
-        };
         let options = gateway::Options {
             dial,
             url: reach.controller,
@@ -234,11 +238,26 @@ impl Controller {
         &self.broker_url
     }
 
+    /// `None` with an outside broker.
+    pub fn listening_on(&self) -> Option<SocketAddr> {
+        self.listening_on
+    }
+
+    /// The store was restored from a backup, and the devices are sent nothing until it is resumed.
+    pub async fn is_held(&self) -> bool {
+        self.api.engine.read(|core, _| Ok(core.fleet.is_held())).await.unwrap_or(false)
+    }
+
+    /// What each node would do if it followed this store. Nodes have `wait` to connect.
+    pub async fn preview(&self, wait: Duration) -> Result<Vec<NodePreview>, Status> {
+        backup::preview(&self.api, wait).await
+    }
+
     /// Resolves only if the controller dies. Cancel-safe.
     pub async fn failed(&mut self) -> StartError {
         tokio::select! {
             _ = self.tasks.join_next() => {}
-            () = self.engine.commands.closed() => {}
+            () = self.api.engine.commands.closed() => {}
         }
         StartError::Stopped
     }
@@ -246,40 +265,31 @@ impl Controller {
     /// Closes the store cleanly. The gateway goes first, so that no node is marked NotReady for it.
     pub async fn stop(mut self) {
         self.tasks.shutdown().await;
-        let _ = self.engine.commands.send(engine::Command::Stop).await;
+        let _ = self.api.engine.commands.send(engine::Command::Stop).await;
         let _ = (&mut self.thread_ended).await;
     }
 }
 
 impl Drop for Controller {
     fn drop(&mut self) {
-        let _ = self.engine.commands.try_send(engine::Command::Stop);
+        let _ = self.api.engine.commands.try_send(engine::Command::Stop);
     }
 }
 
-/// The store has a lock of its own, but the image folders are tidied before it is opened.
-fn lock(dir: &Path) -> Result<std::fs::File, StartError> {
-    let file = std::fs::File::open(dir).map_err(at(dir))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(std::fs::TryLockError::WouldBlock) => {
-            Err(StartError::Store { path: dir.to_owned(), source: StoreError::InUse })
-        }
-        Err(std::fs::TryLockError::Error(error)) => Err(at(dir)(error)),
-    }
-}
-
+/// The directory stays locked until the thread ends, which closes the channel.
 async fn start_thread(
     thread: engine::Thread,
-    lock: std::fs::File,
-) -> Result<Result<oneshot::Receiver<()>, StoreError>, StartError> {
+    data: DataDir,
+) -> Result<oneshot::Receiver<()>, StartError> {
     let ((loaded, outcome), (ending, ended)) = (oneshot::channel(), oneshot::channel());
+    let path = data.store.clone();
     let spawned = std::thread::Builder::new().name("core".into()).spawn(move || {
         thread.run(loaded);
-        drop((lock, ending));
+        drop((data, ending));
     });
     spawned.map_err(|_| StartError::Stopped)?;
-    Ok(outcome.await.map_err(|_| StartError::Stopped)?.map(|()| ended))
+    let outcome = outcome.await.map_err(|_| StartError::Stopped)?;
+    outcome.map(|()| ended).map_err(|source| StartError::Store { path, source })
 }
 
 async fn embedded_broker(
@@ -289,9 +299,9 @@ async fn embedded_broker(
 ) -> Result<(Reach, impl Future<Output = ()> + use<>), StartError> {
     let listen_error = |source| StartError::Listen { address: config.mqtt_listen, source };
     let listener = TcpListener::bind(config.mqtt_listen).await.map_err(listen_error)?;
+    let bound = listener.local_addr().map_err(listen_error)?;
     let addresses =
-        Addresses::of(listener.local_addr().map_err(listen_error)?, config.advertise.as_deref())
-            .map_err(StartError::Advertise)?;
+        Addresses::of(bound, config.advertise.as_deref()).map_err(StartError::Advertise)?;
     let anchor = anchors_from_pem(authority.ca_pem.as_bytes())?
         .into_iter()
         .next()
@@ -301,6 +311,7 @@ async fn embedded_broker(
         users: addresses.users,
         devices: addresses.devices,
         trust: Trust::Cluster(anchor),
+        bound: Some(bound),
     };
     Ok((reach, broker::serve(listener, broker::tls(authority, addresses.names)?, rules)))
 }
@@ -316,7 +327,13 @@ fn outside_reach(outside: &OutsideBroker) -> Result<Reach, StartError> {
     };
     // The controller's password at the broker must not end up on every device.
     let devices = outside.url.to_string().parse().map_err(StartError::Advertise)?;
-    Ok(Reach { controller: outside.url.clone(), users: outside.url.clone(), devices, trust })
+    Ok(Reach {
+        controller: outside.url.clone(),
+        users: outside.url.clone(),
+        devices,
+        trust,
+        bound: None,
+    })
 }
 
 /// Written at each start, so that they follow the flags. The PEM files are for other MQTT clients.

@@ -7,9 +7,9 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 use skerry_objects::selector::LabelSelector;
 use skerry_objects::{Kind, Status};
+use skerry_protocol::PodUid;
 use skerry_protocol::api::Request;
 use skerry_protocol::query::{Load, Query, Usage};
-use skerry_protocol::{PodUid, decode};
 use tokio::time::{Instant, timeout_at};
 
 use super::route::Scope;
@@ -21,7 +21,6 @@ use crate::store::Key;
 /// A device that has not answered by then is left out.
 const PATIENCE: Duration = Duration::from_secs(10);
 const AT_ONCE: usize = 512;
-const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 /// A connected node, and which of its pods were asked about.
 struct Subject {
@@ -40,7 +39,8 @@ pub(super) async fn list(api: &Api, scope: Scope, request: &Request) -> Result<R
         .await?;
     let deadline = Instant::now() + PATIENCE;
     let answers = futures::stream::iter(subjects).map(|subject| async move {
-        let usage = timeout_at(deadline, ask(api, subject.peer.clone())).await.ok()??;
+        let usage: Usage =
+            timeout_at(deadline, api.ask(subject.peer.clone(), Query::Usage)).await.ok()??;
         Some((subject, usage))
     });
     let answers: Vec<_> = answers.buffered(AT_ONCE).collect().await;
@@ -96,13 +96,4 @@ fn subjects(core: &Core, scope: &Scope, labels: &LabelSelector) -> Vec<Subject> 
                 .then(|| Subject { node: name.to_string(), peer, pods })
         });
     subjects.collect()
-}
-
-async fn ask(api: &Api, peer: Peer) -> Option<Usage> {
-    let mut pieces = api.gateway.query(peer, Query::Usage).await;
-    let mut answer = Vec::new();
-    while let Some(piece) = pieces.recv().await.filter(|_| answer.len() < MAX_ANSWER_BYTES) {
-        answer.extend_from_slice(&piece.ok()?);
-    }
-    decode(&answer).ok()
 }

@@ -6,6 +6,7 @@ mod apply;
 mod delete;
 mod metrics;
 mod read;
+mod restore;
 mod route;
 mod service;
 mod watch;
@@ -81,4 +82,5 @@ fn is_dry_run(request: &Request) -> Result<bool, Status> {
 }
 
 #[cfg(test)]
-pub(crate) use {read::list, route::Route, write::mutate};
+pub(crate) use read::list;
+pub(crate) use {route::Route, write::mutate};

@@ -17,6 +17,10 @@ pub(crate) enum Route {
     Apply,
     Blob(Digest),
     Tokens,
+    Backup,
+    /// What would change if a restored store were resumed.
+    Preview,
+    Resume,
 }
 
 /// The objects of a kind, in one namespace or everywhere.
@@ -46,6 +50,9 @@ impl Route {
             _ if parts.contains(&"") => return None,
             ["apis", "skerry.dev", "v1", "apply"] => return Some(Self::Apply),
             ["apis", "skerry.dev", "v1", "tokens"] => return Some(Self::Tokens),
+            ["apis", "skerry.dev", "v1", "backup"] => return Some(Self::Backup),
+            ["apis", "skerry.dev", "v1", "restore", "preview"] => return Some(Self::Preview),
+            ["apis", "skerry.dev", "v1", "restore", "resume"] => return Some(Self::Resume),
             ["apis", "skerry.dev", "v1", "blobs", digest] => {
                 return digest.parse().ok().map(Self::Blob);
             }

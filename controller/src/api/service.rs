@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skerry_io::BrokerUrl;
 use skerry_objects::Status;
 use skerry_protocol::api::{Method, Request};
 use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken, TokenSecret};
 use skerry_protocol::query::{LogQuery, Query};
-use skerry_protocol::{Digest, Identity, keys};
+use skerry_protocol::{Digest, Identity, decode, keys};
 use tokio::sync::mpsc;
 
 use super::read::{self, Cursor, Page, Selection};
 use super::route::Route;
-use super::{Reply, body, metrics, number, watch, write};
+use super::{Reply, body, metrics, number, restore, watch, write};
+use crate::backup::{self, Backups};
 use crate::core::Core;
 use crate::directory::{self, Credential};
 use crate::engine::Engine;
@@ -23,12 +25,15 @@ use crate::images::Blobs;
 use crate::json::{Json, containers};
 use crate::store::Key;
 
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+
 /// The caller has been authenticated. Every user is an administrator.
 #[derive(Clone)]
 pub(crate) struct Api {
     pub engine: Engine,
     pub gateway: GatewayHandle,
     pub blobs: Blobs,
+    pub backups: Backups,
     /// What a join token tells a device.
     pub invitation: Arc<(Cluster, BrokerAccess)>,
 }
@@ -36,6 +41,16 @@ pub(crate) struct Api {
 impl Api {
     pub(crate) async fn call(&self, request: Request) -> Reply {
         self.route(request).await.unwrap_or_else(Reply::from)
+    }
+
+    /// Puts a query to a node that answers it with one encoded value.
+    pub(crate) async fn ask<T: DeserializeOwned>(&self, peer: Peer, query: Query) -> Option<T> {
+        let mut pieces = self.gateway.query(peer, query).await;
+        let mut answer = Vec::new();
+        while let Some(piece) = pieces.recv().await.filter(|_| answer.len() < MAX_ANSWER_BYTES) {
+            answer.extend_from_slice(&piece.ok()?);
+        }
+        decode(&answer).ok()
     }
 
     async fn route(&self, request: Request) -> Result<Reply, Status> {
@@ -62,6 +77,12 @@ impl Api {
             (Method::Get, Route::Metrics(scope)) => metrics::list(self, scope, &request).await,
             (Method::Get | Method::Put, Route::Blob(digest)) => self.blob(digest, request).await,
             (Method::Post, Route::Tokens) => self.token(&body(&request)?).await,
+            (Method::Get, Route::Backup) => {
+                let (pieces, warnings) = backup::take(self).await?;
+                Ok(Reply { warnings, ..Reply::stream(pieces) })
+            }
+            (Method::Get, Route::Preview) => restore::preview(self, &request).await,
+            (Method::Post, Route::Resume) => restore::resume(self).await,
             (Method::Get, _) => Err(write::method_not_allowed()),
             (_, route) => {
                 self.engine.write(move |core| write::mutate(&mut core.state, route, &request)).await

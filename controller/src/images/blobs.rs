@@ -12,6 +12,8 @@ use skerry_protocol::parcel::MAX_IMAGE_BYTES;
 use skerry_protocol::{Digest, Hasher};
 use tempfile::NamedTempFile;
 
+use super::kept::{Keepers, Kept};
+
 const WASM_MAGIC: &[u8] = b"\0asm";
 /// Unfinished uploads that are kept for resuming. Past it, the one left longest goes.
 const MAX_UPLOADS: usize = 32;
@@ -31,6 +33,7 @@ struct Folders {
     uploads: PathBuf,
     /// One piece at a time, so that two uploads of one file cannot interleave.
     appending: Mutex<()>,
+    keepers: Keepers,
 }
 
 impl Blobs {
@@ -39,8 +42,12 @@ impl Blobs {
             whole: dir.join("sha256"),
             uploads: dir.join("uploads"),
             appending: Mutex::new(()),
+            keepers: Keepers::default(),
         };
         files::create_private_dir(&folders.whole)?;
+        // An image's name is only as durable as the folders above it.
+        files::sync_parent(&folders.whole)?;
+        files::sync_parent(dir)?;
         super::parcels::make_empty(&folders.uploads)?;
         Ok(Self(Arc::new(folders)))
     }
@@ -60,16 +67,33 @@ impl Blobs {
     pub(super) fn read(&self, digest: &Digest) -> io::Result<Vec<u8>> {
         let bytes = fs::read(self.path(digest))?;
         if Digest::of(&bytes) != *digest {
-            self.remove(digest);
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidData,
-                "the controller's copy is damaged; push it again",
-            ));
+            return Err(self.discard_damaged(digest));
         }
         Ok(bytes)
     }
 
+    /// Makes way for a sound copy, and returns what to tell the user.
+    pub(crate) fn discard_damaged(&self, digest: &Digest) -> io::Error {
+        self.remove(digest);
+        io::Error::new(
+            io::ErrorKind::InvalidData,
+            "the controller's copy is damaged; push it again",
+        )
+    }
+
+    /// The wanted ones of the images that are here now.
+    pub(crate) fn keep(&self, wanted: impl FnMut(&Digest) -> bool) -> io::Result<Kept> {
+        Ok(self.0.keepers.keep(self.clone(), self.list()?.into_iter().filter(wanted)))
+    }
+
+    pub(crate) fn put(&self, digest: Digest, content: &mut dyn Read) -> io::Result<()> {
+        let mut file = self.scratch()?;
+        io::copy(content, &mut file)?;
+        self.accept(file, digest).map_err(|status| io::Error::other(status.message))
+    }
+
     pub(crate) fn remove(&self, digest: &Digest) {
+        self.0.keepers.before_removal(digest, &self.path(digest));
         if let Err(error) = fs::remove_file(self.path(digest)) {
             tracing::warn!(%digest, "cannot remove an image: {error}");
         }
@@ -143,6 +167,8 @@ impl Blobs {
             .create(true)
             .open(&part)
             .and_then(|mut file| file.write_all(piece))
+            // An upload that has filled the disk must not keep the store from its commits.
+            .inspect_err(|_| drop(fs::remove_file(&part)))
             .map_err(storage)?;
         if received == size {
             let file = NamedTempFile::from_parts(

@@ -1,92 +1,115 @@
 //! The redb file: rows of bytes, and the numbers that describe them.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
 use std::ops::{Bound, ControlFlow};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::backends::FileBackend;
+use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition};
 
-const FORMAT: u64 = 1;
+use super::error::{StoreError, without_panic};
+use super::mark::Mark;
+
+pub(super) const FORMAT: u64 = 1;
 const ROWS: TableDefinition<&str, &[u8]> = TableDefinition::new("rows");
-/// `format`, `epoch` and `revision`, in decimal.
+/// `format`, `epoch`, `revision` and `commits`, in decimal.
 const META: TableDefinition<&str, &str> = TableDefinition::new("meta");
 /// The system's page cache does the rest, and gives its memory back.
 const CACHE_BYTES: usize = 4 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("another controller is using it")]
-    InUse,
-    #[error(
-        "it has format {0}, and this release reads format {FORMAT}; run the release that wrote it, or a later one"
-    )]
-    Format(u64),
-    #[error("it is damaged ({0}); put back a copy of the data directory")]
-    Damaged(String),
-    #[error("{0}")]
-    Io(String),
-}
-
-impl<E: Into<redb::Error>> From<E> for StoreError {
-    fn from(error: E) -> Self {
-        match error.into() {
-            redb::Error::DatabaseAlreadyOpen => Self::InUse,
-            redb::Error::Corrupted(why) => Self::Damaged(why),
-            redb::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-                Self::Damaged(error.to_string())
-            }
-            other => Self::Io(other.to_string()),
-        }
-    }
-}
+/// With less free space than this, the next commit would only fail again.
+const ROOM_BYTES: usize = 1 << 20;
 
 pub(crate) struct Disk {
     database: Database,
     pub epoch: u64,
     pub revision: u64,
+    commits: u64,
+    mark: Option<File>,
 }
 
 impl Disk {
+    /// Makes the store if there has never been one.
     pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(path)?;
-        skerry_io::files::sync_parent(path)?;
-        Self::on(redb::backends::FileBackend::new(file))
+        if !path.try_exists()? && !Mark::path(path).try_exists()? {
+            Draft::new(path)?.finish()?;
+        }
+        let mut disk = Self::open_for_reading(path)?;
+        disk.mark = Some(Mark::open(path)?);
+        disk.move_on()
     }
 
-    pub(crate) fn on(backend: impl redb::StorageBackend) -> Result<Self, StoreError> {
-        // Without the check, a damaged file gives panics and wrong answers.
-        let database = Database::builder()
-            .set_cache_size(CACHE_BYTES)
-            .set_check_integrity_on_open(true)
-            .create_with_backend(backend)?;
-        let mut disk = Self { database, epoch: 1, revision: 0 };
-        match disk.database.begin_read()?.open_table(META) {
-            Ok(meta) => {
-                let number = |name| -> Result<u64, StoreError> {
-                    let number = meta.get(name)?.and_then(|text| text.value().parse().ok());
-                    number.ok_or_else(|| StoreError::Damaged(format!("it has no {name}")))
-                };
-                match number("format")? {
-                    FORMAT => (disk.epoch, disk.revision) = (number("epoch")?, number("revision")?),
-                    other => return Err(StoreError::Format(other)),
-                }
+    /// Checks the whole file, and needs no free space.
+    pub(crate) fn open_for_reading(path: &Path) -> Result<Self, StoreError> {
+        let damaged = |why: &str| Err(StoreError::Damaged(why.to_owned()));
+        let file = match File::options().read(true).write(true).open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return damaged("the file is missing");
             }
-            Err(redb::TableError::TableDoesNotExist(_)) => {}
-            Err(error) => return Err(error.into()),
+            file => file?,
+        };
+        if file.metadata()?.len() == 0 {
+            return damaged("the file is empty");
         }
-        // A generation is a revision. Moving on at each start keeps a new release, which may derive
-        // other assignments from the same objects, from reusing one.
-        disk.commit(&BTreeMap::new(), disk.revision + 1)?;
+        let disk = Self::load(FileBackend::new(file))?;
+        if disk.revision == 0 {
+            return damaged("it holds no commit");
+        } else if Mark::beside(path) > Some(disk.reached()) {
+            return damaged("it has lost its latest changes");
+        }
         Ok(disk)
+    }
+
+    /// On storage that is not a file, and so has no mark.
+    pub(crate) fn on(backend: impl redb::StorageBackend) -> Result<Self, StoreError> {
+        Self::load(backend)?.move_on()
+    }
+
+    /// A generation is a revision. Moving on at each start keeps a new release, which may derive
+    /// other assignments from the same objects, from reusing one.
+    fn move_on(mut self) -> Result<Self, StoreError> {
+        self.commit(&BTreeMap::new(), self.revision + 1)?;
+        Ok(self)
+    }
+
+    fn load(backend: impl redb::StorageBackend) -> Result<Self, StoreError> {
+        without_panic(|| {
+            // Without the check, a damaged file gives panics and wrong answers.
+            let database = Database::builder()
+                .set_cache_size(CACHE_BYTES)
+                .set_check_integrity_on_open(true)
+                .create_with_backend(backend)?;
+            let mut disk = Self { database, epoch: 1, revision: 0, commits: 0, mark: None };
+            let meta = match disk.database.begin_read()?.open_table(META) {
+                Err(redb::TableError::TableDoesNotExist(_)) => return Ok(disk),
+                meta => meta?,
+            };
+            let find = |name| -> Result<Option<u64>, StoreError> {
+                Ok(meta.get(name)?.and_then(|text| text.value().parse().ok()))
+            };
+            let number =
+                |name| find(name)?.ok_or_else(|| StoreError::Damaged(format!("it has no {name}")));
+            match number("format")? {
+                FORMAT => (disk.epoch, disk.revision) = (number("epoch")?, number("revision")?),
+                other => return Err(StoreError::Format(other)),
+            }
+            disk.commits = find("commits")?.unwrap_or(0);
+            Ok(disk)
+        })
+    }
+
+    /// Tries it out, since a quota can be reached on a disk that has space. The bytes are gone
+    /// again before they would reach the card.
+    pub(crate) fn has_room(path: &Path) -> bool {
+        let trial = tempfile::tempfile_in(path.parent().unwrap_or(path));
+        trial.and_then(|mut file| file.write_all(&vec![0; ROOM_BYTES])).is_ok()
+    }
+
+    fn reached(&self) -> Mark {
+        Mark { epoch: self.epoch, commits: self.commits }
     }
 
     pub(crate) fn get(&self, row: &str) -> Result<Option<Bytes>, StoreError> {
@@ -94,22 +117,9 @@ impl Disk {
         Ok(rows.get(row)?.map(|bytes| Bytes::copy_from_slice(bytes.value())))
     }
 
-    /// Visits the rows that start with `prefix` in order, from the one after `after`.
-    pub(crate) fn scan(
-        &self,
-        prefix: &str,
-        after: Option<&str>,
-        mut visit: impl FnMut(&str, &[u8]) -> ControlFlow<()>,
-    ) -> Result<(), StoreError> {
-        let rows = self.database.begin_read()?.open_table(ROWS)?;
-        let start = after.map_or(Bound::Included(prefix), Bound::Excluded);
-        for entry in rows.range((start, Bound::Unbounded))? {
-            let (row, bytes) = entry?;
-            if !row.value().starts_with(prefix) || visit(row.value(), bytes.value()).is_break() {
-                break;
-            }
-        }
-        Ok(())
+    pub(crate) fn snapshot(&self) -> Result<Snapshot, StoreError> {
+        let transaction = self.database.begin_read()?;
+        Ok(Snapshot { transaction, epoch: self.epoch, revision: self.revision })
     }
 
     /// All or nothing, and durable on return.
@@ -118,7 +128,7 @@ impl Disk {
         writes: &BTreeMap<String, Option<Bytes>>,
         revision: u64,
     ) -> Result<(), StoreError> {
-        let transaction = self.database.begin_write()?;
+        let (transaction, commits) = (self.database.begin_write()?, self.commits + 1);
         {
             let mut rows = transaction.open_table(ROWS)?;
             for (row, bytes) in writes {
@@ -128,46 +138,74 @@ impl Disk {
                 };
             }
             let mut meta = transaction.open_table(META)?;
-            for (name, number) in
-                [("format", FORMAT), ("epoch", self.epoch), ("revision", revision)]
-            {
+            for (name, number) in [
+                ("format", FORMAT),
+                ("epoch", self.epoch),
+                ("revision", revision),
+                ("commits", commits),
+            ] {
                 meta.insert(name, number.to_string().as_str())?;
             }
         }
         transaction.commit()?;
-        self.revision = revision;
+        (self.revision, self.commits) = (revision, commits);
+        if let Some(file) = &self.mark {
+            self.reached().write(file);
+        }
         Ok(())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The store as of one commit. Any thread may read it while later commits go on.
+pub(crate) struct Snapshot {
+    transaction: ReadTransaction,
+    pub epoch: u64,
+    pub revision: u64,
+}
 
-    #[test]
-    fn rows_and_revision_outlive_the_process_that_holds_the_lock() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("store.redb");
-        let mut disk = Disk::open(&path).unwrap();
-        disk.commit(&[("a".to_owned(), Some("1".into()))].into(), 7).unwrap();
-        assert!(matches!(Disk::open(&path), Err(StoreError::InUse)));
-        drop(disk);
-        let disk = Disk::open(&path).unwrap();
-        assert_eq!((disk.get("a").unwrap(), disk.revision), (Some("1".into()), 8));
-    }
-
-    #[test]
-    fn a_later_format_and_a_foreign_file_are_refused() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("store.redb");
-        let transaction = Disk::open(&path).unwrap().database;
-        let write = transaction.begin_write().unwrap();
-        write.open_table(META).unwrap().insert("format", "2").unwrap();
-        write.commit().unwrap();
-        drop(transaction);
-        assert!(matches!(Disk::open(&path), Err(StoreError::Format(2))));
-
-        std::fs::write(&path, [7; 9000]).unwrap();
-        assert!(matches!(Disk::open(&path), Err(StoreError::Damaged(_))));
+impl Snapshot {
+    /// Visits the rows that start with `prefix` in order, from the one after `after`.
+    pub(crate) fn scan(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        mut visit: impl FnMut(&str, &[u8]) -> ControlFlow<()>,
+    ) -> Result<(), StoreError> {
+        let rows = self.transaction.open_table(ROWS)?;
+        let start = after.map_or(Bound::Included(prefix), Bound::Excluded);
+        for entry in rows.range((start, Bound::Unbounded))? {
+            let (row, bytes) = entry?;
+            if !row.value().starts_with(prefix) || visit(row.value(), bytes.value()).is_break() {
+                break;
+            }
+        }
+        Ok(())
     }
 }
+
+/// A new store under another name. So a file that has the store's name was once whole, and a crash
+/// at the first start is never taken for damage.
+pub(crate) struct Draft {
+    pub disk: Disk,
+    name: PathBuf,
+    path: PathBuf,
+}
+
+impl Draft {
+    pub(crate) fn new(path: &Path) -> Result<Self, StoreError> {
+        let name = path.with_extension("new");
+        let mut options = File::options();
+        let file =
+            options.read(true).write(true).create(true).truncate(true).mode(0o600).open(&name)?;
+        Ok(Self { disk: Disk::load(FileBackend::new(file))?, name, path: path.to_owned() })
+    }
+
+    pub(crate) fn finish(self) -> Result<(), StoreError> {
+        self.disk.move_on()?.database.close()?;
+        fs::rename(&self.name, &self.path)?;
+        Ok(skerry_io::files::sync_parent(&self.path)?)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -4,7 +4,9 @@
 //! Rows that start with `_` are the controller's own records, which the API does not show.
 
 mod disk;
+mod error;
 mod key;
+mod mark;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -15,9 +17,10 @@ use serde_json::Value;
 use skerry_objects::Status;
 use skerry_protocol::Version;
 
-pub(crate) use disk::Disk;
-pub use disk::StoreError;
+pub(crate) use disk::{Disk, Draft, Snapshot};
+pub use error::StoreError;
 pub(crate) use key::Key;
+pub(crate) use mark::Mark;
 
 use crate::json::{Json, to_bytes};
 
@@ -124,7 +127,12 @@ impl Store {
         after: Option<&str>,
         visit: impl FnMut(&str, &[u8]) -> ControlFlow<()>,
     ) -> Result<(), Status> {
-        self.disk.scan(prefix, after, visit).map_err(|error| self.fail(error))
+        self.snapshot()?.scan(prefix, after, visit).map_err(|error| self.fail(error))
+    }
+
+    /// Of what is committed.
+    pub(crate) fn snapshot(&self) -> Result<Snapshot, Status> {
+        self.disk.snapshot().map_err(|error| self.fail(error))
     }
 
     /// The changes since the last commit.

@@ -1,0 +1,189 @@
+//! Turns a backup into a data directory, with no controller running on it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use skerry_io::files;
+
+use super::format::{self, BackupError, Item, Summary};
+use crate::authority::Authority;
+use crate::core::{Core, Setup};
+use crate::data_dir::{DataDir, at};
+use crate::fleet::restoring;
+use crate::images::Blobs;
+use crate::server::{REPLACE_AFTER, StartError};
+use crate::store::{Disk, Draft, Mark, Store, StoreError};
+use crate::time::Now;
+
+/// Rows are committed in groups of this size, which bounds the memory that a restore takes.
+const BATCH_BYTES: usize = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RestoreError {
+    #[error("cannot use the backup")]
+    Backup(#[from] BackupError),
+    #[error(
+        "the data directory already holds this cluster, and its store is sound; restore into an \
+         empty directory. To go on with an earlier restore, leave out the file"
+    )]
+    Sound,
+    #[error("the data directory already holds another cluster; restore into an empty directory")]
+    OtherCluster,
+    #[error(
+        "the data directory already holds a cluster whose keys cannot be read; restore into an empty directory"
+    )]
+    UnknownCluster,
+    #[error("the data directory holds no cluster; name the backup file to restore")]
+    NoCluster,
+    #[error(transparent)]
+    Directory(#[from] StartError),
+}
+
+impl RestoreError {
+    /// A controller is running on the directory.
+    pub fn is_in_use(&self) -> bool {
+        matches!(self, Self::Directory(StartError::Store { source: StoreError::InUse, .. }))
+    }
+}
+
+#[derive(Debug)]
+pub struct Restored {
+    pub summary: Summary,
+    /// Where the damaged store now is.
+    pub set_aside: Option<PathBuf>,
+}
+
+/// Touches `dir` only once the whole backup has been verified. If it is cut short, no controller
+/// starts there, and it can be run again.
+pub fn restore(backup: File, dir: &Path) -> Result<Restored, RestoreError> {
+    let mut backup = rereadable(backup).map_err(BackupError::from)?;
+    let (summary, head) = format::read(from_start(&mut backup)?, |_| Ok::<_, BackupError>(()))?;
+    let authority = Authority::read(head.keys.clone())
+        .map_err(|_| BackupError::Damaged("its keys cannot be read"))?;
+    let dir = DataDir::create(dir)?;
+    check_vacant(&dir, &authority)?;
+
+    let marker = &dir.unfinished_restore;
+    files::write_private(marker, b"").map_err(at(marker))?;
+    files::write_private(&dir.keys, &head.keys).map_err(at(&dir.keys))?;
+    let mut draft = Draft::new(&dir.store).map_err(|error| dir.store_error(error))?;
+    let known = Mark::beside(&dir.store).map_or(head.epoch, |mark| mark.epoch.max(head.epoch));
+    let epoch = next_epoch(known, jiff::Timestamp::now());
+    (draft.disk.epoch, draft.disk.revision) = (epoch, head.revision);
+    if unpack(from_start(&mut backup)?, &dir, &mut draft.disk)? != summary {
+        return Err(BackupError::Damaged("it changed while it was read").into());
+    }
+    let set_aside =
+        dir.store.exists().then(|| dir.store.with_extension(format!("damaged-{epoch}")));
+    if let Some(aside) = &set_aside {
+        fs::rename(&dir.store, aside).map_err(at(aside))?;
+    }
+    draft.finish().map_err(|error| dir.store_error(error))?;
+    fs::remove_file(marker).and_then(|()| files::sync_parent(marker)).map_err(at(marker))?;
+    Ok(Restored { summary, set_aside })
+}
+
+/// The clock sets a second restore of one backup above the first, which devices may have followed.
+pub(super) fn next_epoch(known: u64, now: jiff::Timestamp) -> u64 {
+    known.saturating_add(1).max(now.as_millisecond().try_into().unwrap_or(0))
+}
+
+/// A pipe is copied to a file without a name.
+fn rereadable(mut backup: File) -> io::Result<File> {
+    if backup.metadata()?.is_file() {
+        return Ok(backup);
+    }
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut backup, &mut copy)?;
+    Ok(copy)
+}
+
+fn from_start(backup: &mut File) -> Result<impl Read, BackupError> {
+    backup.rewind()?;
+    Ok(BufReader::new(backup))
+}
+
+fn check_vacant(dir: &DataDir, restored: &Authority) -> Result<(), RestoreError> {
+    if !dir.keys.exists() && !dir.has_been_used() {
+        return Ok(());
+    }
+    let present = Authority::open(&dir.keys, false).map_err(|_| RestoreError::UnknownCluster)?;
+    if present.cluster != restored.cluster {
+        return Err(RestoreError::OtherCluster);
+    }
+    match Disk::open_for_reading(&dir.store) {
+        Ok(_) if dir.unfinished_restore.exists() => {
+            // It is the work of that restore, and no controller has run on it.
+            Ok(fs::remove_file(&dir.store).map_err(at(&dir.store))?)
+        }
+        Ok(_) => Err(RestoreError::Sound),
+        Err(StoreError::Damaged(_)) => Ok(()),
+        Err(error) => Err(dir.store_error(error).into()),
+    }
+}
+
+fn unpack(backup: impl Read, dir: &DataDir, disk: &mut Disk) -> Result<Summary, RestoreError> {
+    let blobs = Blobs::open(&dir.images).map_err(at(&dir.images))?;
+    let mut commit =
+        |rows| disk.commit(&rows, disk.revision).map_err(|error| dir.store_error(error));
+    let (mut batch, mut size) = (BTreeMap::new(), 0);
+    let (summary, _) = format::read(backup, |item| {
+        match item {
+            Item::Image(digest, content) => blobs.put(digest, content).map_err(at(&dir.images))?,
+            Item::Row(row, bytes) => {
+                size += row.len() + bytes.len();
+                batch.insert(row, Some(bytes));
+            }
+        }
+        if size >= BATCH_BYTES {
+            size = 0;
+            commit(std::mem::take(&mut batch))?;
+        }
+        Ok::<_, RestoreError>(())
+    })?;
+    batch.insert(restoring::ROW.to_owned(), Some(Bytes::from_static(restoring::HELD)));
+    commit(batch)?;
+    Ok(summary)
+}
+
+/// The directory was restored, and has not been resumed.
+pub fn is_held(dir: &Path) -> Result<bool, RestoreError> {
+    Ok(load(dir)?.1.fleet.is_held())
+}
+
+/// Lets the devices follow the next controller on this directory. False if it was not held.
+pub fn resume(dir: &Path) -> Result<bool, RestoreError> {
+    let (dir, mut core) = load(dir)?;
+    let held = core.fleet.is_held();
+    core.fleet.resume(&mut core.state);
+    core.state.commit().map_err(|error| dir.store_error(error))?;
+    Ok(held)
+}
+
+/// A core that takes no turn, and so decides nothing.
+fn load(dir: &Path) -> Result<(DataDir, Core), RestoreError> {
+    if !dir.exists() {
+        return Err(RestoreError::NoCluster);
+    }
+    let dir = DataDir::open(dir)?;
+    dir.check()?;
+    if !dir.has_been_used() {
+        return Err(RestoreError::NoCluster);
+    }
+    let authority = Authority::open(&dir.keys, false)
+        .map_err(|source| StartError::Keys { path: dir.keys.clone(), source })?;
+    let disk = Disk::open_for_reading(&dir.store).map_err(|error| dir.store_error(error))?;
+    let setup = Setup {
+        authority: Arc::new(authority),
+        capabilities: Vec::new(),
+        stored_images: Vec::new(),
+        replace_after: REPLACE_AFTER,
+        seed: fastrand::u64(..),
+    };
+    let now = Now { uptime: std::time::Duration::ZERO, wall: jiff::Timestamp::now() };
+    Ok((dir, Core::load(Store::new(disk), setup, now)))
+}
