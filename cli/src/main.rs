@@ -17,8 +17,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use rustix::process::Signal;
 use skerry_agent::compiler;
 use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
 
 /// Each thread costs memory, and a controller's work is mostly waiting.
 const SERVER_THREADS: usize = 2;
@@ -42,6 +44,8 @@ enum Command {
     Dev(server::dev::Args),
     /// Run the controller of a fleet, with its MQTT broker
     Controller(server::controller::Args),
+    /// Bring back a controller from a backup, and list what its devices would stop
+    Restore(server::restore::Args),
     #[command(flatten)]
     Client(client::Command),
     #[command(hide = true)]
@@ -66,13 +70,19 @@ fn main() -> ExitCode {
         Command::Compile(args) => return compiler::child_main(args),
         Command::Dev(args) => run(server(), server::dev::run(args)),
         Command::Controller(args) => run(server(), server::controller::run(args)),
+        Command::Restore(args) => run(server(), server::restore::run(args)),
         Command::Client(command) => run(Builder::new_current_thread(), command.run(&options)),
     })
 }
 
 fn run(mut builder: Builder, work: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = builder.enable_all().build()?;
-    let outcome = runtime.block_on(work);
+    let outcome = runtime.block_on(async {
+        // Once it is handled, a limit on the size of files fails a write, as a full disk does, and
+        // does not end the process.
+        drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
+        work.await
+    });
     runtime.shutdown_timeout(LAST_WRITES);
     outcome
 }
@@ -93,6 +103,8 @@ mod tests {
             "delete pod a --wait=false --grace-period 0 --force",
             "delete --wait pod a --cascade=orphan",
             "label node a zone=north old- --overwrite",
+            "taint nodes a k=v:NoExecute j- --overwrite",
+            "top nodes -o wide",
             "logs -f web --tail=-1 --since 5m",
             "logs web --tail -1",
             "rollout status deploy/web --timeout=1m30s --watch=false",

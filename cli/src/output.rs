@@ -114,6 +114,21 @@ pub(crate) fn cells<const N: usize>(cells: [&str; N]) -> Vec<String> {
     cells.map(str::to_owned).into()
 }
 
+/// `1 node` or `2 nodes`.
+pub(crate) fn count(number: impl Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// In decimal units, as carriers and the makers of cards count.
+pub(crate) fn size(bytes: u64) -> String {
+    let units = [("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)];
+    match units.into_iter().find(|(_, scale)| bytes as f64 >= *scale) {
+        Some((unit, scale)) => format!("{:.1} {unit}", bytes as f64 / scale),
+        None => format!("{bytes} B"),
+    }
+}
+
 /// `word` as a POSIX shell must be given it.
 pub(crate) fn shell_word(word: impl Display) -> String {
     let word = word.to_string();

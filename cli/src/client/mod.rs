@@ -1,6 +1,7 @@
 //! The commands that talk to a cluster.
 
 mod apply;
+mod backup;
 mod delete;
 mod describe;
 mod edit;
@@ -10,6 +11,7 @@ mod label;
 mod logs;
 mod push;
 mod rollout;
+mod taint;
 mod targets;
 mod token;
 mod top;
@@ -44,6 +46,8 @@ pub(crate) enum Command {
     Label(label::Args),
     /// Set annotations with KEY=VALUE, and remove them with KEY-
     Annotate(label::Args),
+    /// Mark a node as out of service for good, or take the mark off with a trailing -
+    Taint(taint::Args),
     /// Change some fields of an object
     Patch(edit::PatchArgs),
     /// Show the CPU and memory in use
@@ -54,6 +58,8 @@ pub(crate) enum Command {
     /// Let devices join
     #[command(subcommand)]
     Token(token::Command),
+    /// Write the whole cluster to one file: its keys, objects and images
+    Backup(backup::Args),
 }
 
 impl Command {
@@ -68,6 +74,8 @@ impl Command {
             Self::Rollout(command) => rollout::run(command, options).await,
             Self::Label(args) => label::run(label::Map::Labels, args, options).await,
             Self::Annotate(args) => label::run(label::Map::Annotations, args, options).await,
+            Self::Taint(args) => taint::run(args, options).await,
+            Self::Backup(args) => backup::run(args, options).await,
             Self::Patch(args) => edit::patch(args, options).await,
             Self::Top(command) => top::run(command, options).await,
             Self::Push(args) => push::run(args, options).await,

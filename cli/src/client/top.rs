@@ -13,9 +13,13 @@ use super::targets::{named, nothing_in};
 use crate::api::{Api, Query};
 use crate::config::Options;
 use crate::json::{self, list, text};
-use crate::output::{Columns, cells, note, print};
+use crate::output::{Columns, cells, note, print, size};
 
 const METRICS: &str = "/apis/metrics.k8s.io/v1beta1";
+/// What an agent counts from its start, by their names on a Node and in its metrics.
+pub(super) const TOTALS: [&str; 3] =
+    ["skerry.dev/bytes-sent", "skerry.dev/bytes-received", "skerry.dev/bytes-written"];
+const UNKNOWN: &str = "<unknown>";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -33,7 +37,13 @@ pub(crate) enum Command {
     },
     /// What nodes use
     #[command(aliases = ["node", "no"])]
-    Nodes(Args),
+    Nodes {
+        #[command(flatten)]
+        args: Args,
+        /// Add the bytes that each agent has sent, received and written since it started
+        #[arg(short, long, value_parser = ["wide"], value_name = "FORMAT")]
+        output: Option<String>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -96,12 +106,20 @@ type Row = (Usage, Vec<String>);
 pub(super) async fn run(command: Command, options: &Options) -> Result<()> {
     let api = Api::connect(options).await?;
     match command {
-        Command::Nodes(args) => {
+        Command::Nodes { args, output } => {
             let (nodes, metrics) = args.fetch(&api, Kind::Node, None).await?;
             let rows = nodes.iter().map(|node| {
-                node_row(node, metrics.iter().find(|metric| json::name(metric) == json::name(node)))
+                let metric = metrics.iter().find(|metric| json::name(metric) == json::name(node));
+                let (used, mut row) = node_row(node, metric);
+                if output.is_some() {
+                    row.extend(totals(metric.map_or(&Value::Null, |metric| &metric["usage"])));
+                }
+                (used, row)
             });
-            let heading = cells(["NAME", "CPU(cores)", "CPU(%)", "MEMORY(bytes)", "MEMORY(%)"]);
+            let mut heading = cells(["NAME", "CPU(cores)", "CPU(%)", "MEMORY(bytes)", "MEMORY(%)"]);
+            if output.is_some() {
+                heading.extend(cells(["SENT", "RECEIVED", "WRITTEN"]));
+            }
             args.show(heading, rows.collect(), None)
         }
         Command::Pods { args, all_namespaces, containers } => {
@@ -172,8 +190,12 @@ impl Args {
     }
 }
 
+/// The [`TOTALS`] in a map, for people to read.
+pub(super) fn totals(figures: &Value) -> [String; 3] {
+    TOTALS.map(|name| text(&figures[name]).parse().map_or_else(|_| UNKNOWN.to_owned(), size))
+}
+
 fn node_row(node: &Value, metric: Option<&Value>) -> Row {
-    const UNKNOWN: &str = "<unknown>";
     let Some(metric) = metric else {
         return (Usage::default(), cells([json::name(node), UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN]));
     };

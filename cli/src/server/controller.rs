@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use skerry_controller::{Config, Controller, OutsideBroker};
 
-use super::{config, program, shell_path, stop_signal};
+use super::{config, program, shell_path, stop_signal, tell_if_held};
 use crate::output::say;
 
 #[derive(clap::Args)]
@@ -37,22 +37,27 @@ pub(crate) struct Args {
     replace_after: Option<std::time::Duration>,
 }
 
+impl Args {
+    pub(super) fn config(self) -> Result<Config> {
+        // Parsed here because clap would repeat a bad URL, password and all.
+        let outside_broker = self.broker.as_deref().map(str::parse).transpose()?.map(|url| {
+            OutsideBroker { url, ca_file: self.broker_ca, plain_apply: self.allow_plain_apply }
+        });
+        Ok(Config {
+            advertise: self.advertise,
+            outside_broker,
+            insecure_registries: self.insecure_registries,
+            replace_after: self.replace_after.unwrap_or(skerry_controller::REPLACE_AFTER),
+            ..config(self.data_dir, self.mqtt_listen)
+        })
+    }
+}
+
 pub(crate) async fn run(args: Args) -> Result<()> {
     skerry_agent::init_logging();
     let stop = stop_signal()?;
     tokio::pin!(stop);
-    // Parsed here because clap would repeat a bad URL, password and all.
-    let outside_broker = args.broker.as_deref().map(str::parse).transpose()?.map(|url| {
-        OutsideBroker { url, ca_file: args.broker_ca, plain_apply: args.allow_plain_apply }
-    });
-    let embedded = outside_broker.is_none();
-    let config = Config {
-        advertise: args.advertise,
-        outside_broker,
-        insecure_registries: args.insecure_registries,
-        replace_after: args.replace_after.unwrap_or(skerry_controller::REPLACE_AFTER),
-        ..config(args.data_dir, args.mqtt_listen)
-    };
+    let (dir, config) = (args.data_dir.clone(), args.config()?);
     let mut controller = tokio::select! {
         controller = Controller::start(config) => controller?,
         () = &mut stop => return Ok(()),
@@ -60,9 +65,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 
     let (url, program) = (controller.broker_url(), program());
     let admin_conf = shell_path(controller.admin_conf());
-    if embedded {
-        let port = Some(args.mqtt_listen.port()).filter(|port| *port != 0).unwrap_or(url.port);
-        let address = SocketAddr::new(args.mqtt_listen.ip(), port);
+    if let Some(address) = controller.listening_on() {
         say(format_args!("The controller is listening on {address}. Devices reach it at {url}"));
     } else {
         say(format_args!("The controller is running, with the broker at {url}"));
@@ -74,6 +77,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
          {program} token create\n  \
          skerry-agent run --data-dir DIR --join TOKEN    # on the device\n"
     ));
+    tell_if_held(&controller, &dir).await;
 
     tokio::select! {
         error = controller.failed() => return Err(error.into()),

@@ -2,18 +2,23 @@
 
 pub(crate) mod controller;
 pub(crate) mod dev;
+pub(crate) mod restore;
 
 use std::env;
+use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
 use skerry_agent::compiler::compile_for;
-use skerry_controller::{CompileJob, Config};
+use skerry_controller::{CompileJob, Config, Controller};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
-use crate::output::shell_word;
+use crate::output::{say, shell_word};
 
 /// A controller with its own broker, and this program as its compiler.
 fn config(data_dir: PathBuf, mqtt_listen: SocketAddr) -> Config {
@@ -34,7 +39,7 @@ fn config(data_dir: PathBuf, mqtt_listen: SocketAddr) -> Config {
 }
 
 /// Resolves on SIGINT or SIGTERM, including one that comes before it is awaited.
-fn stop_signal() -> Result<impl Future<Output = ()>> {
+pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
@@ -43,6 +48,35 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
             _ = terminate.recv() => {}
         }
     })
+}
+
+/// Only what goes wrong, unless `SKERRY_LOG` asks for more.
+fn log_warnings() {
+    if std::env::var_os("SKERRY_LOG").is_some_and(|setting| !setting.is_empty()) {
+        return skerry_agent::init_logging();
+    }
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(colour);
+    let lines = lines.without_time().with_target(false).log_internal_errors(false);
+    let filter = Targets::new().with_target("skerry", Level::WARN);
+    let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
+}
+
+async fn tell_if_held(controller: &Controller, dir: &Path) {
+    if controller.is_held().await {
+        say(format_args!(
+            "The controller is HELD: it was restored from a backup, and sends the devices nothing.\n\
+             To list what they would stop:\n  {} restore --data-dir {}\n\
+             To let them follow:\n  {}\n",
+            program(),
+            shell_path(dir),
+            resume_command(dir)
+        ));
+    }
+}
+
+fn resume_command(dir: &Path) -> String {
+    format!("{} restore --resume --data-dir {}", program(), shell_path(dir))
 }
 
 /// What runs this program from any directory: its name if that is on the path, or else its file.

@@ -123,7 +123,8 @@ fn describe(
 fn labels(sheet: &mut Sheet, metadata: &Value) {
     sheet.lines("Labels", json::pairs(&metadata["labels"]));
     // The last manifest is long, and that of a Secret holds its values.
-    let annotations = entries(&metadata["annotations"]).filter(|(key, _)| *key != LAST_APPLIED);
+    let annotations = entries(&metadata["annotations"])
+        .filter(|(key, _)| *key != LAST_APPLIED && !node::explains(key));
     sheet.lines("Annotations", annotations.map(|(key, value)| format!("{key}: {}", plain(value))));
 }
 

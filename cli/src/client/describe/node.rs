@@ -7,9 +7,11 @@ use skerry_objects::quantity::Quantity;
 use super::pod::taint;
 use super::sheet::Sheet;
 use super::{age, conditions};
+use crate::client::top::{TOTALS, totals};
 use crate::json::{self, list, text};
 use crate::output::cells;
 
+const LAST_STOP: &str = "skerry.dev/last-stop";
 const FIGURES: [(&str, &str); 4] =
     [("cpu", "requests"), ("cpu", "limits"), ("memory", "requests"), ("memory", "limits")];
 
@@ -29,6 +31,7 @@ pub(super) fn node(sheet: &mut Sheet, node: &Value, pods: &[Value], now: Timesta
     let mut info = status["nodeInfo"].as_object().cloned().unwrap_or_default();
     info.retain(|_, value| value != "");
     sheet.any("System Info", &info.into());
+    agent(sheet, &node["metadata"]["annotations"]);
 
     let live = || {
         pods.iter().filter(|pod| !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed"))
@@ -66,6 +69,23 @@ pub(super) fn node(sheet: &mut Sheet, node: &Value, pods: &[Value], now: Timesta
     sheet.table("Allocated resources", &["Resource", "Requests", "Limits"], rows.into_iter());
 }
 
+/// An annotation that is put in words here, and so left out of the list.
+pub(super) fn explains(annotation: &str) -> bool {
+    annotation == LAST_STOP || TOTALS.contains(&annotation)
+}
+
+fn agent(sheet: &mut Sheet, annotations: &Value) {
+    sheet.section("Agent", |sheet| {
+        sheet.any("Last Stop", &annotations[LAST_STOP]);
+        if TOTALS.iter().any(|name| annotations[name].is_string()) {
+            sheet.section("Since It Started (as of its last status)", |sheet| {
+                let labels = ["Sent", "Received", "Written To Disk"];
+                labels.iter().zip(totals(annotations)).for_each(|(label, it)| sheet.put(label, it));
+            });
+        }
+    });
+}
+
 /// In millicores or bytes.
 fn amount(resource: &str, amounts: &Value) -> i64 {
     let unit = if resource == "cpu" { Quantity::milli } else { Quantity::value };
@@ -84,4 +104,23 @@ fn total(pod: &Value, resource: &str, bound: &str) -> i64 {
         }
     }
     list(&pod["spec"]["containers"]).iter().map(of).fold(running, i64::saturating_add).max(peak)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn puts_the_figures_of_the_agent_in_words() {
+        let (mut sheet, [sent, received, _]) = (Sheet::default(), TOTALS);
+        let annotations =
+            serde_json::json!({ LAST_STOP: "Killed", sent: "999", received: "2540000" });
+        agent(&mut sheet, &annotations);
+        let words = sheet.render().split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(words.starts_with("Agent: Last Stop: Killed Since"), "{words}");
+        assert!(
+            words.ends_with("Sent: 999 B Received: 2.5 MB Written To Disk: <unknown>"),
+            "{words}"
+        );
+    }
 }

@@ -5,16 +5,12 @@ mod nodes;
 mod state;
 
 use std::convert::Infallible;
-use std::io::IsTerminal;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use skerry_controller::{Controller, StartError};
 use skerry_io::BrokerUrl;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use self::demo::Demo;
 use self::nodes::Agents;
@@ -43,7 +39,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     anyhow::ensure!(args.nodes > 0 || !args.demo, "the demo needs a node; raise --nodes");
-    init_logging();
+    super::log_warnings();
     let stop = stop_signal()?;
     let dir = DevDir::open(&match &args.data_dir {
         Some(dir) => dir.clone(),
@@ -63,18 +59,6 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     outcome.inspect(|()| say("\nStopped. The same command resumes the cluster."))
 }
 
-/// Only what goes wrong, unless `SKERRY_LOG` asks for more.
-fn init_logging() {
-    if std::env::var_os("SKERRY_LOG").is_some_and(|setting| !setting.is_empty()) {
-        return skerry_agent::init_logging();
-    }
-    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(colour);
-    let lines = lines.without_time().with_target(false).log_internal_errors(false);
-    let filter = Targets::new().with_target("skerry", Level::WARN);
-    let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
-}
-
 /// Listens on the port of the last run if that is free, so that copies of admin.conf stay good.
 async fn start_controller(dir: &DevDir) -> Result<Controller> {
     let start = |port| {
@@ -84,6 +68,7 @@ async fn start_controller(dir: &DevDir) -> Result<Controller> {
         Err(StartError::Listen { .. }) => start(0).await?,
         started => started?,
     };
+    super::tell_if_held(&controller, &dir.path).await;
     dir.keep_port(controller.broker_url().port)?;
     Ok(controller)
 }
