@@ -1,22 +1,28 @@
 //! Puts an agent together from its parts.
 
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
 
+use futures::FutureExt;
 use skerry_podnet::Network;
+use skerry_protocol::status::Cause;
 use skerry_protocol::{Hello, Resources, capability, keys};
 use skerry_sandbox::Sandbox;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tracing::Instrument;
 
 use crate::board::Board;
 use crate::cache::Cache;
-use crate::clock::Clock;
+use crate::clock::{Clock, seconds};
 use crate::data_dir::DataDir;
 use crate::identity::{self, Member};
 use crate::images::Images;
+use crate::last_stop::{Marker, Shutdown};
 use crate::ledger::Ledger;
 use crate::lessee::Lessee;
-use crate::link::{Inbox, Link, Uplink};
+use crate::link::{Health, Inbox, Link, Uplink};
+use crate::local::{Desk, Joined};
 use crate::logs::{Destination, Outlet};
 use crate::node::Node;
 use crate::pod::{Context, NodeFacts};
@@ -27,19 +33,41 @@ use crate::{AgentError, PodLogs, RunArgs, intake, machine};
 
 /// Runs an agent until `shutdown` resolves, which ends its pods at once. They start again with the
 /// next agent on the same data directory. Several agents may share a process.
-pub async fn run(args: RunArgs, shutdown: impl Future<Output = ()>) -> Result<(), AgentError> {
-    let serve = async {
-        let path = args.data_dir.clone();
-        let data_dir = blocking(move || DataDir::open(&path)).await?;
-        let places = Places::new(&data_dir, &args.allow_paths)?;
-        let member = identity::establish(data_dir.identity(), &args).await?;
-        let span = tracing::error_span!("node", name = %member.name);
-        serve(&args, &data_dir, places, member).instrument(span).await
+pub async fn run(
+    args: RunArgs,
+    shutdown: impl Future<Output: Into<Shutdown>>,
+) -> Result<(), AgentError> {
+    let (clock, path, mut shutdown) = (Clock::start(), args.data_dir.clone(), pin!(shutdown));
+    let data_dir = blocking(move || DataDir::open(&path)).await?;
+    let places = Places::new(&data_dir, &args.allow_paths)?;
+    let desk =
+        Arc::new(Desk { clock, health: Arc::new(Health::new(clock)), joined: OnceLock::new() });
+    let _socket = Task::spawn(desk.clone().serve(data_dir.root().to_owned()));
+    let member = tokio::select! {
+        _ = &mut shutdown => return Ok(()),
+        member = Box::pin(identity::establish(data_dir.identity(), &args, &desk.health)) => member?,
     };
-    tokio::select! {
-        () = shutdown => Ok(()),
-        outcome = Box::pin(serve) => outcome,
-    }
+
+    let marker = Marker::new(data_dir.last_run());
+    let span = tracing::error_span!("node", name = %member.name);
+    let serve = serve(&args, &data_dir, places, member, &desk, marker.start().await);
+    let outcome = tokio::select! {
+        shutdown = shutdown => Ok(Ok(shutdown.into())),
+        failure = AssertUnwindSafe(Box::pin(serve.instrument(span))).catch_unwind() => {
+            failure.map(|failure| failure.map(|()| Shutdown::Owner))
+        }
+    };
+    let cause = match &outcome {
+        Ok(Ok(shutdown)) => shutdown.cause(),
+        Ok(Err(error)) => Cause::new("Failed", error.to_string()),
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref().copied()).unwrap_or("no message");
+            Cause::new("Panicked", format!("the agent met a bug of its own: {text}"))
+        }
+    };
+    marker.end(cause).await;
+    outcome.unwrap_or_else(|panic| resume_unwind(panic)).map(drop)
 }
 
 async fn serve(
@@ -47,14 +75,17 @@ async fn serve(
     data_dir: &DataDir,
     places: Places,
     member: Member,
+    desk: &Desk,
+    last_stop: Cause,
 ) -> Result<(), AgentError> {
     machine::raise_descriptor_limit();
-    let (clock, signing_key) = (Clock::start(), member.credentials.cluster.signing_key);
-    let (path, name) = (data_dir.cache(), member.name.clone());
+    let (clock, health) = (desk.clock, desk.health.clone());
+    let signing_key = member.credentials.cluster.signing_key;
+    let (path, fallback, name) = (data_dir.cache(), data_dir.fallback(), member.name.clone());
     let (cache, ledger) = blocking(move || {
-        let mut cache = Cache::new(path.clone());
-        let rows = cache.read().map_err(|error| AgentError::Cache(path, Box::new(error)))?;
-        let ledger = Ledger::from_rows(&rows, &signing_key, &name);
+        let cache =
+            Cache::open(path.clone(), fallback).map_err(|error| AgentError::Cache(path, error))?;
+        let ledger = Ledger::from_rows(cache.rows(), &signing_key, &name);
         Ok::<_, AgentError>((cache, ledger))
     })
     .await?;
@@ -65,7 +96,7 @@ async fn serve(
         PodLogs::Journal => Some(Destination::Journal(args.journal_socket.clone())),
     };
     let (capacity, allocatable) = machine::resources(args);
-    let hello = hello(args, &sandbox, capacity, allocatable)?;
+    let hello = hello(args, &sandbox, capacity, allocatable, last_stop.clone())?;
     let (board, uplink) = (Arc::new(Board::new(clock)), Arc::new(Uplink::new(clock)));
     let changed = Arc::new(Notify::new());
     let lessee = Arc::new(Lessee::new(clock, changed.clone()));
@@ -93,15 +124,41 @@ async fn serve(
     let intake = intake::run(uplink.clone(), ledger.documents.clone(), inbox.offers(), deliveries);
     let images =
         Images::new(data_dir.images(), args, sandbox, uplink.clone(), signing_key, changed);
-    let queries = Queries { roster: context.roster.clone(), board: board.clone() };
+    let queries =
+        Queries { roster: context.roster.clone(), board: board.clone(), health: health.clone() };
     let cached = ledger.assignment.as_ref().map_or(0, |assignment| assignment.content.pods.len());
     tracing::info!("started; pods in the cache: {cached}");
+    tracing::info!("last stop: {}", last_stop.message.escape_debug());
 
     let node = Node::start(context, cache, ledger, images, inbox.clone()).await;
     let renewals = lessee.clone().renew(uplink.clone());
-    let link = Link { clock, member, hello, board, uplink, queries, lessee, inbox, sites };
-    let _tasks = [Task::spawn(intake), Task::spawn(renewals), Task::spawn(link.run())];
-    node.run(new_deliveries, new_sites).await;
+    let metered = args.metered.map(|interval| seconds(interval.into()));
+    let (restarts, new_restarts) = mpsc::channel(1);
+    let (name, is_metered) = (member.name.clone(), metered.is_some());
+    desk.joined.get_or_init(|| Joined {
+        name,
+        last_stop,
+        is_metered,
+        queries: queries.clone(),
+        restarts,
+    });
+    let link = Link {
+        clock,
+        member,
+        hello,
+        metered,
+        health,
+        board,
+        uplink,
+        queries,
+        lessee,
+        inbox,
+        sites,
+    };
+    // None of these ends but by a panic, and an agent that lacked one would only seem to work.
+    let tasks = [Task::spawn(intake), Task::spawn(renewals), Task::spawn(link.run())];
+    let tasks = futures::future::join_all(tasks.map(Task::join));
+    tokio::join!(node.run(new_deliveries, new_sites, new_restarts), tasks);
     Ok(())
 }
 
@@ -110,6 +167,7 @@ fn hello(
     sandbox: &Sandbox,
     capacity: Resources,
     allocatable: Resources,
+    last_stop: Cause,
 ) -> Result<Hello, AgentError> {
     let host_path = (!args.allow_paths.is_empty()).then_some(capability::HOST_PATH);
     let fingerprint = sandbox.fingerprint();
@@ -129,7 +187,7 @@ fn hello(
         host_address: args.host_address,
         assignment: None,
         site: None,
-        keep_alive_seconds: 25, // UNFINISHED
-        last_stop: skerry_protocol::status::Cause::new("Unknown", ""), // UNFINISHED
+        keep_alive_seconds: 0,
+        last_stop,
     })
 }

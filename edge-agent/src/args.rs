@@ -1,17 +1,24 @@
 //! The settings of `skerry-agent run`.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use skerry_protocol::{Millicores, NodeName};
 
+use crate::link::keep_alive;
+
 const DEFAULT_MAX_PODS: u32 = 110;
+/// Just under the five minutes for which most carriers keep an idle connection.
+const METERED_SECONDS: &str = "270";
+/// An hour already leaves a dead node unnoticed for an hour and a half.
+const METERED_RANGE: RangeInclusive<i64> = keep_alive::SHORTEST.as_secs() as i64..=3600;
 const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
 
 #[derive(Clone, clap::Args)]
 pub struct RunArgs {
     /// Where the agent keeps its identity, assignment, images and volumes
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, env = "SKERRY_DATA_DIR", value_name = "DIR")]
     pub data_dir: PathBuf,
     /// The node's name, fixed when it joins [default: the host name]
     #[arg(long)]
@@ -25,6 +32,16 @@ pub struct RunArgs {
     /// Use this broker instead of the one in the token
     #[arg(long, value_name = "URL")]
     pub broker: Option<String>,
+    /// Spare a metered link: a long keep-alive (270 s unless given), which shortens if it must
+    #[arg(
+        long,
+        value_name = "SECONDS",
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = METERED_SECONDS,
+        value_parser = clap::value_parser!(u16).range(METERED_RANGE)
+    )]
+    pub metered: Option<u16>,
     /// Where host ports and node ports are opened [default: 0.0.0.0]
     #[arg(long, value_name = "IP")]
     pub host_address: Option<IpAddr>,
@@ -85,6 +102,7 @@ impl RunArgs {
             join: None,
             labels: Vec::new(),
             broker: None,
+            metered: None,
             host_address: None,
             allow_paths: Vec::new(),
             max_pods: DEFAULT_MAX_PODS,

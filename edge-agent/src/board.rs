@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use skerry_protocol::status::{Cause, NodeStatus, PodStatus, Pressure};
+use skerry_protocol::status::{Cause, NodeStatus, PodStatus, Pressure, Totals};
 use skerry_protocol::{Held, PodUid};
 use tokio::sync::Notify;
 
@@ -59,7 +59,7 @@ impl Board {
         lock(&self.snapshot).clone()
     }
 
-    pub(crate) fn status(&self, sequence: u64) -> NodeStatus {
+    pub(crate) fn status(&self, sequence: u64, totals: Totals) -> NodeStatus {
         let snapshot = self.snapshot();
         NodeStatus {
             sequence,
@@ -69,7 +69,7 @@ impl Board {
             pods: snapshot.pods.iter().map(|(_, status)| PodStatus::clone(status)).collect(),
             events: lock(&self.events).outgoing(sequence),
             pressures: snapshot.pressures.clone(),
-            totals: Default::default(), // UNFINISHED
+            totals,
         }
     }
 

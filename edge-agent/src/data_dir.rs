@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use skerry_io::files::create_private_dir;
+use skerry_io::files::{SCRATCH_PREFIX, create_private_dir};
 
 use crate::AgentError;
 
@@ -28,6 +28,8 @@ impl DataDir {
         }
         rustix::fs::access(&root, rustix::fs::Access::WRITE_OK)
             .map_err(|error| unusable(error.into()))?;
+        let leftovers = entries(&root).filter(|(name, _)| name.starts_with(SCRATCH_PREFIX));
+        leftovers.for_each(|(_, path)| remove(&path));
         Ok(Self { root, _lock: lock })
     }
 
@@ -41,6 +43,14 @@ impl DataDir {
 
     pub(crate) fn cache(&self) -> PathBuf {
         self.root.join("cache.redb")
+    }
+
+    pub(crate) fn fallback(&self) -> PathBuf {
+        self.root.join("fallback-v1")
+    }
+
+    pub(crate) fn last_run(&self) -> PathBuf {
+        self.root.join("last-run")
     }
 
     pub(crate) fn images(&self) -> PathBuf {

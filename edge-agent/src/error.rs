@@ -20,7 +20,7 @@ pub enum AgentError {
     #[error("this device has not joined a cluster; pass --join a token from `skerry token create`")]
     NotJoined,
     #[error(
-        "cannot read the identity in {0:?}: {1}; restore the file, or delete it and join again"
+        "cannot read the identity in {0:?} or its copy: {1}; restore one, or delete both and the Node, and join again"
     )]
     Identity(PathBuf, String),
     #[error("the host name {0:?} does not make a node name; choose one with --name")]

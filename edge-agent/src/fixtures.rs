@@ -86,3 +86,21 @@ pub(crate) fn facts() -> NodeFacts {
         allocatable,
     }
 }
+
+/// What a power cut or a bad card may leave of a file: nothing, a part, zeros or a flipped bit.
+pub(crate) fn wrecks(good: &[u8]) -> impl Iterator<Item = Option<Vec<u8>>> {
+    let places = (0..good.len()).step_by(good.len().div_ceil(12)).chain([good.len() - 1]);
+    let damaged = places.flat_map(|at| {
+        let (head, mut flipped) = (&good[..at], good.to_vec());
+        flipped[at] ^= 4;
+        [head.to_vec(), [head, &vec![0; good.len() - at]].concat(), flipped]
+    });
+    damaged.filter(move |bad| bad != good).map(Some).chain([None])
+}
+
+pub(crate) fn wreck(path: &std::path::Path, state: Option<&[u8]>) {
+    match state {
+        Some(bytes) => std::fs::write(path, bytes).unwrap(),
+        None => crate::data_dir::remove(path),
+    }
+}

@@ -1,5 +1,6 @@
-//! Who the device is. It lives in a file of its own, so that it outlasts a damaged cache.
+//! Who the device is. It lives in two files of its own, so that it outlasts damage to any one file.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,7 @@ use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken};
 use skerry_protocol::keys::{SecretKey, TlsKey};
 use skerry_protocol::{Identity, NodeName};
 
+use crate::link::Health;
 use crate::sealed_file::{self, Stored};
 use crate::task::blocking;
 use crate::{AgentError, RunArgs, join, machine};
@@ -44,7 +46,11 @@ pub(crate) struct Member {
 }
 
 /// Reads the identity, or joins to get one. Only the latter touches the network.
-pub(crate) async fn establish(path: PathBuf, args: &RunArgs) -> Result<Member, AgentError> {
+pub(crate) async fn establish(
+    path: PathBuf,
+    args: &RunArgs,
+    health: &Health,
+) -> Result<Member, AgentError> {
     let url = args.broker.as_deref().map(str::parse::<BrokerUrl>).transpose()?;
     let through = |broker: BrokerAccess| match &url {
         Some(url) => BrokerAccess { url: url.expose().to_owned(), ..broker },
@@ -66,7 +72,7 @@ pub(crate) async fn establish(path: PathBuf, args: &RunArgs) -> Result<Member, A
             };
             // If the answer is lost to a power cut, the same keys can ask for the name again.
             save(&path, IdentityFile { keys: keys.clone(), membership: None }).await?;
-            let certificate = join::join(&token, &name, &keys).await?;
+            let certificate = join::join(&token, &name, &keys, health).await?;
             let JoinToken { cluster, broker, .. } = token;
             let membership = Membership { name, cluster, broker, certificate };
             save(&path, IdentityFile { keys: keys.clone(), membership: Some(membership.clone()) })
@@ -101,16 +107,38 @@ fn warn_of_ignored(args: &RunArgs, membership: &Membership) {
 
 async fn load(path: &Path) -> Result<Option<IdentityFile>, AgentError> {
     let path = path.to_owned();
-    blocking(move || {
-        sealed_file::read(&path).map_err(|error| AgentError::Identity(path, error.to_string()))
-    })
-    .await
+    blocking(move || read(&path).map_err(|error| AgentError::Identity(path, error.to_string())))
+        .await
+}
+
+fn copies(path: &Path) -> [PathBuf; 2] {
+    [path.to_owned(), path.with_extension("copy")]
+}
+
+/// The first copy that is whole, which is never the older. It mends the other.
+fn read(path: &Path) -> io::Result<Option<IdentityFile>> {
+    let [first, second] = copies(path);
+    let (file, other) = match sealed_file::read(&first) {
+        Ok(Some(file)) => (file, second),
+        Err(error) if error.kind() == io::ErrorKind::Unsupported => return Err(error),
+        lost => match sealed_file::read(&second) {
+            Ok(Some(file)) => {
+                tracing::warn!("{first:?} is damaged or missing, and is restored from its copy");
+                (file, first)
+            }
+            also_lost => return lost.and(also_lost),
+        },
+    };
+    if let Err(error) = sealed_file::write(&other, &file) {
+        tracing::warn!("cannot write {other:?}: {error}; the next start tries again");
+    }
+    Ok(Some(file))
 }
 
 async fn save(path: &Path, file: IdentityFile) -> Result<(), AgentError> {
     let (dir, path) = (path.parent().unwrap_or(path).to_owned(), path.to_owned());
-    blocking(move || sealed_file::write(&path, &file).map_err(|e| AgentError::DataDir(dir, e)))
-        .await
+    let write = move || copies(&path).iter().try_for_each(|path| sealed_file::write(path, &file));
+    blocking(write).await.map_err(|error| AgentError::DataDir(dir, error))
 }
 
 /// The host name, with what a node's name cannot hold turned into dashes.
@@ -124,6 +152,8 @@ fn node_name(host: &str) -> Result<NodeName, AgentError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::data_dir::DataDir;
+    use crate::fixtures::{wreck, wrecks};
 
     #[test]
     fn host_names_become_node_names() {
@@ -135,12 +165,39 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn either_copy_mends_the_other_and_no_leftover_counts() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, leftover) = (dir.path().join("identity"), dir.path().join(".tmpAbC123"));
+        let keys =
+            Keys { session: SecretKey::generate().unwrap(), tls: TlsKey::generate().unwrap() };
+        save(&path, IdentityFile { keys, membership: None }).await.unwrap();
+        let good = std::fs::read(&path).unwrap();
+        for (victim, bad) in
+            copies(&path).iter().flat_map(|it| wrecks(&good).map(move |bad| (it, bad)))
+        {
+            wreck(victim, bad.as_deref());
+            wreck(&leftover, bad.as_deref());
+            drop(DataDir::open(dir.path()).unwrap());
+            assert!(sealed_file::seal(&read(&path).unwrap().unwrap()) == good);
+            assert!(std::fs::read(victim).unwrap() == good && !leftover.exists());
+        }
+        for states in [[Some(&good[1..]); 2], [None, Some(&good[1..])], [Some(&good[1..]), None]] {
+            copies(&path).iter().zip(states).for_each(|(path, state)| wreck(path, state));
+            assert!(read(&path).is_err(), "damage must not look like a device that never joined");
+        }
+    }
+
+    #[tokio::test]
     async fn a_missing_or_bad_token_is_refused_before_anything_is_written() {
         let dir = tempfile::tempdir().unwrap();
         let (path, mut args) = (dir.path().join("identity"), RunArgs::new(dir.path()));
-        assert!(matches!(establish(path.clone(), &args).await, Err(AgentError::NotJoined)));
+        let health = Health::new(crate::clock::Clock::start());
+        assert!(matches!(
+            establish(path.clone(), &args, &health).await,
+            Err(AgentError::NotJoined)
+        ));
         args.join = Some("skerry-AAAA".into());
-        assert!(matches!(establish(path.clone(), &args).await, Err(AgentError::Token(_))));
+        assert!(matches!(establish(path.clone(), &args, &health).await, Err(AgentError::Token(_))));
         assert!(!path.exists());
     }
 }

@@ -18,6 +18,7 @@ use crate::link::Uplink;
 use crate::task::{Task, blocking};
 use crate::{Compile, RunArgs, compiler, machine};
 use prepare::Job;
+pub(crate) use prepare::size;
 use shelf::Shelf;
 
 /// Two, so that a small image need not wait for a large one. More would only share the link.

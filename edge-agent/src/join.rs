@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::AgentError;
 use crate::identity::Keys;
-use crate::link::{CONNECT_WITHIN, KEEP_ALIVE, RECONNECT};
+use crate::link::{CONNECT_WITHIN, Health, NO_CONTROLLER, RECONNECT, keep_alive};
 use crate::task::Complaint;
 
 const RESEND: Backoff = Backoff::new(Duration::from_secs(3), Duration::from_secs(300));
@@ -19,6 +19,7 @@ pub(crate) async fn join(
     token: &JoinToken,
     name: &NodeName,
     keys: &Keys,
+    health: &Health,
 ) -> Result<Vec<u8>, AgentError> {
     let broker = token.broker.url.parse::<BrokerUrl>()?.to_string();
     let identity = Identity::Joiner(token.id.clone());
@@ -39,11 +40,18 @@ pub(crate) async fn join(
     };
     let (mut retry, mut complaint) = (RECONNECT, Complaint::default());
     loop {
-        match ask(&credentials, &request, &mut complaint).await {
+        health.connecting(&broker, keep_alive::USUAL);
+        match ask(&credentials, &request, health, &mut complaint).await {
             Ok(answer) => return answer,
-            Err(error @ (LinkError::Unreachable(_) | LinkError::Lost(_))) => {
+            Err(
+                error @ (LinkError::Unreachable(_)
+                | LinkError::Lost(_)
+                | LinkError::Unanswered { .. }),
+            ) => {
                 complaint.raise(format!("cannot reach {broker} to join: {error}; still trying"));
-                sleep(retry.jittered(fastrand::u64(..))).await;
+                let wait = retry.jittered(fastrand::u64(..));
+                health.down(error, Some(wait));
+                sleep(wait).await;
             }
             Err(error) => return Err(AgentError::Broker(broker, error)),
         }
@@ -54,9 +62,13 @@ pub(crate) async fn join(
 async fn ask(
     credentials: &Credentials,
     request: &Join,
+    health: &Health,
     complaint: &mut Complaint,
 ) -> Result<Result<Vec<u8>, AgentError>, LinkError> {
-    let mut client = Client::connect(credentials, KEEP_ALIVE, CONNECT_WITHIN).await?;
+    let traffic = health.traffic.clone();
+    let mut client =
+        Client::connect_counted(credentials, keep_alive::USUAL, CONNECT_WITHIN, traffic).await?;
+    health.down(NO_CONTROLLER, None);
     let mut resend = RESEND;
     let mut wait = resend.wait();
     loop {
@@ -70,11 +82,7 @@ async fn ask(
             }
             Some(Event::Established) => resend.reset(),
             Some(_) => continue,
-            None => complaint.raise(
-                "the broker answers, but the controller does not; is it running, and connected \
-                 to this broker? Still trying to join"
-                    .into(),
-            ),
+            None => complaint.raise(format!("{NO_CONTROLLER} Still trying to join")),
         }
         client.sender().send(&Up::Join(request.clone()))?;
         wait = resend.wait();

@@ -6,6 +6,8 @@
 //! the node starts from the ledger, and nothing on that path touches the network.
 
 pub mod compiler;
+#[doc(hidden)]
+pub mod simulation;
 
 mod agent;
 mod args;
@@ -22,10 +24,12 @@ mod identity;
 mod images;
 mod intake;
 mod join;
+mod last_stop;
 mod lease;
 mod ledger;
 mod lessee;
 mod link;
+mod local;
 mod logging;
 mod logs;
 mod machine;
@@ -35,10 +39,13 @@ mod pod;
 mod queries;
 mod sealed_file;
 mod services;
+mod survey;
 mod task;
 mod volumes;
 
 pub use agent::run;
 pub use args::{Compile, PodLogs, RunArgs};
 pub use error::AgentError;
+pub use last_stop::Shutdown;
+pub use local::{LocalCommand, LocalError, Logs, Place, ask};
 pub use logging::init_logging;

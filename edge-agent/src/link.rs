@@ -1,6 +1,9 @@
 //! The link to the controller: carries out what [`LinkState`] decides, and hands on what arrives.
 
+mod health;
 mod inbox;
+pub(crate) mod keep_alive;
+pub(crate) mod simulation;
 mod state;
 mod uplink;
 mod window;
@@ -22,13 +25,14 @@ use crate::lessee::Lessee;
 use crate::machine;
 use crate::queries::Queries;
 use crate::task::Complaint;
+pub(crate) use health::{Health, LinkReport, NO_CONTROLLER};
 pub(crate) use inbox::Inbox;
+use keep_alive::{KeepAlive, Sign};
 pub(crate) use state::RECONNECT;
 use state::{Input, LinkState, Output};
 use uplink::Session;
 pub(crate) use uplink::{FetchError, Uplink};
 
-pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(25);
 /// Allows for a TLS handshake over a slow radio.
 pub(crate) const CONNECT_WITHIN: Duration = Duration::from_secs(20);
 
@@ -37,6 +41,9 @@ pub(crate) struct Link {
     pub(crate) member: Member,
     /// Without what may differ from one session to the next.
     pub(crate) hello: Hello,
+    /// The keep-alive that a metered link starts with.
+    pub(crate) metered: Option<Duration>,
+    pub(crate) health: Arc<Health>,
     pub(crate) board: Arc<Board>,
     pub(crate) uplink: Arc<Uplink>,
     pub(crate) queries: Queries,
@@ -60,6 +67,9 @@ struct Driver {
     link: Link,
     broker: String,
     state: LinkState,
+    keep_alive: KeepAlive,
+    /// A connection that gives way to a new one. Its will would mark the node NotReady meanwhile.
+    retiring: Option<Client>,
     complaint: Complaint,
     bad_document: Complaint,
     /// Those of the current session.
@@ -73,9 +83,11 @@ impl Link {
         let url = self.member.credentials.broker.url.parse::<BrokerUrl>();
         let broker = url.map_or_else(|_| "the broker".to_owned(), |url| url.to_string());
         let mut driver = Driver {
+            state: self.metered.map_or_else(LinkState::new, LinkState::metered),
+            keep_alive: KeepAlive::new(self.metered),
+            retiring: None,
             link: self,
             broker,
-            state: LinkState::new(),
             complaint: Complaint::default(),
             bad_document: Complaint::default(),
             streams: None,
@@ -84,7 +96,12 @@ impl Link {
         loop {
             driver.link.clock.until(driver.state.deadline()).await;
             if driver.state.poll(driver.link.clock.now()) == Some(Output::Connect) {
-                let Err(ending) = driver.connection().await;
+                let ending = loop {
+                    match driver.connection().await {
+                        Ok(old) => driver.retiring = Some(old),
+                        Err(ending) => break ending,
+                    }
+                };
                 driver.disconnected(&ending);
             }
         }
@@ -103,9 +120,13 @@ impl Driver {
 
     fn disconnected(&mut self, ending: &Ending) {
         self.end_session();
+        self.retiring = None;
         let (input, outlook) = match ending {
             Ending::Link(
-                LinkError::Unreachable(_) | LinkError::Lost(_) | LinkError::Session(_),
+                LinkError::Unreachable(_)
+                | LinkError::Lost(_)
+                | LinkError::Unanswered { .. }
+                | LinkError::Session(_),
             ) => (Input::Disconnected, "keeps trying"),
             _ => (Input::Refused, "tries again ever more seldom"),
         };
@@ -114,17 +135,37 @@ impl Driver {
             self.broker
         ));
         self.input(input);
+        let sign = match ending {
+            Ending::Link(LinkError::Unanswered { idle }) => Sign::Unanswered(*idle),
+            _ => Sign::Failed,
+        };
+        let now = self.link.clock.now();
+        self.keep_alive.observe(sign, now);
+        self.link.health.down(ending, self.state.deadline().map(|at| at.saturating_sub(now)));
     }
 
-    async fn connection(&mut self) -> Result<std::convert::Infallible, Ending> {
-        let credentials = &self.link.member.credentials;
-        let mut client = Client::connect(credentials, KEEP_ALIVE, CONNECT_WITHIN).await?;
+    /// Returns the connection when it is time to try one with a longer keep-alive.
+    async fn connection(&mut self) -> Result<Client, Ending> {
+        let Link { clock, health, member, .. } = &self.link;
+        let (clock, interval, traffic) =
+            (*clock, self.keep_alive.interval(), health.traffic.clone());
+        health.connecting(&self.broker, interval);
+        let mut client =
+            Client::connect_counted(&member.credentials, interval, CONNECT_WITHIN, traffic).await?;
+        health.down(NO_CONTROLLER, None);
+        self.keep_alive.observe(Sign::Connected, clock.now());
         loop {
             let deadline = self.state.deadline().filter(|_| !self.is_hushed());
             tokio::select! {
                 biased;
                 () = self.link.board.news() => self.input(Input::Changed),
-                () = self.link.clock.until(deadline) => {}
+                () = clock.until(deadline) => {}
+                () = clock.until(self.keep_alive.lengthen_at()) => {
+                    self.keep_alive.lengthen(clock.now());
+                    self.end_session();
+                    self.input(Input::SessionLost);
+                    return Ok(client);
+                }
                 event = client.next() => self.event(event?, &client).await?,
             }
             if self.is_hushed() {
@@ -132,7 +173,9 @@ impl Driver {
             }
             let message = match self.state.poll(self.link.clock.now()) {
                 Some(Output::Hello) => Up::Hello(Box::new(self.hello())),
-                Some(Output::Status(sequence)) => Up::Status(self.link.board.status(sequence)),
+                Some(Output::Status(sequence)) => {
+                    Up::Status(self.link.board.status(sequence, self.link.health.totals()))
+                }
                 Some(Output::Connect) | None => continue,
             };
             client.sender().send(&message).map_err(LinkError::from)?;
@@ -147,13 +190,16 @@ impl Driver {
     fn hello(&self) -> Hello {
         let (assignment, site) = (self.held, self.link.board.snapshot().site);
         let host_address = machine::host_address(self.link.hello.host_address);
-        Hello { assignment, site, host_address, ..self.link.hello.clone() }
+        let keep_alive_seconds =
+            self.keep_alive.interval().as_secs().try_into().unwrap_or(u16::MAX);
+        Hello { assignment, site, host_address, keep_alive_seconds, ..self.link.hello.clone() }
     }
 
     async fn event(&mut self, event: Event, client: &Client) -> Result<(), Ending> {
         match event {
             Event::Established => {
                 self.end_session();
+                self.link.health.down("waiting for the controller's welcome", None);
                 self.held = self.link.inbox.begin_session().await;
                 let sender = client.sender();
                 let transmit = move |id, frame| drop(sender.send(&Up::Stream { id, frame }));
@@ -162,10 +208,14 @@ impl Driver {
             }
             Event::Rejected(Rejection::UnknownSession | Rejection::Busy) => {
                 self.end_session();
+                self.link
+                    .health
+                    .down("the controller has ended the session; opening another", None);
                 self.input(Input::SessionLost);
             }
             Event::Rejected(why) => return Err(Ending::Rejected(why)),
             Event::ControllerGone => {
+                self.link.health.controller_left(client.sender());
                 self.complaint
                     .raise("the controller has left the broker. Pods keep running".into());
             }
@@ -181,6 +231,8 @@ impl Driver {
             Down::Welcome { capabilities } if self.state.is_greeting() => {
                 tracing::info!("connected to the controller through {}", self.broker);
                 self.complaint.clear();
+                self.link.health.up();
+                self.retiring = None;
                 let compiles = capabilities.iter().any(|name| name == capability::COMPILE);
                 self.link.uplink.set_session(Some(Session { sender: client.sender(), compiles }));
                 self.link.lessee.reconnected();

@@ -70,6 +70,17 @@ pub(crate) fn busy_time() -> Option<Duration> {
     Some(Duration::from_millis(busy * 1000 / rustix::param::clock_ticks_per_second().max(1)))
 }
 
+/// What this process, and the compilers that it has waited for, have had written to storage.
+pub(crate) fn bytes_written() -> u64 {
+    let text = read_to_string("/proc/self/io").unwrap_or_default();
+    text.lines().find_map(|line| line.strip_prefix("write_bytes: ")?.parse().ok()).unwrap_or(0)
+}
+
+/// Differs from one boot of the device to the next.
+pub(crate) fn boot_id() -> String {
+    read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
 pub(crate) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

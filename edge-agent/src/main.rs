@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
-use skerry_agent::{RunArgs, compiler};
+use skerry_agent::{LocalCommand, RunArgs, Shutdown, compiler};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Threads for the disk. A card does one thing at a time, so more would only cost memory.
@@ -17,21 +17,30 @@ const LAST_WRITES: Duration = Duration::from_secs(2);
 enum Command {
     /// Join a cluster if need be, and run this node's pods
     Run(Box<RunArgs>),
+    #[command(flatten)]
+    Local(LocalCommand),
     #[command(hide = true)]
     Compile(compiler::ChildArgs),
 }
 
 fn main() -> ExitCode {
-    match Command::parse() {
-        Command::Compile(args) => compiler::child_main(args),
-        Command::Run(args) => match run(*args) {
-            Ok(()) => ExitCode::SUCCESS,
-            Err(error) => {
-                eprintln!("error: {error}");
-                ExitCode::FAILURE
-            }
-        },
+    let outcome = match Command::parse() {
+        Command::Compile(args) => return compiler::child_main(args),
+        Command::Run(args) => run(*args),
+        Command::Local(command) => ask(command),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
     }
+}
+
+fn ask(command: LocalCommand) -> Result<(), Box<dyn Error>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    Ok(runtime.block_on(skerry_agent::ask(command))?)
 }
 
 fn run(args: RunArgs) -> Result<(), Box<dyn Error>> {
@@ -45,8 +54,8 @@ fn run(args: RunArgs) -> Result<(), Box<dyn Error>> {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let shutdown = async {
             tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
+                _ = terminate.recv() => Shutdown::Signal("SIGTERM"),
+                _ = interrupt.recv() => Shutdown::Signal("SIGINT"),
             }
         };
         Ok(skerry_agent::run(args, shutdown).await?)

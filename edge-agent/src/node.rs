@@ -2,6 +2,8 @@
 //! pods into line with the ledger.
 
 mod pods;
+pub(crate) mod simulation;
+mod space;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,7 +13,7 @@ use std::time::Duration;
 use skerry_protocol::assignment::Site;
 use skerry_protocol::status::{Cause, Pressure};
 use skerry_protocol::{Held, PodUid};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::board::Snapshot;
 use crate::cache::Cache;
@@ -20,12 +22,13 @@ use crate::images::Images;
 use crate::intake::Delivery;
 use crate::ledger::{Catalog, Entry, Ledger, Verified};
 use crate::link::Inbox;
-use crate::planner::Readiness;
 use crate::pod::{Context, Outcome, Report};
 use crate::services::Services;
+use crate::survey::{is_finished, swap};
 use crate::task::blocking;
 use crate::{eviction, machine};
-use pods::{Pods, is_finished, readiness};
+use pods::{Pods, readiness};
+use space::Space;
 use store::Store;
 
 /// Memory pressure is reported for this long after a shortage, so that the controller does not
@@ -39,9 +42,13 @@ const START_WITHIN: Duration = Duration::from_secs(3);
 /// and so long in all, which is well within the controller's patience.
 const LOAD_WITHIN: Duration = Duration::from_secs(20);
 
+/// Asks that a pod be restarted. The answer is whether it was running.
+pub(crate) type Restart = (PodUid, oneshot::Sender<bool>);
+
 pub(crate) struct Node {
     context: Arc<Context>,
     store: Store,
+    space: Space,
     inbox: Arc<Inbox>,
     ledger: Ledger,
     catalog: Catalog,
@@ -75,6 +82,8 @@ impl Node {
         inbox: Arc<Inbox>,
     ) -> Self {
         let mut node = Self {
+            unsaved: !cache.is_whole(),
+            space: Space::new(context.places.data_dir().to_owned()),
             store: Store::new(cache, context.clock),
             services: Services::new(context.network.clone(), context.listen),
             pods: Pods::new(context.clone()),
@@ -83,7 +92,6 @@ impl Node {
             inbox,
             context,
             ledger,
-            unsaved: false,
             pending: None,
             site: None,
             images,
@@ -105,6 +113,7 @@ impl Node {
         mut self,
         mut deliveries: watch::Receiver<Option<Delivery>>,
         mut sites: watch::Receiver<Option<Arc<Verified<Site>>>>,
+        mut restarts: mpsc::Receiver<Restart>,
     ) {
         loop {
             let deadlines = [
@@ -113,11 +122,13 @@ impl Node {
                 self.check_memory_at,
                 self.memory_short_until,
                 self.post_by,
+                Some(self.space.look_at),
                 self.starting_until,
             ];
             tokio::select! {
                 Ok(()) = deliveries.changed() => deliveries.mark_changed(),
                 Ok(()) = sites.changed() => sites.mark_changed(),
+                Some((pod, answer)) = restarts.recv() => drop(answer.send(self.pods.restart(pod))),
                 () = self.context.changed.notified() => {}
                 () = self.context.clock.until_with_suspend(self.pods.next_lapse) => {}
                 () = self.context.clock.until(deadlines.into_iter().flatten().min()) => {}
@@ -154,7 +165,7 @@ impl Node {
                 self.unsaved = true;
             }
         }
-        if swap(&mut self.ledger, &self.catalog, &self.images) {
+        if swap(&mut self.ledger, &self.catalog, |spec| readiness(spec, &self.images)) {
             (self.catalog, self.unsaved, self.untidy) = (self.ledger.catalog(), true, true);
         }
         self.persist().await;
@@ -164,11 +175,12 @@ impl Node {
         self.untidy |= self.pods.reconcile(&self.catalog, &self.ledger, &self.images);
         self.open_node_ports();
         self.check_memory();
-        let disk_is_short = self.store.retry_at().is_some() || self.images.lack_disk();
+        let now = self.context.clock.now();
+        let disk_is_short =
+            self.space.is_short(now) || self.store.retry_at().is_some() || self.images.lack_disk();
         self.untidy |= disk_is_short && !self.disk_is_short;
         self.disk_is_short = disk_is_short;
 
-        let now = self.context.clock.now();
         if let Some(until) = self.starting_until.as_mut().filter(|_| !self.images.are_loading()) {
             *until = (*until).min(now + START_WITHIN);
         }
@@ -203,7 +215,7 @@ impl Node {
         if let Some(delivery) = &self.pending {
             let mut next = self.ledger.with(delivery, |uid| self.pods.runs(uid, &self.images));
             let catalog = next.catalog();
-            swap(&mut next, &catalog, &self.images);
+            swap(&mut next, &catalog, |spec| readiness(spec, &self.images));
             match self.inbox.commit(&delivery.assignment, self.store.write(&next)).await {
                 Some(true) => {
                     tracing::debug!(version = %delivery.assignment.held.version, "took an assignment");
@@ -215,7 +227,8 @@ impl Node {
                 None => self.pending = None,
             }
         }
-        if self.unsaved && self.pending.is_none() {
+        let lacks_fallback = self.store.retry_at().is_some() && self.store.is_due();
+        if (self.unsaved || lacks_fallback) && self.pending.is_none() {
             self.unsaved = !self.store.write(&self.ledger).await;
         }
     }
@@ -270,14 +283,4 @@ impl Node {
             if self.disk_is_short { Vec::new() } else { self.ledger.history.clone() };
         self.images.collect(in_use, worth_keeping).await;
     }
-}
-
-/// Lets go of each earlier version whose heir can run. Returns whether there was one.
-fn swap(ledger: &mut Ledger, catalog: &Catalog, images: &Images) -> bool {
-    ledger.swap(|kept, heir| {
-        catalog.get(&heir).is_none_or(|entry| {
-            let spec = if kept == heir { &entry.latest } else { &entry.pod.spec };
-            entry.pod.record.finished || readiness(spec, images) == Readiness::Ready
-        })
-    })
 }

@@ -5,6 +5,7 @@ mod ground;
 mod instance;
 mod lifecycle;
 mod probes;
+pub(crate) mod simulation;
 mod status;
 mod supervisor;
 pub(crate) mod values;

@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use crate::board::{Board, Snapshot};
+use crate::link::Health;
 use crate::machine;
 use crate::pod::Roster;
 use crate::task::lock;
@@ -22,18 +23,19 @@ const USAGE_WINDOW: Duration = Duration::from_secs(1);
 pub(crate) struct Queries {
     pub(crate) roster: Arc<Roster>,
     pub(crate) board: Arc<Board>,
+    pub(crate) health: Arc<Health>,
 }
 
 impl Queries {
     /// The work ends when the receiver is dropped.
     pub(crate) fn answer(&self, query: Query) -> mpsc::Receiver<Piece> {
-        let (Self { roster, board }, (out, answer)) = (self.clone(), mpsc::channel(1));
+        let (Self { roster, board, health }, (out, answer)) = (self.clone(), mpsc::channel(1));
         tokio::spawn(async move {
             let work = async {
                 let last = match query {
                     Query::Logs(query) => logs(&roster, &query, &out).await.err().map(Err),
                     Query::Pods => Some(Ok(encode(&pods(&board.snapshot())).into())),
-                    Query::Usage => Some(Ok(encode(&usage(&roster).await).into())),
+                    Query::Usage => Some(Ok(encode(&usage(&roster, &health).await).into())),
                 };
                 if let Some(piece) = last {
                     let _ = out.send(piece).await;
@@ -66,7 +68,7 @@ async fn logs(roster: &Roster, query: &LogQuery, out: &mpsc::Sender<Piece>) -> R
     seat.logs.serve(query, out).await
 }
 
-async fn usage(roster: &Roster) -> Usage {
+async fn usage(roster: &Roster, health: &Health) -> Usage {
     let pods = lock(roster).clone();
     let before: Vec<Vec<_>> =
         pods.values().map(|seats| seats.iter().map(|seat| seat.usage()).collect()).collect();
@@ -92,5 +94,5 @@ async fn usage(roster: &Roster) -> Usage {
             .map_or(0, |memory| memory.total.saturating_sub(memory.available)),
     };
     let pods = pods.filter(|(_, loads)| !loads.is_empty()).collect();
-    Usage { window_ms: window.as_millis() as u32, node, pods, totals: Default::default() } // UNFINISHED
+    Usage { window_ms: window.as_millis() as u32, node, pods, totals: health.totals() }
 }

@@ -12,11 +12,15 @@ pub(crate) trait Stored: Serialize + DeserializeOwned {
     const HEADER: &'static str;
 }
 
-/// Replaces the file durably, with mode 0600.
-pub(crate) fn write<T: Stored>(path: &Path, value: &T) -> io::Result<()> {
+pub(crate) fn seal<T: Stored>(value: &T) -> Vec<u8> {
     let mut bytes = [T::HEADER.as_bytes(), &encode(value)].concat();
     bytes.extend_from_slice(&Digest::of(&bytes).0);
-    skerry_io::files::write_private(path, &bytes)
+    bytes
+}
+
+/// Replaces the file durably, with mode 0600.
+pub(crate) fn write<T: Stored>(path: &Path, value: &T) -> io::Result<()> {
+    skerry_io::files::write_private(path, &seal(value))
 }
 
 /// `None` when there is no such file.
@@ -25,13 +29,14 @@ pub(crate) fn read<T: Stored>(path: &Path) -> io::Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         other => other?,
     };
-    let invalid = |why| io::Error::new(io::ErrorKind::InvalidData, why);
     let (content, _) = bytes
         .split_last_chunk::<32>()
         .filter(|(content, checksum)| Digest::of(content).0 == **checksum)
-        .ok_or_else(|| invalid("it is damaged"))?;
+        .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is damaged"))?;
     let value = content.strip_prefix(T::HEADER.as_bytes()).and_then(|body| decode(body).ok());
-    value.map(Some).ok_or_else(|| invalid("a newer release wrote it"))
+    value
+        .map(Some)
+        .ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, "a newer release wrote it"))
 }
 
 #[cfg(test)]

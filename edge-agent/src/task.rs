@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tokio::task::JoinHandle;
+use tokio::task::{JoinError, JoinHandle};
 use tracing::{Instrument, Span};
 
 /// A task that ends when this is dropped, so that an agent leaves nothing behind in its process.
@@ -11,6 +11,13 @@ pub(crate) struct Task(JoinHandle<()>);
 impl Task {
     pub(crate) fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
         Self(tokio::spawn(work.in_current_span()))
+    }
+
+    /// Resolves when the task does, and passes its panic on.
+    pub(crate) async fn join(mut self) {
+        if let Err(Ok(panic)) = (&mut self.0).await.map_err(JoinError::try_into_panic) {
+            std::panic::resume_unwind(panic);
+        }
     }
 }
 

@@ -80,7 +80,10 @@ impl Job {
         let mut complaint = Complaint::default();
         loop {
             let failure = match self.prepare().await {
-                Ok(program) => return self.show(ImageState::Ready(Code(Arc::new(program)))),
+                Ok(program) => {
+                    self.show(ImageState::Ready(Code(Arc::new(program))));
+                    return self.on_shelf(Shelf::tidy).await;
+                }
                 Err(failure) => failure,
             };
             let by_disk =
@@ -269,7 +272,7 @@ fn sealed_code(parcel: &Parcel, key: &VerifyingKey, image: Digest, engine: &str)
     (seal.image == image && seal.engine == engine).then_some(seal.code)
 }
 
-fn size(bytes: u64) -> String {
+pub(crate) fn size(bytes: u64) -> String {
     match bytes as f64 / 1024.0 {
         ..1.0 => format!("{bytes} B"),
         kibibytes @ ..1024.0 => format!("{kibibytes:.1} KiB"),

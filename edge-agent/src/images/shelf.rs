@@ -85,6 +85,15 @@ impl Shelf {
         })
     }
 
+    /// Removes what a power cut has left beside an image that is ready.
+    pub(super) fn tidy(&self, image: Digest) {
+        let is_leftover = |rest: &str| rest.ends_with(".tmp") || rest.ends_with(".part");
+        self.files(image, "")
+            .iter()
+            .filter(|(rest, _)| is_leftover(rest))
+            .for_each(|(_, it)| remove(it));
+    }
+
     /// One task at a time works on an image, so any other such file is left from a power cut.
     pub(super) fn scratch(&self, image: Digest) -> io::Result<NamedTempFile> {
         create_private_dir(&self.dir)?;
@@ -191,7 +200,7 @@ mod tests {
     use skerry_protocol::parcel::pack;
 
     use super::*;
-    use crate::fixtures::image;
+    use crate::fixtures::{image, wreck, wrecks};
 
     fn fetched(shelf: &Shelf, content: &[u8], base: Option<&[u8]>) -> Parcel {
         let packed = pack(content, base).unwrap();
@@ -232,6 +241,40 @@ mod tests {
         assert_eq!(shelf.code(image), Some(path.clone()));
         fs::write(&path, b"native").unwrap();
         assert_eq!((shelf.code(image), path.exists()), (None, false));
+    }
+
+    #[test]
+    fn nothing_that_a_power_cut_leaves_is_taken_for_good_or_stays() {
+        let dir = tempfile::tempdir().unwrap();
+        let shelf = Shelf::new(dir.path().into(), "engine");
+        let wasm: Vec<u8> = (0..2000u32).flat_map(|n| (n * n).to_le_bytes()).collect();
+        let (image, is_empty) = (Digest::of(&wasm), || entries(dir.path()).count() == 0);
+
+        let parcel = fetched(&shelf, &wasm, None);
+        let part = shelf.part(image, &parcel);
+        for bad in wrecks(&fs::read(&part).unwrap()).flatten() {
+            wreck(&part, Some(&bad));
+            assert!(matches!(shelf.unpack(image, &parcel, image), Err(UnpackError::Damaged)));
+            assert!(is_empty());
+        }
+        let keep_code = || {
+            let mut file = shelf.scratch(image).unwrap();
+            file.write_all(&wasm).unwrap();
+            shelf.keep_code(image, file).unwrap()
+        };
+        let (code, scratch) = (keep_code(), part.with_extension("tmp"));
+        // A card may lose a file's content even after it has been synced and renamed.
+        for bad in wrecks(&wasm) {
+            [&shelf.wasm(image), &code].iter().for_each(|path| wreck(path, bad.as_deref()));
+            assert!(!shelf.holds(image) && shelf.code(image).is_none() && is_empty());
+        }
+        [&part, &scratch].iter().for_each(|path| wreck(path, Some(&wasm)));
+        assert!(!shelf.holds(image) && shelf.code(image).is_none());
+        keep_code();
+        assert!(!scratch.exists());
+        wreck(&scratch, Some(&wasm));
+        shelf.tidy(image);
+        assert_eq!(entries(dir.path()).map(|(_, path)| path).collect::<Vec<_>>(), [code]);
     }
 
     #[test]

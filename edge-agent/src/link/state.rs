@@ -6,6 +6,8 @@ use skerry_protocol::Backoff;
 
 pub(crate) const RECONNECT: Backoff =
     Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+/// A try that fails late has cost a TLS handshake.
+const METERED_FIRST_WAIT: Duration = Duration::from_secs(2);
 /// A refusal lasts until a person acts, and each try costs a metered link a TLS handshake.
 const AFTER_REFUSAL: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(4 * 3600));
 /// A connection that ends sooner after its welcome is flapping, and does not reset the back-off.
@@ -97,6 +99,11 @@ impl LinkState {
             after_refusal: AFTER_REFUSAL,
             resend: RESEND,
         }
+    }
+
+    /// It tries a lost link no more often, in the end, than it would send a keep-alive.
+    pub(crate) fn metered(keep_alive: Duration) -> Self {
+        Self { reconnect: Backoff::new(METERED_FIRST_WAIT, keep_alive), ..Self::new() }
     }
 
     pub(crate) fn is_greeting(&self) -> bool {
@@ -227,6 +234,16 @@ mod tests {
         for (name, inputs, expected) in rows {
             assert_eq!(outputs(inputs, 10_000)[1..], *expected, "{name}");
         }
+    }
+
+    #[test]
+    fn a_metered_link_backs_off_to_its_keep_alive() {
+        let mut state = LinkState::metered(Duration::from_secs(270));
+        let waits = [(); 10].map(|()| {
+            state.handle(Disconnected, Duration::ZERO, 0);
+            state.deadline().unwrap().as_secs()
+        });
+        assert_eq!(waits, [1, 2, 4, 8, 16, 32, 64, 128, 135, 135]);
     }
 
     #[test]

@@ -12,10 +12,10 @@ use tokio::sync::watch;
 use crate::events::Severity;
 use crate::eviction::Tenant;
 use crate::images::{ImageState, Images};
-use crate::lease::Terms;
 use crate::ledger::{Catalog, Entry, Ledger, Pod};
-use crate::planner::{Active, Claims, Desired, Goal, Hold, Readiness, plan};
+use crate::planner::{Active, Goal, Readiness, plan};
 use crate::pod::{Context, Order, Report, supervise};
+use crate::survey::{Survey, claims, is_coming_up, would_run};
 use crate::task::{Task, lock};
 
 struct Handle {
@@ -63,17 +63,6 @@ pub(super) fn readiness(spec: &PodSpec, images: &Images) -> Readiness {
     each.min().unwrap_or(Readiness::Absent)
 }
 
-pub(super) fn is_finished(entry: &Entry, ledger: &Ledger) -> bool {
-    let record = &entry.pod.record;
-    record.finished || ledger.outcomes.get(&record.uid).is_some_and(|ended| ended.verdict.is_some())
-}
-
-fn claims(pod: &Pod) -> Claims {
-    let ports = pod.spec.containers.iter().flat_map(|container| &container.ports);
-    let host_ports = ports.filter_map(|port| Some((port.transport, port.host?))).collect();
-    Claims { ip: pod.record.ip, host_ports }
-}
-
 impl Pods {
     pub(super) fn new(context: Arc<Context>) -> Self {
         Self { context, handles: BTreeMap::new(), next_lapse: None }
@@ -86,40 +75,15 @@ impl Pods {
         ledger: &Ledger,
         images: &Images,
     ) -> bool {
-        let listed = catalog.iter().filter(|(_, entry)| entry.stands_in_for.is_none());
-        let successors: BTreeMap<PodUid, PodUid> = listed
-            .filter_map(|(uid, entry)| {
-                Some((entry.pod.record.replaces.filter(|old| old != uid)?, *uid))
-            })
-            .collect();
-        let heir = |uid| successors.get(&uid).copied().or_else(|| catalog.get(&uid)?.stands_in_for);
+        let survey = Survey::of(catalog, ledger);
         let (lessee, now) = (&self.context.lessee, self.context.clock.with_suspend());
-        let unfinished = catalog.iter().filter(|(_, entry)| !is_finished(entry, ledger));
-        let terms =
-            unfinished.filter_map(|(uid, it)| Some((*uid, Terms::of(&it.pod.spec, &it.latest)?)));
-        lessee.set(terms.collect());
+        lessee.set(survey.terms());
         self.next_lapse = lessee.next_lapse(now);
         let has_lapsed = |uid| lessee.lease(uid).is_some_and(|lease| lease.lapses_at <= now);
-        let desired = catalog.iter().map(|(&uid, entry)| Desired {
-            uid,
-            claims: claims(&entry.pod),
-            images: readiness(&entry.pod.spec, images),
-            finished: is_finished(entry, ledger),
-            barred: entry
-                .pod
-                .record
-                .gated
-                .then_some(Hold::Gate)
-                .or(has_lapsed(uid).then_some(Hold::Lease)),
-            heir: heir(uid),
-        });
+        let desired = survey.desired(|spec| readiness(spec, images), has_lapsed);
         let mut active = Vec::new();
         for (&uid, handle) in &mut self.handles {
-            // A pod that is on its way out remembers its heir, or that heir's successor.
-            let former = handle.heir.filter(|_| !catalog.contains_key(&uid));
-            let former = former
-                .and_then(|old| if catalog.contains_key(&old) { Some(old) } else { heir(old) });
-            handle.heir = heir(uid).or(former);
+            handle.heir = survey.heir(uid, handle.heir);
             if handle.is_active() {
                 active.push(Active {
                     uid,
@@ -129,7 +93,7 @@ impl Pods {
             }
         }
 
-        let goals = plan(&desired.collect::<Vec<_>>(), &active);
+        let goals = plan(&desired, &active);
         for (&uid, &goal) in &goals {
             let grace_seconds = ledger.grace_override(uid);
             match catalog.get(&uid) {
@@ -190,9 +154,7 @@ impl Pods {
     pub(super) fn runs(&self, uid: PodUid, images: &Images) -> bool {
         self.handles.get(&uid).is_some_and(|handle| {
             let order = handle.orders.borrow();
-            let is_loaded = readiness(&order.pod.spec, images) > Readiness::Absent;
-            matches!(order.goal, Goal::Run | Goal::Wait(Hold::Lease))
-                || (order.goal == Goal::Wait(Hold::Images) && is_loaded)
+            would_run(order.goal, readiness(&order.pod.spec, images))
         })
     }
 
@@ -222,10 +184,8 @@ impl Pods {
     /// Whether every pod is ready, but for those that are not meant to run.
     pub(super) fn are_up(&self, reports: &BTreeMap<PodUid, Report>) -> bool {
         self.handles.iter().all(|(uid, handle)| {
-            !matches!(
-                handle.orders.borrow().goal,
-                Goal::Run | Goal::Wait(Hold::Images | Hold::Lease)
-            ) || reports.get(uid).is_some_and(|report| report.status.ready)
+            !is_coming_up(handle.orders.borrow().goal)
+                || reports.get(uid).is_some_and(|report| report.status.ready)
         })
     }
 
@@ -252,6 +212,18 @@ impl Pods {
             })
         };
         self.handles.iter().filter(|(_, handle)| handle.is_active()).filter_map(tenant).collect()
+    }
+
+    /// Returns whether the pod was running.
+    pub(super) fn restart(&mut self, uid: PodUid) -> bool {
+        let runs = |handle: &&mut Handle| {
+            handle.orders.borrow().goal == Goal::Run && handle.reports.borrow().active
+        };
+        let Some(handle) = self.handles.get_mut(&uid).filter(runs) else { return false };
+        let cause = Cause::new("RestartRequested", "Someone at the device asked for a restart");
+        self.context.event(&handle.orders.borrow().pod, Severity::Normal, cause);
+        handle.amend(|order| order.restarts += 1);
+        true
     }
 
     pub(super) fn evict(&mut self, uid: PodUid, cause: Cause) {

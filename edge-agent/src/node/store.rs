@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use skerry_protocol::Backoff;
 
-use crate::cache::Cache;
+use crate::cache::{Cache, WriteError};
 use crate::clock::Clock;
 use crate::ledger::Ledger;
 use crate::task::{Complaint, blocking, lock};
@@ -35,10 +35,11 @@ impl Store {
         self.retry_at.is_none_or(|at| at <= self.clock.now())
     }
 
-    /// Returns whether the ledger is on the disk.
+    /// Returns whether the ledger is on the disk. Its fallback may still need another try.
     pub(super) async fn write(&mut self, ledger: &Ledger) -> bool {
         let (cache, rows) = (self.cache.clone(), ledger.rows());
-        match blocking(move || lock(&cache).write(rows).map_err(|error| error.to_string())).await {
+        let outcome = blocking(move || lock(&cache).write(rows)).await;
+        match &outcome {
             Ok(()) => {
                 if self.complaint.clear() {
                     tracing::info!("the cache can be written again");
@@ -47,12 +48,10 @@ impl Store {
                 self.retry_at = None;
             }
             Err(error) => {
-                self.complaint.raise(format!(
-                    "cannot write the cache: {error}. Pods keep running, and changes wait for the disk"
-                ));
+                self.complaint.raise(error.to_string());
                 self.retry_at = Some(self.clock.now() + self.retry.wait());
             }
         }
-        self.retry_at.is_none()
+        !matches!(outcome, Err(WriteError::Primary(_)))
     }
 }

@@ -45,6 +45,10 @@ impl Places {
         })
     }
 
+    pub(crate) fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
     pub(crate) fn pod_dir(&self, pod: PodUid) -> PathBuf {
         self.pods.join(pod.to_string())
     }

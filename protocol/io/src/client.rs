@@ -1,5 +1,6 @@
 //! A connection with a sealed session on it: what an agent or a user's command holds.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use skerry_protocol::session::{MAX_MESSAGE_BYTES, PART_BYTES, SessionError};
 use skerry_protocol::{ConnectionId, Frame, Identity, Route, Topics, Up, decode};
 use tokio::time::{Instant, sleep_until};
 
-use crate::{Connection, Dial, LinkError, Login, Publisher};
+use crate::{Connection, Dial, LinkError, Login, Publisher, Traffic};
 
 /// Room for the largest message and as much again.
 const QUEUE: usize = 2 * MAX_MESSAGE_BYTES / PART_BYTES;
@@ -33,12 +34,18 @@ struct Shared {
     initiator: Mutex<Initiator>,
     publisher: Publisher,
     up_topic: String,
+    controller_is_gone: AtomicBool,
 }
 
 impl Sender {
     /// Without an open session the message is lost, as any message may be.
     pub fn send(&self, message: &Up) -> Result<(), SessionError> {
         self.publish(|initiator| initiator.seal(message))
+    }
+
+    /// Whether the controller's will is the last that was heard of it.
+    pub fn controller_is_gone(&self) -> bool {
+        self.0.controller_is_gone.load(Ordering::Relaxed)
     }
 
     /// Holds the lock while publishing, so that the parts of two messages never mix.
@@ -69,6 +76,16 @@ impl Client {
         keep_alive: Duration,
         timeout: Duration,
     ) -> Result<Self, LinkError> {
+        Self::connect_counted(credentials, keep_alive, timeout, Arc::default()).await
+    }
+
+    /// Like [`Client::connect`], and adds the connection's bytes to `traffic`.
+    pub async fn connect_counted(
+        credentials: &Credentials,
+        keep_alive: Duration,
+        timeout: Duration,
+        traffic: Arc<Traffic>,
+    ) -> Result<Self, LinkError> {
         let Credentials { cluster, broker, identity, key, login } = credentials.clone();
         let id = ConnectionId(
             fastrand::u64(..) ^ skerry_protocol::keys::random().map_or(0, u64::from_le_bytes),
@@ -89,10 +106,14 @@ impl Client {
             queue: QUEUE,
             in_flight: IN_FLIGHT,
         };
-        let connection = Connection::open(&dial).await?;
+        let connection = Connection::open_counted(&dial, traffic).await?;
         let initiator = Mutex::new(Initiator::new(up_topic.clone(), key, cluster.session_key));
-        let sender =
-            Sender(Arc::new(Shared { initiator, publisher: connection.publisher(), up_topic }));
+        let sender = Sender(Arc::new(Shared {
+            initiator,
+            publisher: connection.publisher(),
+            up_topic,
+            controller_is_gone: false.into(),
+        }));
         Ok(Self { connection, sender, opened: Instant::now() })
     }
 
@@ -111,6 +132,7 @@ impl Client {
                 () = sleep_until(self.opened + deadline.unwrap_or_default()), if deadline.is_some() => continue,
             };
             let Ok(frame) = decode(&incoming.payload) else { continue };
+            self.sender.0.controller_is_gone.store(matches!(frame, Frame::Gone), Ordering::Relaxed);
             if let Some(event) =
                 self.sender.initiator().receive(frame, self.opened.elapsed(), fastrand::u64(..))
             {

@@ -11,14 +11,15 @@ use rumqttc::v5::mqttbytes::v5::{
     RetainForwardRule, SubscribeReasonCode,
 };
 use rumqttc::v5::{AsyncClient, ConnectionError, Event, EventLoop, MqttOptions, StateError};
-use rumqttc::{NetworkOptions, TlsConfiguration, Transport};
+use rumqttc::{NetworkOptions, Outgoing, TlsConfiguration, Transport};
 use skerry_protocol::enrol::BrokerAccess;
 use skerry_protocol::{Frame, encode};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::tls::{ClientCertificate, client_config};
+use crate::traffic::{Answered, Meter, Traffic};
 use crate::url::{BrokerUrl, UrlError};
 
 /// The largest packet that is taken. Only a plain manifest comes near it.
@@ -27,6 +28,12 @@ pub const MAX_PACKET_BYTES: u32 = 256 * 1024;
 const INBOX: usize = 64;
 /// rumqttc panics below this.
 const MIN_KEEP_ALIVE: Duration = Duration::from_secs(5);
+/// How long the broker may be silent after a keep-alive. rumqttc would wait until the next one.
+const ANSWER_WITHIN: Duration = Duration::from_secs(25);
+/// MQTT's own bytes in a PUBLISH, a PUBACK and a PINGREQ.
+const PUBLISH_HEADER: usize = 8;
+const PUBACK_BYTES: usize = 4;
+const PING_BYTES: usize = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
@@ -44,6 +51,9 @@ pub enum LinkError {
     Refused(String),
     #[error("the connection was lost: {0}")]
     Lost(String),
+    /// `idle` is how long nothing had arrived when the keep-alive was sent.
+    #[error("the connection was lost: the broker did not answer the keep-alive")]
+    Unanswered { idle: Duration },
     #[error(transparent)]
     Session(#[from] skerry_protocol::session::SessionError),
 }
@@ -86,18 +96,21 @@ pub struct Incoming {
 
 /// Never waits, so it is safe to call from the task that reads.
 #[derive(Debug, Clone)]
-pub struct Publisher(AsyncClient);
+pub struct Publisher(AsyncClient, Meter);
 
 impl Publisher {
     pub fn frames(&self, topic: &str, frames: impl IntoIterator<Item = Frame>) {
         for frame in frames {
-            if self.0.try_publish(topic, QoS::AtLeastOnce, false, encode(&frame)).is_err() {
+            let payload = encode(&frame);
+            let size = PUBLISH_HEADER + topic.len() + payload.len();
+            if self.0.try_publish(topic, QoS::AtLeastOnce, false, payload).is_err() {
                 tracing::debug!(
                     topic,
                     "dropped a message: the connection is closed or its queue is full"
                 );
                 return;
             }
+            self.1.sent(size, Answered::Yes);
         }
     }
 
@@ -127,7 +140,16 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(dial: &Dial) -> Result<Self, LinkError> {
-        let (client, mut events) = AsyncClient::new(options(dial)?, dial.queue);
+        Self::open_counted(dial, Arc::default()).await
+    }
+
+    pub(crate) async fn open_counted(
+        dial: &Dial,
+        traffic: Arc<Traffic>,
+    ) -> Result<Self, LinkError> {
+        let options = options(dial)?;
+        let meter = Meter { traffic, tls: matches!(options.transport(), Transport::Tls(_)) };
+        let (client, mut events) = AsyncClient::new(options, dial.queue);
         let filters = dial.subscriptions.iter().map(|topic| Filter {
             // A retained manifest would be applied again at every reconnection.
             retain_forward_rule: RetainForwardRule::Never,
@@ -136,17 +158,27 @@ impl Connection {
         client
             .try_subscribe_many(filters)
             .map_err(|error| LinkError::Unreachable(error.to_string()))?;
-        timeout(dial.timeout, subscribed(&mut events, &dial.subscriptions)).await.map_err(
-            |_| LinkError::Unreachable(format!("no answer in {} s", dial.timeout.as_secs())),
-        )??;
+        let answer = timeout(dial.timeout, subscribed(&mut events, &dial.subscriptions))
+            .await
+            .map_err(|_| {
+                LinkError::Unreachable(format!(
+                    "timed out: no answer in {} s",
+                    dial.timeout.as_secs()
+                ))
+            })?;
+        if !matches!(answer, Err(LinkError::Unreachable(_))) {
+            meter.opened();
+        }
+        answer?;
+        let publisher = Publisher(client, meter.clone());
 
         let (sender, inbox) = mpsc::channel(INBOX);
         let poller = tokio::spawn(async move {
-            let error = poll(&mut events, &sender).await;
+            let error = poll(&mut events, &sender, &meter).await;
             drop(events);
             let _ = sender.send(Err(error)).await;
         });
-        Ok(Self { publisher: Publisher(client), inbox, poller })
+        Ok(Self { publisher, inbox, poller })
     }
 
     pub fn publisher(&self) -> Publisher {
@@ -218,14 +250,33 @@ async fn subscribed(events: &mut EventLoop, topics: &[String]) -> Result<(), Lin
 async fn poll(
     events: &mut EventLoop,
     inbox: &mpsc::Sender<Result<Incoming, LinkError>>,
+    meter: &Meter,
 ) -> LinkError {
     // rumqttc's keep-alive does not run while a write is stuck on a silent link.
     let patience = 2 * events.options.keep_alive().max(MIN_KEEP_ALIVE);
+    // When the last packet came, and when a keep-alive went that is not answered yet.
+    let (mut heard, mut pinged) = (Instant::now(), None::<Instant>);
     loop {
-        match timeout(patience, events.poll()).await {
-            Err(_) => return LinkError::Lost("the broker takes no data".into()),
-            Ok(Err(error)) => return LinkError::Lost(describe(&error)),
-            Ok(Ok(Event::Incoming(Packet::Publish(publish)))) => {
+        let deadline = pinged.map_or(Instant::now() + patience, |at| at.max(heard) + ANSWER_WITHIN);
+        let packet = match (timeout_at(deadline, events.poll()).await, pinged) {
+            (Ok(Ok(Event::Incoming(packet))), _) => packet,
+            (Ok(Ok(Event::Outgoing(Outgoing::PingReq))), _) => {
+                meter.sent(PING_BYTES, Answered::Yes);
+                pinged = Some(Instant::now());
+                continue;
+            }
+            (Ok(Ok(Event::Outgoing(_))), _) => continue,
+            (Ok(Err(error)), _) if pinged.is_none() || !is_silence(&error) => {
+                return LinkError::Lost(describe(&error));
+            }
+            (_, Some(at)) => return LinkError::Unanswered { idle: at.duration_since(heard) },
+            (_, None) => return LinkError::Lost("the broker takes no data".into()),
+        };
+        let answered = if let Packet::Publish(_) = packet { Answered::Yes } else { Answered::No };
+        meter.received(packet.size(), answered);
+        match packet {
+            Packet::Publish(publish) => {
+                meter.sent(PUBACK_BYTES, Answered::No);
                 let properties = publish.properties.unwrap_or_default();
                 let incoming = Incoming {
                     topic: String::from_utf8_lossy(&publish.topic).into_owned(),
@@ -237,13 +288,25 @@ async fn poll(
                     return LinkError::Lost("it is closed".into());
                 }
             }
-            Ok(Ok(Event::Incoming(Packet::PubAck(ack))))
-                if ack.reason == PubAckReason::NotAuthorized =>
-            {
+            Packet::PubAck(ack) if ack.reason == PubAckReason::NotAuthorized => {
                 return LinkError::Refused("a publish; check its topic rules".into());
             }
-            Ok(Ok(_)) => {}
+            Packet::PingResp(_) => pinged = None,
+            _ => {}
         }
+        heard = Instant::now();
+    }
+}
+
+/// A gateway that has forgotten a connection drops its next packet, or answers with a reset.
+fn is_silence(error: &ConnectionError) -> bool {
+    use rumqttc::v5::mqttbytes::Error::Io;
+    match error {
+        ConnectionError::MqttState(StateError::AwaitPingResp) => true,
+        ConnectionError::MqttState(StateError::Io(io) | StateError::Deserialization(Io(io))) => {
+            io.kind() == std::io::ErrorKind::ConnectionReset
+        }
+        _ => false,
     }
 }
 
@@ -259,6 +322,10 @@ fn connect_error(error: ConnectionError) -> LinkError {
             Some(rustls::Error::InvalidCertificate(why)) => LinkError::Untrusted(why.to_string()),
             _ => LinkError::Unreachable(format!("TLS failed: {io}")),
         },
+        // The standard library gives a failed look-up no kind of its own.
+        ConnectionError::Io(io) if io.to_string().contains("lookup address") => {
+            LinkError::Unreachable(format!("DNS does not give the broker's address: {io}"))
+        }
         _ => LinkError::Unreachable(describe(&error)),
     }
 }
@@ -267,9 +334,6 @@ fn describe(error: &ConnectionError) -> String {
     match error {
         ConnectionError::Io(error) | ConnectionError::MqttState(StateError::Io(error)) => {
             error.to_string()
-        }
-        ConnectionError::MqttState(StateError::AwaitPingResp) => {
-            "the broker did not answer the keep-alive".into()
         }
         ConnectionError::MqttState(StateError::ConnectionAborted) => {
             "the broker closed the connection".into()

@@ -7,6 +7,9 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
+/// How the name of a file starts that [`write_private`] has not finished. A power cut may leave one.
+pub const SCRATCH_PREFIX: &str = ".tmp";
+
 /// Makes the directory and its parents, with mode 0700 where they are new.
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
@@ -18,7 +21,7 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if std::fs::read(path).is_ok_and(|old| old == bytes) {
         return Ok(());
     }
-    let mut file = NamedTempFile::new_in(parent(path))?;
+    let mut file = NamedTempFile::with_prefix_in(SCRATCH_PREFIX, parent(path))?;
     file.write_all(bytes)?;
     persist(file, path)
 }

@@ -7,6 +7,7 @@ mod client;
 mod connection;
 mod streams;
 mod tls;
+mod traffic;
 mod url;
 
 pub use api_client::{Answer, ApiClient, CallError};
@@ -15,4 +16,5 @@ pub use connection::{Connection, Dial, Incoming, LinkError, Login, MAX_PACKET_BY
 pub use skerry_protocol::initiator::Event;
 pub use streams::{Piece, Streams};
 pub use tls::{ClientCertificate, EMBEDDED_BROKER_NAME, anchors_from_pem, crypto_provider};
+pub use traffic::Traffic;
 pub use url::{BrokerUrl, UrlError};
