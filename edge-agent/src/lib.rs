@@ -47,5 +47,5 @@ pub use agent::run;
 pub use args::{Compile, PodLogs, RunArgs};
 pub use error::AgentError;
 pub use last_stop::Shutdown;
-pub use local::{LocalCommand, LocalError, Logs, Place, ask};
+pub use local::{LocalCommand, LocalError, LogArgs, Place, ask};
 pub use logging::init_logging;

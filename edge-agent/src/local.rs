@@ -40,7 +40,7 @@ pub enum LocalCommand {
         #[command(flatten)]
         place: Place,
         #[command(flatten)]
-        logs: Logs,
+        logs: LogArgs,
     },
     /// Stop a pod gracefully, and start it again
     Restart {
@@ -59,7 +59,7 @@ pub struct Place {
 }
 
 #[derive(Debug, Clone, clap::Args, Serialize, Deserialize)]
-pub struct Logs {
+pub struct LogArgs {
     /// NAME or NAMESPACE/NAME
     pod: String,
     /// The container [default: the first that is not an init container]
@@ -80,7 +80,7 @@ pub struct Logs {
 enum Request {
     Status,
     Pods,
-    Logs(Logs),
+    Logs(LogArgs),
     Restart(String),
 }
 

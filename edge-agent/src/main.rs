@@ -63,3 +63,25 @@ fn run(args: RunArgs) -> Result<(), Box<dyn Error>> {
     runtime.shutdown_timeout(LAST_WRITES);
     outcome
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_is_well_formed() {
+        Command::command().debug_assert();
+    }
+
+    #[test]
+    fn metered_takes_an_optional_interval() {
+        let metered = |flag| match Command::try_parse_from(["agent", "run", flag, "--data-dir=d"]) {
+            Ok(Command::Run(args)) => args.metered,
+            _ => None,
+        };
+        let flags = ["--metered", "--metered=5", "--metered=4", "--metered=3601", "--name=n"];
+        assert_eq!(flags.map(metered), [Some(270), Some(5), None, None, None]);
+    }
+}

@@ -45,20 +45,23 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Remembers the last problem, so that one which lasts is logged once and not at every try.
+/// The ways in which one fault shows itself. A log that told of more would wear the card.
+const MAX_PROBLEMS: usize = 16;
+
+/// Remembers the problems so far, so that a fault which lasts is not logged at every try.
 #[derive(Default)]
-pub(crate) struct Complaint(Option<String>);
+pub(crate) struct Complaint(Vec<String>);
 
 impl Complaint {
     pub(crate) fn raise(&mut self, problem: String) {
-        if self.0.as_ref() != Some(&problem) {
+        if self.0.len() < MAX_PROBLEMS && !self.0.contains(&problem) {
             tracing::warn!("{problem}");
-            self.0 = Some(problem);
+            self.0.push(problem);
         }
     }
 
     /// Whether there was a problem.
     pub(crate) fn clear(&mut self) -> bool {
-        self.0.take().is_some()
+        !std::mem::take(&mut self.0).is_empty()
     }
 }

@@ -19,7 +19,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::text::{self, Status};
-use super::{Logs, MAX_REQUEST_BYTES, Reply, Request, SOCKET, VERSION, receive, send, with_socket};
+use super::{
+    LogArgs, MAX_REQUEST_BYTES, Reply, Request, SOCKET, VERSION, receive, send, with_socket,
+};
 use crate::clock::Clock;
 use crate::data_dir::remove;
 use crate::ledger::Pod;
@@ -154,8 +156,8 @@ impl Joined {
         text::find(&self.queries.board.snapshot(), name)
     }
 
-    fn logs(&self, logs: Logs) -> Result<mpsc::Receiver<Piece>, String> {
-        let Logs { pod, container, follow, previous, tail } = logs;
+    fn logs(&self, logs: LogArgs) -> Result<mpsc::Receiver<Piece>, String> {
+        let LogArgs { pod, container, follow, previous, tail } = logs;
         let pod = self.find(&pod)?;
         let main = pod.spec.containers.iter().find(|container| container.role == Role::Main);
         Ok(self.queries.answer(Query::Logs(LogQuery {

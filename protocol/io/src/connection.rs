@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use rumqttc::v5::mqttbytes::Error::Io;
 use rumqttc::v5::mqttbytes::QoS;
 use rumqttc::v5::mqttbytes::v5::{
     ConnectReturnCode, Filter, LastWill, Packet, PubAckReason, PublishProperties,
@@ -300,7 +301,6 @@ async fn poll(
 
 /// A gateway that has forgotten a connection drops its next packet, or answers with a reset.
 fn is_silence(error: &ConnectionError) -> bool {
-    use rumqttc::v5::mqttbytes::Error::Io;
     match error {
         ConnectionError::MqttState(StateError::AwaitPingResp) => true,
         ConnectionError::MqttState(StateError::Io(io) | StateError::Deserialization(Io(io))) => {
@@ -332,8 +332,15 @@ fn connect_error(error: ConnectionError) -> LinkError {
 
 fn describe(error: &ConnectionError) -> String {
     match error {
-        ConnectionError::Io(error) | ConnectionError::MqttState(StateError::Io(error)) => {
-            error.to_string()
+        ConnectionError::Io(error)
+        | ConnectionError::MqttState(
+            StateError::Io(error) | StateError::Deserialization(Io(error)),
+        ) => {
+            match error.kind() {
+                // TLS's own words for this are a link to its manual.
+                std::io::ErrorKind::UnexpectedEof => "the broker closed the connection".into(),
+                _ => error.to_string(),
+            }
         }
         ConnectionError::MqttState(StateError::ConnectionAborted) => {
             "the broker closed the connection".into()

@@ -12,7 +12,7 @@ const RECORD_HEADER: usize = 22;
 const RECORD_BYTES: usize = 16 << 10;
 /// Sent and received to open TCP and to subscribe, and for TLS with the embedded broker's certificates.
 const OPENING: (usize, usize) = (550, 200);
-const TLS_OPENING: (usize, usize) = (850, 750);
+const TLS_OPENING: (usize, usize) = (900, 900);
 
 /// Bytes over any number of connections.
 #[derive(Debug, Default)]
