@@ -36,6 +36,7 @@ pub(crate) enum Input {
     Closed(Peer),
     RollCalled,
     BrokerLost,
+    ImageLost(Digest),
     Pulled(Pull, Result<Pulled, String>),
 }
 
@@ -83,6 +84,10 @@ impl Core {
             Input::Message(peer, message) => self.fleet.receive(state, peer, message),
             Input::Closed(peer) => self.fleet.closed(state, &peer),
             Input::Pulled(pull, outcome) => self.images.pulled(state, &pull, outcome),
+            Input::ImageLost(digest) => {
+                self.images.lost(digest);
+                Ok(())
+            }
             Input::RollCalled => {
                 self.fleet.roll_called(state);
                 Ok(())

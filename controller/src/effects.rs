@@ -27,6 +27,13 @@ impl Effects {
         match output {
             Output::Send(peer, message) => send(peer, message),
             Output::Offer(peer, want) => {
+                if !self.blobs.path(&want.image).exists() {
+                    // The node keeps asking, so nothing is lost if the queue is full.
+                    let _ = self
+                        .engine
+                        .commands
+                        .try_send(engine::Command::Input(Input::ImageLost(want.image)));
+                }
                 send(peer.clone(), self.parcels.offer(peer, want, &self.runtime))
             }
             Output::Chunk { to, digest, offset } => {

@@ -113,10 +113,18 @@ fn pod(
         queue.wake(Work::Schedule(key.clone()));
     }
     queue.wake_all(after.and_then(PodView::node).cloned().map(Work::Silence));
+    if before.is_some_and(PodView::is_leaving_on_lease)
+        && !after.is_some_and(PodView::is_leaving_on_lease)
+    {
+        queue.wake_all(view.keys_in(Kind::ReplicaSet, &key.namespace).filter_map(reconciler));
+    }
     let holds_room = |pod: &PodView| pod.placement.is_some() && pod.stage != Stage::Finished;
-    // Its room is free, or may be taken over, or its node has been heard from again.
+    // Its room is free or may be taken over, its swap has moved on, or its node has been heard from again.
     let eased = |(old, new): (&PodView, &PodView)| {
-        old.deletion != new.deletion || (old.written_off && !new.written_off)
+        old.deletion != new.deletion
+            || (old.stage != new.stage
+                && new.placement.as_ref().is_some_and(|it| it.replaces.is_some()))
+            || (old.written_off && !new.written_off)
     };
     if before.is_some_and(holds_room)
         && (!after.is_some_and(holds_room) || before.zip(after).is_some_and(eased))

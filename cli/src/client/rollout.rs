@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use skerry_objects::TEMPLATE_HASH;
 use skerry_objects::patch::PatchType;
 use skerry_objects::{Kind, manifest};
 
@@ -21,7 +22,6 @@ use crate::readiness::{Progress, progress};
 const REVISION: &str = "deployment.kubernetes.io/revision";
 const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
-const TEMPLATE_HASH: &str = "pod-template-hash";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

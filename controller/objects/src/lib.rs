@@ -30,6 +30,9 @@ pub use problem::Problem;
 pub use status::Status;
 pub use text::{near_miss, printable};
 
+/// The label by which a Deployment tells the pods of its templates apart.
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+
 /// The annotations that Skerry gives a meaning.
 pub mod annotations {
     /// On a pod: what it may reach outside the cluster.
@@ -42,6 +45,8 @@ pub mod annotations {
     pub const IMAGE_DIGESTS: &str = "skerry.dev/image-digests";
     /// Set by the controller: the pod that this one takes over from.
     pub const REPLACES: &str = "skerry.dev/replaces";
+    /// Set by the controller: the pod was made in place of one that cannot be reached, and goes if that returns.
+    pub const STAND_IN: &str = "skerry.dev/stand-in";
     /// The manifest as it was last applied, shared with kubectl.
     pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 }

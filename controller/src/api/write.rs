@@ -1,7 +1,7 @@
 //! Create, update and patch: default, validate, admit, store.
 
 use serde_json::{Value, json};
-use skerry_objects::annotations::{GATED, IMAGE_DIGESTS, REPLACES};
+use skerry_objects::annotations::{GATED, IMAGE_DIGESTS, REPLACES, STAND_IN};
 use skerry_objects::patch::{self, PatchType};
 use skerry_objects::{Admitted, Kind, Problem, Status};
 use skerry_protocol::NodeName;
@@ -196,7 +196,7 @@ fn admit(
 
 /// These decide what runs on a device and at which address, so only the controller sets them.
 fn keep_owned_fields(kind: Kind, object: &mut Value, old: &Value) {
-    for name in [IMAGE_DIGESTS, REPLACES, GATED, view::CAPABILITIES] {
+    for name in [IMAGE_DIGESTS, REPLACES, GATED, STAND_IN, view::CAPABILITIES] {
         if object.annotation(name) != old.annotation(name) {
             object.annotate(name, old.annotation(name).map(str::to_owned));
         }

@@ -13,6 +13,7 @@ use mqtt5::broker::storage::QueueLimits;
 use mqtt5::broker::sys_topics::BrokerStats;
 use mqtt5::broker::tls_acceptor::TlsStreamWrapper;
 use mqtt5::broker::transport::BrokerTransport;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -77,6 +78,9 @@ struct Broker {
 
 /// Serves until it is dropped, which closes every connection.
 pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, rules: Rules) {
+    // Each device takes a descriptor, and the usual soft limit is 1,024. A refusal leaves that in place.
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     // Nothing is retained or outlives its connection: the protocol resends state by itself.
     let config = BrokerConfig {
         max_clients: MAX_CONNECTIONS,

@@ -43,6 +43,8 @@ pub(super) struct Device {
     pub deaf: bool,
     /// It never finishes staging a gated pod.
     pub slow: bool,
+    /// Pods with another spec than this never become ready.
+    pub works_only: Option<Digest>,
     pub assignment: Option<Assignment>,
     pub site: Option<Site>,
     pub assignments_received: usize,
@@ -148,6 +150,7 @@ impl Bench {
             run: 1,
             deaf: false,
             slow: false,
+            works_only: None,
             assignment: None,
             site: None,
             assignments_received: 0,
@@ -278,7 +281,9 @@ impl Device {
     pub(super) fn status(&mut self) -> NodeStatus {
         let pods = self.assignment.iter().flat_map(|assignment| &assignment.pods);
         let pods = pods.clone().map(|pod| {
-            let ready = !pod.gated && !pods.clone().any(|other| other.replaces == Some(pod.uid));
+            let ready = self.works_only.is_none_or(|spec| spec == pod.spec)
+                && !pod.gated
+                && !pods.clone().any(|other| other.replaces == Some(pod.uid));
             let state = ContainerState::Running { since: Moment(0) };
             let containers = vec![ContainerStatus {
                 state,

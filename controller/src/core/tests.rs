@@ -12,6 +12,7 @@ use crate::output::Output;
 use crate::pins::Pins;
 
 mod absence;
+mod awkward;
 
 fn deployment(replicas: u32, container: &str) -> String {
     format!(

@@ -81,9 +81,9 @@ impl Absence {
 
     fn track(&mut self, state: &mut State, name: &NodeName) -> Result<(), Status> {
         let (view, now) = (&state.view, state.now.uptime);
-        // A Node that was made ahead of its device has never been heard, so it cannot fall silent.
-        let fleet = || view.nodes().filter(|(_, node)| node.block.is_some()).count();
-        if view.node(name).is_none_or(|node| node.ready || node.block.is_none()) {
+        // A node whose agent has never said hello cannot fall silent.
+        let fleet = || view.nodes().filter(|(_, node)| node.was_heard).count();
+        if view.node(name).is_none_or(|node| node.ready || !node.was_heard) {
             let replaced = view.usage.get(name).is_some_and(|usage| usage.written_off > 0);
             if self.silence.ends(name, now, replaced, fleet) {
                 state.queue.wake_all(self.silence.nodes().cloned().map(Work::Silence));

@@ -169,10 +169,11 @@ impl Sessions {
         Some(message.into_iter().chain(replaced.map(|entry| Step::Closed(entry.peer))).collect())
     }
 
-    /// No frames come back for a session that has ended.
+    /// No frames come back for a session that has ended, or whose key has been replaced.
     pub(crate) fn seal(&mut self, peer: &Peer, message: &Down) -> Result<Vec<Frame>, SessionError> {
         let slot = self.slots.get_mut(&(peer.identity.clone(), peer.connection));
-        slot.and_then(|slot| slot.live.as_mut())
+        slot.filter(|_| self.directory.accepts(&peer.identity, &peer.key))
+            .and_then(|slot| slot.live.as_mut())
             .filter(|entry| entry.peer == *peer)
             .map_or(Ok(Vec::new()), |entry| entry.session.seal(message))
     }

@@ -14,6 +14,7 @@ use tempfile::NamedTempFile;
 
 use super::kept::{Keepers, Kept};
 
+const REMEDY: &str = "push it again, or `skerry rollout restart` to pull it from its registry";
 const WASM_MAGIC: &[u8] = b"\0asm";
 /// Unfinished uploads that are kept for resuming. Past it, the one left longest goes.
 const MAX_UPLOADS: usize = 32;
@@ -65,7 +66,12 @@ impl Blobs {
 
     /// Checked again on the way out, since a card can rot.
     pub(super) fn read(&self, digest: &Digest) -> io::Result<Vec<u8>> {
-        let bytes = fs::read(self.path(digest))?;
+        let bytes = fs::read(self.path(digest)).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => {
+                io::Error::new(error.kind(), format!("the controller has lost its copy; {REMEDY}"))
+            }
+            _ => error,
+        })?;
         if Digest::of(&bytes) != *digest {
             return Err(self.discard_damaged(digest));
         }
@@ -77,7 +83,7 @@ impl Blobs {
         self.remove(digest);
         io::Error::new(
             io::ErrorKind::InvalidData,
-            "the controller's copy is damaged; push it again",
+            format!("the controller's copy is damaged; {REMEDY}"),
         )
     }
 

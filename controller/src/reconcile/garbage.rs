@@ -29,14 +29,7 @@ fn judge(view: &View, key: &Key) -> Verdict {
             (false, _) => {}
         }
     }
-    let mut owners = entry.meta.owners.iter();
-    // An owner of a kind that Skerry does not have may well exist.
-    let owned = owners.any(|owner| {
-        owner
-            .key
-            .as_ref()
-            .is_none_or(|key| view.objects.get(key).is_some_and(|it| it.meta.uid == owner.uid))
-    });
+    let owned = entry.meta.owners.iter().any(|owner| view.has(owner));
     let undeletable = *key == Key::cluster(Kind::Namespace, "default");
     if owned || entry.meta.owners.is_empty() || entry.meta.deleting || undeletable {
         Verdict::Keep

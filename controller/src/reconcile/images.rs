@@ -56,6 +56,11 @@ impl Images {
         }
     }
 
+    /// The image store has found its copy damaged, so the next pod to name it gets it anew.
+    pub(crate) fn lost(&mut self, digest: Digest) {
+        self.stored.remove(&digest);
+    }
+
     pub(crate) fn pin(&mut self, state: &mut State, key: &Key) -> Result<(), Status> {
         let Some(mut pod) = state.store.get(key)?.filter(|_| state.view.unpinned.contains(key))
         else {

@@ -9,11 +9,12 @@ use skerry_objects::annotations::REPLACES;
 
 use self::fit::Candidate;
 use self::outdated::Outdated;
+use crate::api::{Propagation, delete_object};
 use crate::events::{self, Event};
 use crate::json::{Json, set_condition};
 use crate::state::State;
 use crate::store::Key;
-use crate::view::{Placement, PodView, Usage, View};
+use crate::view::{Placement, PodView, Stage, Usage, View};
 
 pub(crate) fn schedule(state: &mut State, key: &Key) -> Result<(), Status> {
     let view = &state.view;
@@ -53,11 +54,37 @@ fn in_place(view: &View, pod: &PodView, old: &PodView) -> Option<Placement> {
         Candidate { name, node: view.node(name)?, usage: view.usage.get(name)?, vacating: true };
     let mut without = whole.usage.clone();
     without.set(old, false);
+    // A pod that never got to start passes on the deleted one that still runs for it.
+    let replaced = match awaited(view, old) {
+        Some(predecessor) => {
+            without.set(predecessor, false);
+            predecessor.uid
+        }
+        None => old.uid,
+    };
     fit::objection(&pod.demands, &Candidate { usage: &without, ..whole }).is_none().then_some(())?;
-    Some(Placement { node: name.clone(), ip: fit::free_address(&whole)?, replaces: Some(old.uid) })
+    Some(Placement { node: name.clone(), ip: fit::free_address(&whole)?, replaces: Some(replaced) })
+}
+
+/// The deleted pod whose place this one has yet to take.
+fn awaited<'a>(view: &'a View, pod: &PodView) -> Option<&'a PodView> {
+    let Placement { node, replaces, .. } = pod.placement.as_ref()?;
+    let mut others = view.pods_of_node(node).map(|(_, other)| other);
+    let old = others.find(|other| Some(other.uid) == *replaces && other.deletion.is_some())?;
+    let is_free = view.successor(old).is_none_or(|successor| successor.uid == pod.uid);
+    (is_free && old.stage != Stage::Finished && pod.stage <= Stage::Unknown).then_some(old)
 }
 
 fn bind(state: &mut State, key: &Key, placement: &Placement) -> Result<(), Status> {
+    // A device swaps a pod for one successor only.
+    let is_rival = |pod: &PodView| {
+        let replaces = pod.placement.as_ref().and_then(|it| it.replaces);
+        pod.is_active() && replaces.is_some() && replaces == placement.replaces
+    };
+    let rivals = state.view.pods_of_node(&placement.node).filter(|(_, pod)| is_rival(pod));
+    for rival in rivals.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+        delete_object(state, &rival, None, Propagation::Background)?;
+    }
     let now = state.now.stamp();
     state.edit(key, |pod| {
         pod["spec"].set("nodeName", placement.node.as_str().into());

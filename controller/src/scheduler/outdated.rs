@@ -16,7 +16,7 @@ use crate::view::{PodView, Stage};
 pub(super) struct Outdated<'a> {
     /// Deleted, or about to be.
     pub leaving: Vec<&'a PodView>,
-    /// Those that serve nobody come first. Empty where the Deployment forbids a swap.
+    /// Those that serve nobody come first. Only as far as the Deployment allows another swap.
     pub staying: Vec<&'a PodView>,
     /// The Deployment allows no surge, so a new pod should not start beside one that is leaving.
     pub must_swap: bool,
@@ -42,6 +42,7 @@ impl<'a> Outdated<'a> {
         if others.is_empty() {
             return Ok(outdated);
         }
+        let Some(own_entry) = view.objects.get(own) else { return Ok(outdated) };
         let (owner, newest) =
             (state.store.require(owner)?, deployment::revision(&state.store.require(own)?));
         for (key, uid) in others {
@@ -59,13 +60,27 @@ impl<'a> Outdated<'a> {
             }) {
                 if too_many || old.deletion.is_some() {
                     outdated.leaving.push(old);
-                } else if deployment::allows_swap(&owner) {
+                } else {
                     outdated.staying.push(old);
                 }
             }
         }
+        let is_ready = |pod: &PodView| matches!(pod.stage, Stage::Ready { .. });
+        let swapping = view.pods_of_set(&own_entry.meta.uid).filter(|new| {
+            new.is_active()
+                && !is_ready(new)
+                && !view.is_cut_off(new)
+                && new.placement.as_ref().is_some_and(|it| it.replaces.is_some())
+        });
+        match deployment::swaps_allowed(&owner) {
+            0 => outdated.staying.clear(),
+            allowed if swapping.count() as u64 >= allowed => {
+                outdated.staying.retain(|old| !is_ready(old))
+            }
+            _ => {}
+        }
         outdated.leaving.sort_by_key(|old| old.deletion.is_none());
-        outdated.staying.sort_by_key(|old| matches!(old.stage, Stage::Ready { .. }));
+        outdated.staying.sort_by_key(|old| is_ready(old));
         outdated.must_swap = deployment::forbids_surge(&owner);
         Ok(outdated)
     }

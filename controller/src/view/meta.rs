@@ -24,7 +24,7 @@ pub(crate) struct Meta {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Owner {
-    /// `None` for a kind that Skerry does not have.
+    /// `None` for a kind that Skerry does not have, or that cannot own from outside a namespace.
     pub key: Option<Key>,
     pub uid: Uid,
     pub controller: bool,
@@ -34,7 +34,10 @@ impl Meta {
     pub(super) fn of(key: &Key, object: &Value) -> Self {
         let metadata = &object["metadata"];
         let owner = |reference: &Value| Owner {
-            key: Kind::of(reference).ok().map(|kind| key.sibling(kind, reference["name"].text())),
+            key: Kind::of(reference)
+                .ok()
+                .filter(|kind| key.kind.namespaced() || !kind.namespaced())
+                .map(|kind| key.sibling(kind, reference["name"].text())),
             uid: reference["uid"].text().into(),
             controller: reference["controller"].is_true(),
         };

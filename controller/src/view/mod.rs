@@ -18,6 +18,7 @@ use skerry_protocol::pod::Source;
 use skerry_protocol::{Digest, NodeName};
 
 use index::Index;
+use meta::Owner;
 pub(crate) use meta::{Meta, Uid};
 pub(crate) use node::{CAPABILITIES, KEEP_ALIVE, NodeView, Usage};
 pub(crate) use pod::{Demands, Gate, Placement, PodView, Stage, Template, WRITTEN_OFF};
@@ -63,6 +64,8 @@ pub(crate) struct View {
     pub usage: BTreeMap<NodeName, Usage>,
     pub unplaced: BTreeSet<Key>,
     pub unpinned: BTreeSet<Key>,
+    /// Deleted pods that may run until their leases end.
+    pub leaving_on_lease: BTreeSet<Key>,
     /// Pods, by the ConfigMaps and Secrets that they read.
     pub readers: Index<Key>,
     pub image_users: Index<Digest>,
@@ -102,6 +105,14 @@ impl View {
             Detail::Node(_, node) => Some(node),
             _ => None,
         }
+    }
+
+    /// The owner exists, as far as can be told: one of a kind that Skerry lacks may well.
+    pub(crate) fn has(&self, owner: &Owner) -> bool {
+        owner
+            .key
+            .as_ref()
+            .is_none_or(|key| self.objects.get(key).is_some_and(|it| it.meta.uid == owner.uid))
     }
 
     /// The pod is on a node that is not ready, or is gone.
@@ -241,6 +252,9 @@ impl View {
             }
             None if pod.is_active() => set(&mut self.unplaced, key, present),
             None => {}
+        }
+        if pod.is_leaving_on_lease() {
+            set(&mut self.leaving_on_lease, key, present);
         }
         if pod.unpinned && pod.is_active() {
             set(&mut self.unpinned, key, present);

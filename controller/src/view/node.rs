@@ -20,6 +20,7 @@ pub(crate) const KEEP_ALIVE: &str = "skerry.dev/keep-alive-seconds";
 pub(crate) struct NodeView {
     pub labels: Labels,
     pub ready: bool,
+    pub was_heard: bool,
     pub cordoned: bool,
     pub out_of_service: bool,
     pub keep_alive_seconds: u64,
@@ -42,6 +43,7 @@ impl NodeView {
         Self {
             labels: node["metadata"]["labels"].string_map(),
             ready: holds("Ready"),
+            was_heard: !status.condition("Ready").is_null(),
             cordoned: node["spec"]["unschedulable"].is_true(),
             out_of_service: node["spec"]["taints"]
                 .items()

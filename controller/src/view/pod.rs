@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde_json::Value;
-use skerry_objects::annotations::{GATED, REPLACES};
+use skerry_objects::annotations::{GATED, REPLACES, STAND_IN};
 use skerry_objects::disconnection::{OUT_OF_SERVICE, Toleration, UNREACHABLE, toleration};
 use skerry_protocol::pod::{Source, Transport};
 use skerry_protocol::status::STAGED;
@@ -40,6 +40,8 @@ pub(crate) struct PodView {
     pub deletion: Option<Deletion>,
     pub gate: Gate,
     pub written_off: bool,
+    /// It was made while a pod of its set was written off.
+    pub stand_in: bool,
     /// Of an unreachable node. `None` leaves the wait to the fleet's setting.
     pub toleration: Option<Toleration>,
 }
@@ -154,6 +156,7 @@ impl PodView {
                 Some(_) => Gate::Closed,
             },
             written_off: status.condition(WRITTEN_OFF)["status"] == "True",
+            stand_in: pod.annotation(STAND_IN).is_some(),
             toleration: toleration(spec, UNREACHABLE),
             stage: match status["phase"].text() {
                 "Succeeded" | "Failed" => Stage::Finished,
@@ -177,6 +180,10 @@ impl PodView {
 
     pub(crate) fn lease(&self) -> Option<Duration> {
         self.template.as_ref()?.lease
+    }
+
+    pub(crate) fn is_leaving_on_lease(&self) -> bool {
+        self.deletion.is_some() && self.lease().is_some() && self.stage != Stage::Finished
     }
 
     /// It is meant to run.

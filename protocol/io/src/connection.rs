@@ -25,6 +25,8 @@ use crate::url::{BrokerUrl, UrlError};
 
 /// The largest packet that is taken. Only a plain manifest comes near it.
 pub const MAX_PACKET_BYTES: u32 = 256 * 1024;
+/// A broker adds properties as it forwards, and silently drops what then passes a client's limit.
+const FORWARDING_BYTES: u32 = 4096;
 /// Received packets that wait for the owner. Past it, TCP holds the broker back.
 const INBOX: usize = 64;
 /// rumqttc panics below this.
@@ -206,7 +208,7 @@ fn options(dial: &Dial) -> Result<MqttOptions, LinkError> {
     options
         .set_keep_alive(dial.keep_alive.max(MIN_KEEP_ALIVE))
         .set_connection_timeout(dial.timeout.as_secs() + 1)
-        .set_max_packet_size(Some(MAX_PACKET_BYTES))
+        .set_max_packet_size(Some(MAX_PACKET_BYTES + FORWARDING_BYTES))
         .set_outgoing_inflight_upper_limit(dial.in_flight)
         .set_network_options(network)
         .set_last_will(LastWill::new(

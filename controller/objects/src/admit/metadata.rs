@@ -2,7 +2,7 @@
 
 use skerry_protocol::Grant;
 
-use crate::annotations::{EGRESS, GATED, IMAGE_DIGESTS, REPLACES, STOP_AFTER_DISCONNECT};
+use crate::annotations::{EGRESS, GATED, IMAGE_DIGESTS, REPLACES, STAND_IN, STOP_AFTER_DISCONNECT};
 use crate::problem::{Field, Report};
 use crate::text::{did_you_mean, near_miss};
 use crate::{Kind, names};
@@ -11,7 +11,7 @@ use crate::{Kind, names};
 pub(crate) const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
 const PREFIX: &str = "skerry.dev/";
-const KNOWN: [&str; 5] = [EGRESS, STOP_AFTER_DISCONNECT, GATED, IMAGE_DIGESTS, REPLACES];
+const KNOWN: [&str; 6] = [EGRESS, STOP_AFTER_DISCONNECT, GATED, IMAGE_DIGESTS, REPLACES, STAND_IN];
 
 pub(super) fn check_object(kind: Kind, metadata: &Field, report: &mut Report) {
     report.demand(&metadata.get("name"), kind.name_rule());

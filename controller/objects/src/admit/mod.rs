@@ -44,7 +44,7 @@ pub fn admit(kind: Kind, object: Value, old: Option<&Value>) -> Result<Admitted,
     match kind {
         Kind::Pod => pod::check(&root, &mut report),
         Kind::ReplicaSet | Kind::Deployment => {
-            workload::check(&root.get("spec"), &mut report);
+            workload::check(kind, &root.get("spec"), &mut report);
             disconnection::check_strategy(&root.get("spec"), &mut report);
         }
         Kind::Service => service::check(&root.get("spec"), &mut report),

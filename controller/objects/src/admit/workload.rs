@@ -6,9 +6,9 @@ use super::{metadata, pod};
 use crate::problem::{Field, Report};
 use crate::selector::{LabelSelector, labels_of};
 use crate::text::quoted;
-use crate::{Kind, names};
+use crate::{Kind, TEMPLATE_HASH, names};
 
-pub(super) fn check(spec: &Field, report: &mut Report) {
+pub(super) fn check(kind: Kind, spec: &Field, report: &mut Report) {
     for count in ["replicas", "minReadySeconds", "revisionHistoryLimit"] {
         report.at_least(&spec.get(count), 0);
     }
@@ -23,10 +23,25 @@ pub(super) fn check(spec: &Field, report: &mut Report) {
     strategy(&spec.get("strategy"), report);
 
     let template = spec.get("template");
+    if kind == Kind::Deployment {
+        leave_the_hash_alone(&spec.get("selector"), report);
+    }
     selector(&spec.get("selector"), &template, report);
     metadata::check_tags(Kind::Pod, &template.get("metadata"), report);
     report.one_of(&template.get("spec").get("restartPolicy"), &["Always"]);
     pod::check(&template, report);
+}
+
+/// No ReplicaSet that the Deployment makes could match a selector on it.
+fn leave_the_hash_alone(selector: &Field, report: &mut Report) {
+    let label = Some(selector.get("matchLabels").entry(TEMPLATE_HASH)).filter(Field::is_set);
+    let keys = selector.get("matchExpressions").items().map(|expression| expression.get("key"));
+    for field in label.into_iter().chain(keys.filter(|key| key.text() == TEMPLATE_HASH)) {
+        report.forbidden(
+            &field,
+            "a Deployment sets the label pod-template-hash itself; leave it out",
+        );
+    }
 }
 
 fn selector(selector: &Field, template: &Field, report: &mut Report) {

@@ -141,6 +141,19 @@ fn a_leased_pod_is_replaced_only_after_lease_grace_and_margin_from_its_last_gran
 }
 
 #[test]
+fn a_lease_is_waited_out_also_when_its_deployment_is_deleted_and_applied_again() {
+    let mut bench = settled(&["a", "b"]);
+    bench.apply(&leased());
+    cut(&mut bench, "a");
+    bench.delete(Kind::Deployment, "web");
+    bench.apply(&leased().replace("app:v1", "app:v2"));
+    bench.wait(99);
+    assert_eq!(bench.spread(), [1, 0]);
+    bench.wait(1);
+    assert_eq!(bench.spread(), [1, 1]);
+}
+
+#[test]
 fn a_restarted_controller_counts_a_lease_from_its_own_start() {
     let mut bench = settled(&["a", "b"]);
     bench.apply(&leased());

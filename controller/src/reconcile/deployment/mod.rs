@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use skerry_objects::annotations::GATED;
-use skerry_objects::{Kind, Status};
+use skerry_objects::{Kind, Status, TEMPLATE_HASH};
 use skerry_protocol::Digest;
 
-use self::plan::{Goal, Set};
+use self::plan::{Goal, Set, Strategy};
 use self::status::{Progress, Tally};
 use super::ownership::{claim, is_ending, reference_to};
 use crate::events::{self, Event};
@@ -23,7 +23,6 @@ use crate::work::Work;
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
-const TEMPLATE_HASH: &str = "pod-template-hash";
 /// Leaves room in a name for the hash.
 const MAX_NAME_PREFIX: usize = 242;
 
@@ -37,16 +36,27 @@ pub(crate) fn revision(set: &Value) -> u64 {
     set.annotation(REVISION).and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
-/// Whether a new pod may take an old one's place on a device that has no room for both. The swap
-/// leaves a short gap, so a `maxUnavailable` that is written as zero forbids it.
-pub(crate) fn allows_swap(deployment: &Value) -> bool {
-    let strategy = &deployment["spec"]["strategy"];
-    strategy["type"] == "Recreate"
-        || plan::hundredths(&strategy["rollingUpdate"]["maxUnavailable"], 1) > 0
+/// How many new pods at a time may take an old one's place on a device that has no room for both. A
+/// swap leaves a gap, so it counts as unavailable. A percentage that rounds to zero still allows one,
+/// or a lone device could never be updated; a zero that is written out allows none.
+pub(crate) fn swaps_allowed(deployment: &Value) -> u64 {
+    let (spec, written) =
+        (&deployment["spec"], &deployment["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"]);
+    match Goal::of(spec).strategy {
+        Strategy::Recreate => u64::MAX,
+        Strategy::Rolling { .. } if plan::hundredths(written, 1) == 0 => 0,
+        Strategy::Rolling { unavailable, .. } => unavailable.max(1),
+    }
 }
 
 pub(crate) fn forbids_surge(deployment: &Value) -> bool {
     plan::hundredths(&deployment["spec"]["strategy"]["rollingUpdate"]["maxSurge"], 1) == 0
+}
+
+/// The replicas of the set's Deployment, which in mid-rollout are more than the set's own.
+pub(super) fn final_replicas(state: &State, set: &Key) -> Result<Option<usize>, Status> {
+    let Some(owner) = state.view.controller_of(set, Kind::Deployment) else { return Ok(None) };
+    Ok(state.store.get(owner)?.map(|owner| owner["spec"]["replicas"].count() as usize))
 }
 
 /// For a set that its Deployment has moved on from: how many of its replicas have no ready successor yet.
@@ -93,7 +103,13 @@ impl Deployments {
             .map(|at| old.remove(at));
 
         let goal = Goal::of(&deployment["spec"]);
-        let old_sets: Vec<Set> = old.iter().map(|set| observe(state, set)).collect();
+        let old_sets: Vec<Set> = old
+            .iter()
+            .map(|set| Set {
+                displacing: displacing(state, set, current.as_ref()),
+                ..observe(state, set)
+            })
+            .collect();
         let plan = plan::plan(goal, current.as_ref().map(|set| observe(state, set)), &old_sets);
         let writes = state.store.revision();
         if let Some(replicas) = plan.current {
@@ -186,8 +202,12 @@ fn key_of(deployment: &Key, set: &Value) -> Key {
 }
 
 fn without_hash(template: &Value) -> Value {
-    let mut template = template.clone();
-    template["metadata"]["labels"].set(TEMPLATE_HASH, Value::Null);
+    // `set` drops what is left empty, so that a template without labels equals its set's.
+    let (mut template, mut metadata) = (template.clone(), template["metadata"].clone());
+    let mut labels = metadata["labels"].take();
+    labels.set(TEMPLATE_HASH, Value::Null);
+    metadata.set("labels", labels);
+    template.set("metadata", metadata);
     template
 }
 
@@ -197,9 +217,10 @@ fn observe(state: &State, set: &Value) -> Set {
         view.pods_of_set(&set["metadata"]["uid"].text().into())
             .filter(|pod| pod.stage != Stage::Finished)
     };
-    // A pod that has no device within reach cannot be staged, and is not waited for.
+    // A pod that has no device within reach cannot be staged, and is not waited for. Nor is one with
+    // no gate, which is left from an earlier time of this version.
     let prepared = |pod: &PodView| {
-        pod.gate == Gate::Staged
+        pod.gate != Gate::Closed
             || (!pod.unpinned && (pod.node().is_none() || view.is_cut_off(pod)))
     };
     Set {
@@ -208,10 +229,24 @@ fn observe(state: &State, set: &Value) -> Set {
         occupied: pods().next().is_some(),
         in_the_way: pods()
             .any(|pod| pod.gate == Gate::Open && (pod.lease().is_some() || !view.is_cut_off(pod))),
+        displacing: 0,
         gated: set.annotation(GATED).is_some(),
-        staged: pods().any(PodView::is_active)
+        staged: set.annotation(GATED).is_some()
+            && pods().any(PodView::is_active)
             && pods().filter(|pod| pod.is_active()).all(prepared),
     }
+}
+
+/// How many pods of an old set hold the place of a pod of the current one, as after an undo.
+fn displacing(state: &State, old: &Value, current: Option<&Value>) -> u64 {
+    let uid = |set: &Value| set["metadata"]["uid"].text().into();
+    let (view, old) = (&state.view, Some(uid(old)));
+    let pods = current.into_iter().flat_map(|set| view.pods_of_set(&uid(set)));
+    let is_stopped = |pod: &&PodView| pod.is_active() && pod.stage < Stage::Ready { since: None };
+    pods.filter(is_stopped)
+        .filter_map(|pod| view.successor(pod))
+        .filter(|successor| successor.group == old)
+        .count() as u64
 }
 
 /// Makes the set for a template, with no replicas yet.

@@ -25,6 +25,8 @@ pub(super) struct Set {
     pub occupied: bool,
     /// Recreate must wait for one of those. It does not wait for an unreachable pod, but for a lease.
     pub in_the_way: bool,
+    /// Of an old set: its pods that keep a pod of the current set stopped, having replaced it.
+    pub displacing: u64,
     /// Its pods may be fetched and compiled, but not started.
     pub gated: bool,
     /// That is done, wherever it can be.
@@ -106,13 +108,28 @@ fn recreate(goal: Goal, current: Set, old: &[Set], plan: &mut Plan) {
 
 fn roll(goal: Goal, surge: u64, current: Set, old: &[Set], plan: &mut Plan) {
     let old_total: u64 = old.iter().map(|set| set.replicas).sum();
-    let room = goal.replicas.saturating_add(surge).saturating_sub(old_total + current.replicas);
+    let available = current.available.min(current.replicas);
+    let unproven = available == 0 && surge > 0;
+    let mut room = goal.replicas.saturating_add(surge).saturating_sub(old_total + current.replicas);
+    // Scaling up in a stalled rollout must add pods that work.
+    if let Some(working) =
+        old.iter().rposition(|set| set.available > 0).filter(|_| unproven && current.replicas > 0)
+    {
+        let more = goal.replicas.saturating_sub(old_total).min(room);
+        plan.old[working] += more;
+        room -= more;
+    }
     plan.current = Some(current.replicas.saturating_add(room).min(goal.replicas));
 
     // The old version runs until the new one has shown that it can, where a surge lets it show that.
-    let available = current.available.min(current.replicas);
-    let floor = if available == 0 && surge > 0 { goal.replicas } else { goal.minimum_available() };
+    let floor = if unproven { goal.replicas } else { goal.minimum_available() };
     let mut spare = (old_total + available).saturating_sub(floor);
+    // A broken pod that holds a current one's place gives way whatever the floor, since it serves nobody.
+    for (set, replicas) in old.iter().zip(&mut plan.old) {
+        let cut = set.displacing.min(set.replicas.saturating_sub(set.available));
+        *replicas -= cut;
+        spare = spare.saturating_sub(cut);
+    }
     // Pods that serve nobody go first. Whatever is spare after them leaves the floor standing.
     for keep_available in [true, false] {
         for (set, replicas) in old.iter().zip(&mut plan.old) {
@@ -225,6 +242,14 @@ mod tests {
                 vec![(3, 3), (1, 0)],
                 Some(0),
                 vec![3, 0],
+            ),
+            (
+                "scaling a stalled rollout adds what works",
+                rolling(10, 3, 2),
+                Some((1, 0)),
+                vec![(2, 2)],
+                Some(3),
+                vec![10],
             ),
             (
                 "the end of a rollout",

@@ -5,11 +5,12 @@ mod plan;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skerry_objects::annotations::GATED;
+use skerry_objects::annotations::{GATED, STAND_IN};
+use skerry_objects::selector::LabelSelector;
 use skerry_objects::{Kind, Status};
 
 use self::plan::{Goal, Plan, Replica, Standing};
-use super::deployment::awaited_successors;
+use super::deployment::{awaited_successors, final_replicas};
 use super::ownership::{claim, is_ending, reference_to};
 use crate::api::{Propagation, delete_object};
 use crate::events::{self, Event};
@@ -27,8 +28,11 @@ const EVENTS_EACH: usize = 10;
 pub(crate) fn reconcile(state: &mut State, key: &Key) -> Result<(), Status> {
     let Some(set) = state.store.get(key)?.filter(|_| !is_ending(state, key)) else { return Ok(()) };
     let owned = claim(state, key, &set, Kind::Pod)?;
-    let (plan, stages) = decide(state, key, &set, &owned)?;
-    let failure = match create(state, key, &set, plan.create) {
+    let (mut plan, stages) = decide(state, key, &set, &owned)?;
+    plan.create = plan.create.saturating_sub(leases_of_a_former_owner(state, key, &set)?);
+    let is_away = |pod| state.view.pod(pod).is_some_and(|pod| pod.written_off && pod.is_active());
+    let stands_in = owned.iter().any(is_away);
+    let failure = match create(state, key, &set, plan.create, stands_in) {
         Ok(created) => {
             tell(state, key, "SuccessfulCreate", "Created", &created.iter().collect::<Vec<_>>())
                 .map(|()| None)?
@@ -44,12 +48,43 @@ pub(crate) fn reconcile(state: &mut State, key: &Key) -> Result<(), Status> {
             }
         }
     }
+    // With nobody left to return, the stand-ins that remain are replicas like any other.
+    if !stands_in && plan == Plan::default() {
+        for pod in &owned {
+            if state.view.pod(pod).is_some_and(|pod| pod.stand_in && pod.is_active()) {
+                state.edit(pod, |pod| pod.annotate(STAND_IN, None))?;
+            }
+        }
+    }
     // After a change it is woken again, and sums up then.
     if plan == Plan::default() || failure.is_some() {
         write_status(state, key, &set, &stages, failure)
     } else {
         Ok(())
     }
+}
+
+/// A workload that was deleted and applied again is a new owner, but its old pods are still copies.
+fn leases_of_a_former_owner(state: &State, key: &Key, set: &Value) -> Result<usize, Status> {
+    let view = &state.view;
+    let leaving = view
+        .leaving_on_lease
+        .range(Key::span(Kind::Pod, &key.namespace))
+        .filter_map(|pod| view.objects.get(pod));
+    let ownerless: Vec<_> =
+        leaving.filter(|pod| !pod.meta.controller().is_some_and(|owner| view.has(owner))).collect();
+    if ownerless.is_empty() {
+        return Ok(0);
+    }
+    // The Deployment's selector spans the versions of its template.
+    let deployment = view
+        .controller_of(key, Kind::Deployment)
+        .map(|owner| state.store.get(owner))
+        .transpose()?
+        .flatten();
+    let selector =
+        LabelSelector::from_value(&deployment.as_ref().unwrap_or(set)["spec"]["selector"]);
+    Ok(ownerless.iter().filter(|pod| selector.matches(&pod.meta.labels)).count())
 }
 
 /// Deletes the unreachable pods of an old set that have ready successors by now.
@@ -75,14 +110,20 @@ fn decide(
     pods: &[Key],
 ) -> Result<(Plan, Vec<Stage>), Status> {
     let view = &state.view;
-    let goal = Goal {
-        replicas: set["spec"]["replicas"].count() as usize,
-        awaited_successors: awaited_successors(state, key, set)?,
-    };
+    let replicas = set["spec"]["replicas"].count() as usize;
+    let awaited_successors = awaited_successors(state, key, set)?;
+    let mut goal = Goal { replicas, awaited_successors, keep_written_off: awaited_successors.unwrap_or(replicas) };
+    if awaited_successors.is_none() && pods.iter().any(|pod| view.pod(pod).is_some_and(|pod| pod.written_off)) {
+        goal.keep_written_off = final_replicas(state, key)?.unwrap_or(replicas);
+    }
     let replica = |key: &Key| match view.pod(key) {
-        None => {
-            Replica { node: None, stage: Stage::Finished, created: "", standing: Standing::Leaving }
-        }
+        None => Replica {
+            node: None,
+            stage: Stage::Finished,
+            created: "",
+            standing: Standing::Leaving,
+            stand_in: false,
+        },
         Some(pod) => {
             let standing = match (pod.deletion.is_some(), pod.lease().is_some()) {
                 (true, true) if pod.stage != Stage::Finished => Standing::LeavingOnLease,
@@ -92,9 +133,16 @@ fn decide(
                 _ if goal.awaited_successors.is_some() && view.successor(pod).is_some() => {
                     Standing::Replaced
                 }
+                _ if pod.stage == Stage::Running && view.successor(pod).is_some() => Standing::Ousted,
                 _ => Standing::Present,
             };
-            Replica { node: pod.node(), stage: pod.stage, created: &pod.created, standing }
+            Replica {
+                node: pod.node(),
+                stage: pod.stage,
+                created: &pod.created,
+                standing,
+                stand_in: pod.stand_in,
+            }
         }
     };
     let replicas: Vec<Replica> = pods.iter().map(replica).collect();
@@ -117,7 +165,13 @@ fn shed(state: &mut State, key: &Key, pods: &[Key], plan: &Plan) -> Result<(), S
     tell(state, key, "SuccessfulDelete", "Deleted", &doomed)
 }
 
-fn create(state: &mut State, key: &Key, set: &Value, count: usize) -> Result<Vec<Key>, Status> {
+fn create(
+    state: &mut State,
+    key: &Key,
+    set: &Value,
+    count: usize,
+    stands_in: bool,
+) -> Result<Vec<Key>, Status> {
     if count == 0 {
         return Ok(Vec::new());
     }
@@ -132,6 +186,7 @@ fn create(state: &mut State, key: &Key, set: &Value, count: usize) -> Result<Vec
     }});
     Pins::of(set).write(&mut pod);
     pod.annotate(GATED, set.annotation(GATED).map(str::to_owned));
+    pod.annotate(STAND_IN, stands_in.then(|| "true".to_owned()));
     let pod = skerry_objects::admit(Kind::Pod, pod, None)
         .map_err(|problems| Status::invalid(Kind::Pod, &prefix, problems))?
         .object;
@@ -175,7 +230,12 @@ fn write_status(
     for stage in active {
         let Stage::Ready { since } = stage else { continue };
         ready += 1;
-        match since.map(|since| since + min_ready).filter(|at| *at > state.now.uptime) {
+        // With no time to go by, it is available if the set was known to have that many, and is
+        // otherwise timed from the controller's start.
+        let known = since.is_none() && available < set["status"]["availableReplicas"].count();
+        match Some(since.unwrap_or_default() + min_ready)
+            .filter(|at| !known && *at > state.now.uptime)
+        {
             Some(at) => state.queue.wake_at(at, Work::ReplicaSet(key.clone())),
             None => available += 1,
         }

@@ -19,6 +19,8 @@ pub(super) struct Goal {
     pub replicas: usize,
     /// Present when a Deployment has moved on from this set.
     pub awaited_successors: Option<usize>,
+    /// How many pods that do not count are left on their unreachable nodes.
+    pub keep_written_off: usize,
 }
 
 #[derive(Debug, Clone)]
@@ -27,6 +29,7 @@ pub(super) struct Replica<'a> {
     pub stage: Stage,
     pub created: &'a str,
     pub standing: Standing,
+    pub stand_in: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +37,8 @@ pub(super) enum Standing {
     Present,
     /// A newer pod has been placed to take over from it.
     Replaced,
+    /// Its Deployment has come back to its version, too late: it stays stopped for its successor.
+    Ousted,
     /// Its node is unreachable, and it still counts.
     CutOff,
     /// Its node is unreachable, and it counts no longer. It will again when the node returns.
@@ -57,23 +62,28 @@ impl Replica<'_> {
             && matches!(self.standing, Standing::Present | Standing::Replaced | Standing::CutOff)
     }
 
-    /// How much would be lost by deleting it.
-    fn worth(&self) -> (bool, bool, Stage) {
+    /// How much would be lost by deleting it. Where there are stand-ins they go before any other pod
+    /// that may be serving, so that an outage stops none of those.
+    fn worth(&self, beside_stand_ins: bool) -> (bool, bool, bool, Stage) {
         let stage = if let Stage::Ready { .. } = self.stage {
             Stage::Ready { since: None }
         } else {
             self.stage
         };
-        (self.node.is_some(), self.standing != Standing::Replaced, stage)
+        let may_serve = matches!(stage, Stage::Unknown | Stage::Ready { .. });
+        let is_spared = beside_stand_ins && may_serve && !self.stand_in;
+        (self.node.is_some(), self.standing != Standing::Replaced, is_spared, stage)
     }
 }
 
 pub(super) fn plan(goal: Goal, replicas: &[Replica]) -> Plan {
+    let has_stand_ins = replicas.iter().any(|it| it.stand_in && it.standing != Standing::Leaving);
+    let worth = |at: usize| Reverse(replicas[at].worth(has_stand_ins));
     // Each group runs from what is most worth keeping.
     let group = |belongs: fn(&Replica) -> bool| {
         let mut group: Vec<usize> =
             (0..replicas.len()).filter(|&at| belongs(&replicas[at])).collect();
-        group.sort_by_key(|&at| (Reverse(replicas[at].worth()), replicas[at].created));
+        group.sort_by_key(|&at| (worth(at), replicas[at].created));
         group
     };
     let mut counted = group(|it| it.counts());
@@ -90,9 +100,7 @@ pub(super) fn plan(goal: Goal, replicas: &[Replica]) -> Plan {
         *count += 1;
         crowding[at] = *count;
     }
-    counted.sort_by_key(|&at| {
-        (Reverse(replicas[at].worth()), crowding[at], replicas[at].stage, replicas[at].created)
-    });
+    counted.sort_by_key(|&at| (worth(at), crowding[at], replicas[at].stage, replicas[at].created));
 
     // A device that is away may be all that serves its site, so a rollout retires its pod only once a
     // successor is ready. Until then the pod merely stops counting.
@@ -100,7 +108,8 @@ pub(super) fn plan(goal: Goal, replicas: &[Replica]) -> Plan {
     let (write_off, mut delete): (Vec<usize>, Vec<usize>) = surplus.partition(|&&at| {
         goal.awaited_successors.is_some() && replicas[at].standing == Standing::CutOff
     });
-    delete.extend(written_off.iter().skip(goal.awaited_successors.unwrap_or(goal.replicas)));
+    delete.extend(written_off.iter().skip(goal.keep_written_off));
+    delete.extend(group(|it| it.standing == Standing::Ousted));
     delete.extend(&finished[..finished.len().saturating_sub(KEEP_FINISHED)]);
 
     let unplaced = on_node.get(&None).copied().unwrap_or(0);
@@ -135,9 +144,10 @@ mod tests {
             stage: pods[at].1,
             created: &times[at],
             standing: pods[at].2,
+            stand_in: false,
         };
         plan(
-            Goal { replicas, awaited_successors },
+            Goal { replicas, awaited_successors, keep_written_off: awaited_successors.unwrap_or(replicas) },
             &(0..pods.len()).map(replica).collect::<Vec<_>>(),
         )
     }
