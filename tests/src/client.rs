@@ -118,6 +118,16 @@ impl Client {
         })
     }
 
+    /// Waits until exactly this many nodes are ready.
+    #[track_caller]
+    pub fn wait_for_ready_nodes(&self, count: usize) {
+        eventually(&format!("{count} nodes are ready"), || {
+            let table = self.skerry("get nodes --no-headers").result()?;
+            let ready = table.lines().filter(|row| row.contains(" Ready ")).count();
+            ensure(ready == count, ready)
+        });
+    }
+
     /// Waits until the node exists and is ready, or is not.
     #[track_caller]
     pub fn wait_for_node(&self, name: &str, ready: bool) {

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Client, Process, Proxy, Scratch, ensure, eventually};
+use crate::{Client, Output, Process, Proxy, Scratch, ensure, eventually, run};
 
 /// Not MQTT's own port, which a broker of the system may hold on every address.
 const BROKER_PORT: u16 = 18883;
@@ -26,13 +26,20 @@ pub struct Agent {
     pub address: Ipv4Addr,
     pub data_dir: PathBuf,
     /// Keeps the directory and the addresses for as long as the process.
-    _scratch: Arc<Scratch>,
+    scratch: Arc<Scratch>,
 }
 
 impl Agent {
     /// Where the host reaches one of this node's host ports or node ports.
     pub fn port(&self, port: u16) -> SocketAddr {
         (self.address, port).into()
+    }
+
+    /// A command that a person at the device runs, such as `status`. It is split at spaces.
+    #[track_caller]
+    pub fn local(&self, arguments: &str) -> Output {
+        let mut command = self.scratch.command("skerry-agent");
+        run(command.args(arguments.split_whitespace()).arg("--data-dir").arg(&self.data_dir), "")
     }
 }
 
@@ -110,7 +117,7 @@ impl Cluster {
         command.arg("run").arg("--data-dir").arg(&data_dir);
         command.args(["--host-address", &address.to_string()]).args(arguments);
         let process = scratch.spawn(name, command);
-        Agent { process, name: name.to_owned(), address, data_dir, _scratch: scratch }
+        Agent { process, name: name.to_owned(), address, data_dir, scratch }
     }
 }
 

@@ -72,6 +72,19 @@ impl Process {
         self.child.0.id()
     }
 
+    /// Takes effect at the next [`Self::restart`].
+    pub fn set_env(&mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) {
+        self.command.env(name, value);
+    }
+
+    /// The number after `name` in one of its files under `/proc` that has `name: number` lines.
+    pub fn figure(&self, file: &str, name: &str) -> u64 {
+        let text = fs::read_to_string(format!("/proc/{}/{file}", self.id())).unwrap();
+        let line =
+            text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
+        line.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.0.try_wait().unwrap().is_none()
     }

@@ -51,7 +51,17 @@ pub fn program(name: &str) -> Option<Command> {
     found_or_skipped(name, found).map(Command::new)
 }
 
-fn found_or_skipped(name: &str, found: Option<PathBuf>) -> Option<PathBuf> {
+/// A shared library from a Debian package, wherever [`program`] would find that package's programs.
+pub(crate) fn library(name: &str) -> Option<PathBuf> {
+    let path = format!("usr/lib/{}-linux-gnu/{name}", env::consts::ARCH);
+    let roots = [profile_directory().with_file_name("tools").join("debian/root"), "/".into()];
+    found_or_skipped(
+        name,
+        roots.map(|root| root.join(&path)).into_iter().find(|file| file.is_file()),
+    )
+}
+
+pub(crate) fn found_or_skipped(name: &str, found: Option<PathBuf>) -> Option<PathBuf> {
     if found.is_none() {
         let why = format!("{name} is missing; `cargo xtask test` provides it where it can");
         assert!(!env::var("CI").is_ok_and(|value| value == "true"), "{why}");

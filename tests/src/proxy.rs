@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
+use std::time::{Duration, Instant};
 
 const BUFFER_BYTES: usize = 16 * 1024;
 
@@ -21,6 +22,9 @@ struct Link {
 #[derive(Default)]
 struct State {
     cut: bool,
+    silent: bool,
+    /// A connection that is idle for this long carries nothing more, and is not closed.
+    idle_limit: Option<Duration>,
     closed: bool,
     up: u64,
     down: u64,
@@ -53,12 +57,13 @@ impl Proxy {
                 if !state.cut
                     && let Ok(server) = TcpStream::connect(target)
                 {
+                    let last_used = Arc::new(Mutex::new(Instant::now()));
                     for (from, to, direction) in
                         [(&client, &server, Direction::Up), (&server, &client, Direction::Down)]
                     {
                         let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-                        let (link, cuts) = (link.clone(), state.cuts);
-                        thread::spawn(move || link.carry(from, to, direction, cuts));
+                        let (link, cuts, last_used) = (link.clone(), state.cuts, last_used.clone());
+                        thread::spawn(move || link.carry(from, to, direction, cuts, &last_used));
                     }
                     state.sockets.extend([client, server]);
                 }
@@ -107,8 +112,19 @@ impl Proxy {
         self.link.change(|state| state.cut = false);
     }
 
+    /// Carries nothing either way, not even a close, until [`Self::restore`].
+    pub fn go_silent(&self) {
+        self.link.change(|state| state.silent = true);
+    }
+
+    /// Does what a carrier's NAT does.
+    pub fn forget_when_idle_for(&self, limit: Duration) {
+        self.link.change(|state| state.idle_limit = Some(limit));
+    }
+
     pub fn restore(&self) {
-        self.link.change(|state| (state.cut, state.down_limit) = (false, None));
+        self.link
+            .change(|state| (state.cut, state.silent, state.down_limit) = (false, false, None));
     }
 }
 
@@ -137,10 +153,24 @@ impl Link {
         self.changed.notify_all();
     }
 
-    fn carry(&self, mut from: TcpStream, mut to: TcpStream, direction: Direction, cuts: u64) {
+    fn carry(
+        &self,
+        mut from: TcpStream,
+        mut to: TcpStream,
+        direction: Direction,
+        cuts: u64,
+        last_used: &Mutex<Instant>,
+    ) {
+        let forgotten = || {
+            self.state().idle_limit.is_some_and(|limit| last_used.lock().unwrap().elapsed() > limit)
+        };
         let mut buffer = [0; BUFFER_BYTES];
         let _ = to.set_nodelay(true);
         'connection: while let Ok(count @ 1..) = from.read(&mut buffer) {
+            if forgotten() {
+                continue;
+            }
+            *last_used.lock().unwrap() = Instant::now();
             let mut rest = &buffer[..count];
             while !rest.is_empty() {
                 let Some(allowed) = self.admit(rest.len() as u64, direction, cuts) else {
@@ -153,13 +183,17 @@ impl Link {
                 rest = later;
             }
         }
-        let _ = to.shutdown(Shutdown::Write);
+        drop(self.changed.wait_while(self.state(), |state| state.silent && state.cuts == cuts));
+        if !forgotten() {
+            let _ = to.shutdown(Shutdown::Write);
+        }
     }
 
     /// Waits until some of `count` bytes may pass, and counts those. `None` after a cut.
     fn admit(&self, count: u64, direction: Direction, cuts: u64) -> Option<u64> {
         let held = |state: &mut State| {
-            matches!(direction, Direction::Down) && state.is_stalled() && state.cuts == cuts
+            (state.silent || matches!(direction, Direction::Down) && state.is_stalled())
+                && state.cuts == cuts
         };
         let mut state = self.changed.wait_while(self.state(), held).unwrap();
         (state.cuts == cuts).then(|| match direction {

@@ -4,6 +4,7 @@ mod bench;
 mod check_install;
 mod guests;
 mod shell;
+mod simulate;
 mod test;
 mod tools;
 mod workloads;
@@ -16,6 +17,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
 
   test [ARGS]     build everything and run every test; ARGS go to `cargo test`
   bench [NAMES]   measure the release build against its targets
+  simulate [ARGS] run seeded faults in virtual time: --seeds N, --from SEED, --replay SEED, --plant
   tools           install the outside programs that tests need, under target/tools
   guests          build the Go, Python and JavaScript examples into target/guests
   workloads       rebuild the Rust guests in workloads/prebuilt
@@ -36,6 +38,8 @@ fn run(arguments: &[&str]) -> Result<()> {
     match arguments {
         ["test", rest @ ..] => test::run(rest),
         ["bench", names @ ..] => bench::run(names),
+        ["simulate", "--plant"] => simulate::plant(),
+        ["simulate", rest @ ..] => simulate::run(rest),
         ["tools"] => tools::install_all(),
         ["guests"] => guests::build_all(),
         ["workloads"] => workloads::run(shell::checkout()),

@@ -8,7 +8,8 @@ use crate::guests::GUESTS;
 use crate::shell::{self, cargo};
 use crate::tools;
 
-const PROGRAMS: [&str; 8] = [
+const PROGRAMS: [&str; 9] = [
+    "faketime",
     "mosquitto",
     "mosquitto_passwd",
     "mosquitto_pub",

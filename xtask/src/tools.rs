@@ -33,6 +33,7 @@ const TOOLS: &[(&str, Source)] = &[
     ("mosquitto_rr", Source::Debian("mosquitto-clients")),
     ("mosquitto_sub", Source::Debian("mosquitto-clients")),
     ("docker-registry", Source::Debian("docker-registry")),
+    ("faketime", Source::Debian("faketime")),
     ("openssl", Source::Debian("openssl")),
     ("shellcheck", Source::Debian("shellcheck")),
     ("oras", Source::Conda("oras=1.2.3")),

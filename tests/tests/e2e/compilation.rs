@@ -90,3 +90,23 @@ fn the_controller_compiles_for_a_node_that_asks_and_the_code_then_needs_no_link(
     asker.process.restart();
     assert_ne!(web::instance(asker.port(8080)), first);
 }
+
+#[test]
+fn the_controllers_compiler_emits_code_for_either_architecture() {
+    let scratch = skerry_tests::Scratch::default();
+    for (target, elf_machine) in
+        [("aarch64-unknown-linux-gnu", 183), ("x86_64-unknown-linux-gnu", 62)]
+    {
+        let mut command = scratch.command("skerry");
+        command.args(["compile", "--memory=2000000000", "--target", target]);
+        command
+            .arg(skerry_tests::prebuilt_guest("hello"))
+            .arg("code")
+            .stdin(std::process::Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        // The compiler ends when its standard input does.
+        let _lifeline = child.stdin.take();
+        assert!(child.wait().unwrap().success());
+        assert_eq!(std::fs::read(scratch.path("code")).unwrap()[18..20], [elf_machine, 0]);
+    }
+}

@@ -10,6 +10,7 @@
 mod support;
 
 mod apply;
+mod backup;
 mod bad_manifests;
 mod bad_pods;
 mod client;
@@ -17,6 +18,7 @@ mod compilation;
 mod demo;
 mod deployments;
 mod examples;
+mod field_faults;
 mod guests;
 mod identity;
 mod images;

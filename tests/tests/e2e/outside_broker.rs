@@ -1,53 +1,14 @@
 //! Mosquitto in place of the embedded broker.
 
-use std::net::{SocketAddr, TcpStream};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use skerry_tests::manifest::config_map;
-use skerry_tests::{Cluster, Process, Scratch, ensure, eventually, program, run};
+use skerry_tests::{Cluster, ensure, eventually, program, run};
 
+use crate::support::mosquitto::{Mosquitto, new_scratch, open_cluster};
 use crate::support::mqtt::{self, RESULT};
 use crate::support::web::{self, count_on, instances};
-
-const OPEN: &str = "allow_anonymous true";
-
-struct Mosquitto {
-    process: Process,
-    address: SocketAddr,
-}
-
-impl Mosquitto {
-    fn start(scratch: &Scratch, address: SocketAddr, settings: &str) -> Option<Self> {
-        let mut command = program("mosquitto")?;
-        // Started by root, it would become a user who cannot read the scratch directory.
-        let settings =
-            format!("user root\nlistener {} {}\n{settings}\n", address.port(), address.ip());
-        command
-            .arg("-c")
-            .arg(scratch.write("mosquitto.conf", settings))
-            .current_dir(scratch.path(""));
-        let process = scratch.spawn("mosquitto", command);
-        eventually("Mosquitto listens", || {
-            TcpStream::connect(address).map_err(|error| error.to_string())
-        });
-        Some(Self { process, address })
-    }
-}
-
-fn new_scratch() -> (Arc<Scratch>, SocketAddr) {
-    let scratch = Arc::<Scratch>::default();
-    let address = (scratch.new_address(), 11883).into();
-    (scratch, address)
-}
-
-fn open_cluster(arguments: &[&str]) -> Option<(Mosquitto, Cluster)> {
-    let (scratch, address) = new_scratch();
-    let broker = Mosquitto::start(&scratch, address, OPEN)?;
-    let url = format!("mqtt://{address}");
-    Some((broker, Cluster::start_with(scratch, &[&["--broker", &url], arguments].concat())))
-}
 
 #[test]
 fn a_deployment_runs_through_mosquitto_and_outlasts_its_restart() {

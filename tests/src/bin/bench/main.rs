@@ -5,6 +5,8 @@
 mod fairness;
 mod footprint;
 mod meter;
+mod outages;
+mod thrift;
 mod updates;
 
 use std::process::ExitCode;
@@ -33,12 +35,17 @@ impl Figure {
 
 type Benchmark = fn() -> Vec<Figure>;
 
-const BENCHMARKS: [(&str, Benchmark); 5] = [
+const BENCHMARKS: [(&str, Benchmark); 10] = [
     ("footprint", footprint::idle_and_full),
     ("replacement", updates::replacement),
     ("delta", updates::delta),
     ("throttle", fairness::throttle),
     ("latency", fairness::latency),
+    ("boot", outages::boot),
+    ("failover", outages::failover),
+    ("crowd", outages::crowd),
+    ("reconnect", thrift::reconnect),
+    ("idle", thrift::idle),
 ];
 
 fn main() -> ExitCode {

@@ -2,22 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use skerry_tests::Process;
+use skerry_tests::{PATIENCE, Process};
 
 fn read(process: &Process, file: &str) -> String {
     std::fs::read_to_string(format!("/proc/{}/{file}", process.id())).unwrap()
 }
 
-/// The number after `name` in a file of `name: number` lines.
-pub(crate) fn field(process: &Process, file: &str, name: &str) -> f64 {
-    let text = read(process, file);
-    let line = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
-    line.split_whitespace().next().unwrap().parse().unwrap()
-}
-
 /// Pages shared with other processes, such as the program's own code, count in full.
 pub(crate) fn resident_kib(process: &Process) -> f64 {
-    field(process, "smaps_rollup", "Rss")
+    process.figure("smaps_rollup", "Rss") as f64
 }
 
 /// The share of one core that all its threads use over the period.
@@ -46,6 +39,15 @@ pub(crate) fn millis(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64() * 1000.0
+}
+
+/// Looks far more often than the harness does.
+pub(crate) fn until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "it did not happen");
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 pub(crate) fn percentile(samples: &[f64], percent: usize) -> f64 {

@@ -1,13 +1,11 @@
 //! How quickly and how cheaply a change reaches a device.
 
-use std::time::Duration;
-
 use skerry_protocol::parcel;
 use skerry_tests::manifest::{container, deployment, node_port_service, pod_spec};
 use skerry_tests::{Cluster, ensure, eventually, foreign_guest, http};
 
 use crate::Figure;
-use crate::meter::{millis, percentile};
+use crate::meter::{millis, percentile, until};
 
 const NODE_PORT: u16 = 30080;
 const ROUNDS: usize = 30;
@@ -25,12 +23,7 @@ pub(crate) fn replacement() -> Vec<Figure> {
         let old = eventually("the pod answers", instance);
         millis(|| {
             cluster.skerry(&format!("delete pod {} --wait=false", pod.name())).success();
-            // Far finer than the harness polls. The bound is ten seconds of sleeping.
-            let replaced = (0..10_000).any(|_| {
-                std::thread::sleep(Duration::from_millis(1));
-                instance().is_ok_and(|new| new != old)
-            });
-            assert!(replaced, "no replacement answers");
+            until(|| instance().is_ok_and(|new| new != old));
         })
     };
     let samples: Vec<f64> = (0..ROUNDS).map(round).collect();
