@@ -262,6 +262,13 @@ impl Controller {
         StartError::Stopped
     }
 
+    /// Stops taking anything in, and leaves the broker up. Agents that are stopped after this neither
+    /// lose their link nor count as silent.
+    pub async fn stop_deciding(&self) {
+        let _ = self.api.engine.commands.send(engine::Command::Stop).await;
+        self.api.engine.commands.closed().await;
+    }
+
     /// Closes the store cleanly. The gateway goes first, so that no node is marked NotReady for it.
     pub async fn stop(mut self) {
         self.tasks.shutdown().await;

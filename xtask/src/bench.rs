@@ -15,22 +15,7 @@ const EDIT: (&str, &str) = (
 
 pub(crate) fn run(names: &[&str]) -> Result<()> {
     build_guests()?;
-    // The programs are built as a user builds them, without what the harness adds to their features.
-    shell::run(cargo().args(["build", "--release", "--locked"]))?;
-    shell::run(
-        cargo()
-            .args([
-                "run",
-                "--release",
-                "--locked",
-                "--package",
-                "skerry-tests",
-                "--bin",
-                "bench",
-                "--",
-            ])
-            .args(names),
-    )
+    shell::run(shell::release("bench", &["skerry", "skerry-agent"])?.args(names))
 }
 
 /// `hello` before and after the edit, both from a copy, so that nothing else differs.

@@ -33,6 +33,18 @@ pub(crate) fn cargo() -> Command {
     command
 }
 
+/// Builds programs in release, and returns a command for the first. The packages are always the same,
+/// so that dependencies get the features of a plain `cargo build --release` and are built once.
+pub(crate) fn release(program: &str, others: &[&str]) -> Result<Command> {
+    let mut build = cargo();
+    build.args(["build", "--release", "--locked"]);
+    build.args(
+        ["skerry", "skerry-agent", "skerry-tests"].iter().flat_map(|name| ["--package", name]),
+    );
+    run(build.args([program].iter().chain(others).flat_map(|name| ["--bin", name])))?;
+    Ok(Command::new(target()?.join("release").join(program)))
+}
+
 /// Runs a command, which must succeed.
 pub(crate) fn run(command: &mut Command) -> Result<()> {
     let name = command.get_program().display().to_string();

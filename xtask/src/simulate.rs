@@ -54,8 +54,7 @@ impl Bug {
 }
 
 pub(crate) fn run(arguments: &[&str]) -> Result<()> {
-    let mut command = cargo();
-    command.args(["run", "--release"]).args(PROGRAM).arg("--");
+    let mut command = shell::release("simulate", &[])?;
     if !arguments.contains(&"--replay") {
         command.args(["--seeds", SEEDS]);
     }
@@ -90,7 +89,8 @@ fn copy_checkout(copy: &Path) -> Result<()> {
     for part in [".fingerprint", "build", "deps"].map(|part| built.join(part)) {
         if part.exists() {
             // What is missing or half written is built again.
-            let _ = Command::new("cp").arg("-Rp").arg(part).arg(&own).stderr(Stdio::null()).status();
+            let _ =
+                Command::new("cp").arg("-Rp").arg(part).arg(&own).stderr(Stdio::null()).status();
         }
     }
     Ok(())

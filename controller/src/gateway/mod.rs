@@ -92,7 +92,8 @@ pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver
             Some(signal) = signals.recv(), if gateway.for_core.is_empty() => gateway.signal(signal),
             permit = core.reserve(), if !gateway.for_core.is_empty() => match (permit, gateway.for_core.pop_front()) {
                 (Ok(permit), Some(input)) => permit.send(engine::Command::Input(input)),
-                _ => return,
+                // The core has stopped, and whoever runs the controller knows.
+                _ => gateway.for_core.clear(),
             },
             () = sleep_until(deadline.unwrap_or(gateway.started)), if deadline.is_some() => gateway.roll_timer(),
             _ = &mut uplink => return,

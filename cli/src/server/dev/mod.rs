@@ -54,6 +54,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         Err(error) = serve(&args, &dir, &admin_conf, &broker, &mut agents) => Err(error),
         () = stop => Ok(()),
     };
+    controller.stop_deciding().await;
     agents.stop().await;
     controller.stop().await;
     outcome.inspect(|()| say("\nStopped. The same command resumes the cluster."))

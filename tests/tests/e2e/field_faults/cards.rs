@@ -125,11 +125,11 @@ fn disk_use(agent: &Agent) -> u64 {
 #[test]
 fn row_06_a_crash_loop_and_a_log_flood_in_an_outage_stay_bounded() {
     let (cluster, agent, uplink) = far_node();
-    launch(&cluster, "crasher", toolbox("flood 20000 then trap", json!({})), json!({}));
+    launch(&cluster, "crasher", toolbox("flood 2000 then trap", json!({})), json!({}));
     launch(
         &cluster,
         "flooder",
-        toolbox("flood", json!({ "resources": { "limits": { "cpu": "500m" } } })),
+        toolbox("flood", json!({})),
         json!({}),
     );
     cluster.ready_pods("flooder", 1);
@@ -148,16 +148,16 @@ fn row_06_a_crash_loop_and_a_log_flood_in_an_outage_stay_bounded() {
         log.lines().find_map(|line| line.strip_prefix("line ")?.parse().ok()).ok_or(log)
     };
     let (before, start) = (measure(&agent.process), eventually("the flood has begun", last_line));
-    // Over 8 MB of output, where the limits are 4 MiB of memory and 1 MiB of disk.
+    // Over 3 MB of output, where the limits are 2 MiB of memory and 1 MiB of disk.
     eventually("the flood goes on", || {
-        last_line().and_then(|line| ensure(line > start + 700_000, line))
+        last_line().and_then(|line| ensure(line > start + 280_000, line))
     });
     let grown: Vec<u64> = measure(&agent.process)
         .iter()
         .zip(before)
         .map(|(after, before)| after.saturating_sub(before))
         .collect();
-    assert!(grown[0] < 4 << 20 && grown[1] < 1 << 20 && grown[2] < 1 << 20, "{grown:?}");
+    assert!(grown[0] < 2 << 20 && grown[1] < 1 << 20 && grown[2] < 1 << 20, "{grown:?}");
 }
 
 #[test]
