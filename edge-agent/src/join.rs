@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use skerry_io::{BrokerUrl, Client, Credentials, Event, LinkError, Login};
+use skerry_io::{BrokerUrl, Client, Credentials, Event, LinkError};
 use skerry_protocol::enrol::{Join, JoinToken};
-use skerry_protocol::{Backoff, Down, Identity, NodeName, Rejection, Up};
+use skerry_protocol::{Backoff, Down, NodeName, Rejection, Up};
 use tokio::time::{sleep, timeout};
 
 use crate::AgentError;
@@ -22,17 +22,7 @@ pub(crate) async fn join(
     health: &Health,
 ) -> Result<Vec<u8>, AgentError> {
     let broker = token.broker.url.parse::<BrokerUrl>()?.to_string();
-    let identity = Identity::Joiner(token.id.clone());
-    let credentials = Credentials {
-        cluster: token.cluster.clone(),
-        broker: token.broker.clone(),
-        login: Login::Password {
-            user: identity.to_string(),
-            password: token.secret.broker_password(),
-        },
-        identity,
-        key: keys.session.clone(),
-    };
+    let credentials = Credentials::joiner(token, keys.session.clone());
     let request = Join {
         secret: token.secret.clone(),
         name: name.clone(),

@@ -59,17 +59,8 @@ impl Herd {
 }
 
 async fn join(token: &JoinToken, name: NodeName) -> Credentials {
-    let (identity, tls) = (Identity::Joiner(token.id.clone()), TlsKey::generate().unwrap());
-    let credentials = Credentials {
-        cluster: token.cluster.clone(),
-        broker: token.broker.clone(),
-        login: Login::Password {
-            user: identity.to_string(),
-            password: token.secret.broker_password(),
-        },
-        identity,
-        key: SecretKey::generate().unwrap(),
-    };
+    let credentials = Credentials::joiner(token, SecretKey::generate().unwrap());
+    let tls = TlsKey::generate().unwrap();
     let request = Up::Join(Join {
         secret: token.secret.clone(),
         name: name.clone(),

@@ -119,16 +119,7 @@ pub(super) fn update(
     }) {
         return Err(Status::conflict(key.kind, &key.name));
     }
-    for field in [
-        "uid",
-        "resourceVersion",
-        "generation",
-        "creationTimestamp",
-        "deletionTimestamp",
-        "deletionGracePeriodSeconds",
-        "managedFields",
-        "selfLink",
-    ] {
+    for field in patch::SET_BY_SERVER {
         metadata.set(field, old["metadata"][field].clone());
     }
     let mut admitted = admit(state, key, object, Some(old))?;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use skerry_protocol::enrol::{BrokerAccess, Cluster};
+use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken};
 use skerry_protocol::initiator::{Event, Initiator};
 use skerry_protocol::keys::SecretKey;
 use skerry_protocol::session::{MAX_MESSAGE_BYTES, PART_BYTES, SessionError};
@@ -24,6 +24,18 @@ pub struct Credentials {
     pub identity: Identity,
     pub key: SecretKey,
     pub login: Login,
+}
+
+impl Credentials {
+    /// Those of a device that is about to register `key`.
+    pub fn joiner(token: &JoinToken, key: SecretKey) -> Self {
+        let identity = Identity::Joiner(token.id.clone());
+        let login = Login::Password {
+            user: identity.to_string(),
+            password: token.secret.broker_password(),
+        };
+        Self { cluster: token.cluster.clone(), broker: token.broker.clone(), identity, key, login }
+    }
 }
 
 /// Seals and publishes, from any task, without waiting.

@@ -8,7 +8,7 @@ use json_patch::PatchOperation;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::three_way::three_way;
+pub use self::three_way::{SET_BY_SERVER, three_way};
 use crate::manifest::{MAX_BYTES, MAX_DEPTH, MAX_VALUES, Size};
 use crate::{Kind, Status};
 

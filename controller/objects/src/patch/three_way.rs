@@ -11,7 +11,8 @@ use crate::problem::{list, text};
 use crate::schema::Shape;
 use crate::{Kind, Problem, Status};
 
-const SET_BY_SERVER: [&str; 8] = [
+/// The fields of `metadata` that a request cannot set.
+pub const SET_BY_SERVER: [&str; 8] = [
     "uid",
     "resourceVersion",
     "generation",
