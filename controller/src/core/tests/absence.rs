@@ -4,17 +4,17 @@ use skerry_protocol::status::Moment;
 
 use super::*;
 
-const V1: &str = "image: 'app:v1'";
-const V2: &str = "image: 'app:v2'";
+pub(super) const V1: &str = "image: 'app:v1'";
+pub(super) const V2: &str = "image: 'app:v2'";
 
 /// Past the allowance that nodes have for finding a controller which has just started.
-fn settled(nodes: &[&str]) -> Bench {
+pub(super) fn settled(nodes: &[&str]) -> Bench {
     let mut bench = Bench::with_nodes(nodes);
     bench.wait(60);
     bench
 }
 
-fn cut(bench: &mut Bench, node: &str) {
+pub(super) fn cut(bench: &mut Bench, node: &str) {
     let peer = bench.device(node).peer.clone();
     bench.device(node).deaf = true;
     bench.core.receive(Input::Closed(peer));

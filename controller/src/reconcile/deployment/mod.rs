@@ -146,6 +146,10 @@ impl Deployments {
         for set in waiting.collect::<Vec<_>>() {
             super::replica_set::retire(state, &set)?;
         }
+        // Only once the old sets have shed what they will, since that lets such a pod start again.
+        if let Some(set) = current.as_ref().filter(|_| state.store.revision() == writes) {
+            super::replica_set::renew_ousted(state, &key_of(key, set), set)?;
+        }
         // After a change it is woken again, once its sets have acted on it.
         if state.store.revision() != writes {
             return Ok(());

@@ -111,9 +111,11 @@ fn roll(goal: Goal, surge: u64, current: Set, old: &[Set], plan: &mut Plan) {
     let available = current.available.min(current.replicas);
     let unproven = available == 0 && surge > 0;
     let mut room = goal.replicas.saturating_add(surge).saturating_sub(old_total + current.replicas);
-    // Scaling up in a stalled rollout must add pods that work.
-    if let Some(working) =
-        old.iter().rposition(|set| set.available > 0).filter(|_| unproven && current.replicas > 0)
+    // Scaling up in a stalled rollout must add pods that work, though not to a set that is cut below.
+    if let Some(working) = old
+        .iter()
+        .rposition(|set| set.available > 0 && set.displacing == 0)
+        .filter(|_| unproven && current.replicas > 0)
     {
         let more = goal.replicas.saturating_sub(old_total).min(room);
         plan.old[working] += more;

@@ -19,7 +19,7 @@ use crate::json::{Json, set_condition, unless_zero};
 use crate::pins::Pins;
 use crate::state::State;
 use crate::store::Key;
-use crate::view::{Gate, Stage};
+use crate::view::{Gate, PodView, Stage};
 use crate::work::Work;
 
 /// In one pass, more than this many pods share one event.
@@ -102,6 +102,19 @@ pub(super) fn retire(state: &mut State, key: &Key) -> Result<(), Status> {
     shed(state, key, &written_off, &plan)
 }
 
+/// For a set that its Deployment has come back to. A pod that has given way stays stopped for as long as
+/// its successor is there, so it is deleted, and the next takes the successor's place.
+pub(super) fn renew_ousted(state: &mut State, key: &Key, set: &Value) -> Result<(), Status> {
+    let view = &state.view;
+    let is_ousted = |pod: &PodView| {
+        pod.is_active() && pod.stage == Stage::Running && view.successor(pod).is_some()
+    };
+    let owned = view.dependents.get(&set["metadata"]["uid"].text().into());
+    let ousted: Vec<Key> =
+        owned.filter(|pod| view.pod(pod).is_some_and(is_ousted)).cloned().collect();
+    shed(state, key, &ousted, &Plan { delete: (0..ousted.len()).collect(), ..Plan::default() })
+}
+
 /// The plan, whose positions are those of `pods`, and the stages of the pods that count.
 fn decide(
     state: &State,
@@ -112,8 +125,14 @@ fn decide(
     let view = &state.view;
     let replicas = set["spec"]["replicas"].count() as usize;
     let awaited_successors = awaited_successors(state, key, set)?;
-    let mut goal = Goal { replicas, awaited_successors, keep_written_off: awaited_successors.unwrap_or(replicas) };
-    if awaited_successors.is_none() && pods.iter().any(|pod| view.pod(pod).is_some_and(|pod| pod.written_off)) {
+    let mut goal = Goal {
+        replicas,
+        awaited_successors,
+        keep_written_off: awaited_successors.unwrap_or(replicas),
+    };
+    if awaited_successors.is_none()
+        && pods.iter().any(|pod| view.pod(pod).is_some_and(|pod| pod.written_off))
+    {
         goal.keep_written_off = final_replicas(state, key)?.unwrap_or(replicas);
     }
     let replica = |key: &Key| match view.pod(key) {
@@ -133,7 +152,6 @@ fn decide(
                 _ if goal.awaited_successors.is_some() && view.successor(pod).is_some() => {
                     Standing::Replaced
                 }
-                _ if pod.stage == Stage::Running && view.successor(pod).is_some() => Standing::Ousted,
                 _ => Standing::Present,
             };
             Replica {

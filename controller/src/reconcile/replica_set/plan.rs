@@ -37,8 +37,6 @@ pub(super) enum Standing {
     Present,
     /// A newer pod has been placed to take over from it.
     Replaced,
-    /// Its Deployment has come back to its version, too late: it stays stopped for its successor.
-    Ousted,
     /// Its node is unreachable, and it still counts.
     CutOff,
     /// Its node is unreachable, and it counts no longer. It will again when the node returns.
@@ -109,7 +107,6 @@ pub(super) fn plan(goal: Goal, replicas: &[Replica]) -> Plan {
         goal.awaited_successors.is_some() && replicas[at].standing == Standing::CutOff
     });
     delete.extend(written_off.iter().skip(goal.keep_written_off));
-    delete.extend(group(|it| it.standing == Standing::Ousted));
     delete.extend(&finished[..finished.len().saturating_sub(KEEP_FINISHED)]);
 
     let unplaced = on_node.get(&None).copied().unwrap_or(0);
@@ -147,7 +144,11 @@ mod tests {
             stand_in: false,
         };
         plan(
-            Goal { replicas, awaited_successors, keep_written_off: awaited_successors.unwrap_or(replicas) },
+            Goal {
+                replicas,
+                awaited_successors,
+                keep_written_off: awaited_successors.unwrap_or(replicas),
+            },
             &(0..pods.len()).map(replica).collect::<Vec<_>>(),
         )
     }
