@@ -35,4 +35,5 @@ mod probes;
 mod registry;
 mod restarts;
 mod scheduling;
+mod simulator;
 mod volumes;

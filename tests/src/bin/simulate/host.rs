@@ -15,6 +15,8 @@ use crate::oracle::{Checked, Invariant, Oracle, Promise, Violation};
 
 const ME: End = End::Controller;
 const REDIAL: Backoff = Backoff::new(Duration::from_millis(200), seconds(5));
+/// In one turn, which is far more than so small a cluster calls for.
+const MAX_CHANGES: usize = 1000;
 
 pub(crate) struct Host {
     installation: Installation,
@@ -134,6 +136,9 @@ impl Host {
         let Some(process) = &mut self.process else { return Ok(()) };
         let before = self.disk.point();
         let turn = process.controller.turn(env.now - process.started, wall).map_err(failed)?;
+        if turn.changes.len() > MAX_CHANGES {
+            return Err(Violation::new(Invariant::Silence, "the reconcilers go round in circles"));
+        }
         let has_committed = self.disk.point() > before;
         let crash = self.doomed.take_if(|_| has_committed);
         if crash == Some(Crash::BeforeCommit) {

@@ -13,8 +13,10 @@ use crate::env::Env;
 #[derive(Debug, Clone, Default)]
 pub(super) struct Pod {
     pub name: String,
-    /// Its Deployment's uid. One that is deleted and made again is another workload.
+    /// Its Deployment's uid.
     pub owner: Option<String>,
+    /// Its Deployment's name, which one that is deleted and made again keeps.
+    app: Option<String>,
     pub image: String,
     pub node: String,
     pub stored: bool,
@@ -29,6 +31,8 @@ pub(super) struct Pod {
     serving: bool,
     /// It was made while a pod of its Deployment had stopped counting.
     replacement: bool,
+    /// A user has moved on from its version, though perhaps come back to it since.
+    superseded: bool,
     /// Terminating, or gone.
     doomed: bool,
     deleted_by_user: bool,
@@ -85,6 +89,7 @@ impl Oracle {
             Pod {
                 name: text(&metadata["name"]).to_owned(),
                 owner: owner.map(str::to_owned),
+                app: metadata["labels"]["app"].as_str().map(str::to_owned),
                 image: image(object).to_owned(),
                 leased: !metadata["annotations"]["skerry.dev/stop-after-disconnect"].is_null(),
                 once: object["spec"]["restartPolicy"] == "Never",
@@ -93,7 +98,11 @@ impl Oracle {
                 ..Pod::default()
             }
         });
+        let deployment = known.owner.as_ref().and_then(|uid| self.deployment(uid));
+        let is_outdated =
+            deployment.is_some_and(|it| image(&it["spec"]["template"]) != known.image);
         let pod = Pod {
+            superseded: known.superseded || is_outdated,
             node: text(&object["spec"]["nodeName"]).to_owned(),
             stored: true,
             completed: known.completed || phase == "Succeeded",
@@ -126,7 +135,8 @@ impl Oracle {
             return Ok(());
         };
         let Some(spec) = self.deployment(owner).map(|it| &it["spec"]) else { return Ok(()) };
-        if image(&spec["template"]) != pod.image {
+        // A rollout back to a version may have less room than that version has pods that return.
+        if image(&spec["template"]) != pod.image || (pod.superseded && !pod.written_off) {
             return Ok(());
         }
         let (name, replicas) = (&pod.name, super::count(&spec["replicas"]));
@@ -167,11 +177,10 @@ impl Oracle {
         demand!(NoGhosts, pod.node == node.to_string(), "{node} starts {name} of {}", pod.node);
         for (elsewhere, other) in self.running.iter().map(|(at, uid)| (*at, &self.pods[uid])) {
             let beside = format!("{node} starts {name} beside {} on n{elsewhere}", other.name);
-            if other.is_sibling(pod) {
-                demand!(SingleCopy, !pod.leased, "{beside}");
-                let overlaps = pod.recreated && other.image != pod.image;
-                demand!(Recreate, !overlaps || pod.excused || other.excused, "{beside}");
-            }
+            let is_copy = pod.app.is_some() && pod.app == other.app;
+            demand!(SingleCopy, !(is_copy && pod.leased), "{beside}");
+            let overlaps = other.is_sibling(pod) && pod.recreated && other.image != pod.image;
+            demand!(Recreate, !overlaps || pod.excused || other.excused, "{beside}");
         }
         demand!(SingleCopy, self.running.insert((device, uid)), "{node} starts {name} twice");
         Ok(())
