@@ -52,6 +52,7 @@ pub struct Installation {
 }
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "nearly every effect is the large one")]
 pub enum Effect {
     Broadcast(Frame),
     /// `message` is what the frames hold, if they are sealed.
