@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 use tokio::sync::Notify;
 
 use crate::limits::{Charge, Meter};
+use crate::pod::Serving;
 use crate::{NetError, lock};
 
 /// The most that one direction holds: enough that writer and reader rarely wait for each other.
@@ -80,6 +81,8 @@ fn wake_both(mut pipe: MutexGuard<'_, Pipe>) {
 struct Connection {
     pipes: [Mutex<Pipe>; 2],
     closed: Notify,
+    /// Holds up the server's drain until either end has closed.
+    serving: Mutex<Option<Serving>>,
 }
 
 /// One end of a connection. One task at a time may wait to read, and one to write.
@@ -92,8 +95,14 @@ pub(crate) struct End {
 impl End {
     pub(crate) fn pair(meter: &Arc<Meter>) -> (Self, Self) {
         let pipes = [Pipe::new(meter.clone()), Pipe::new(meter.clone())];
-        let connection = Arc::new(Connection { pipes, closed: Notify::new() });
+        let connection =
+            Arc::new(Connection { pipes, closed: Notify::new(), serving: Mutex::default() });
         (Self { connection: connection.clone(), side: 0 }, Self { connection, side: 1 })
+    }
+
+    /// Keeps `serving` until either end closes or resets. Shutting down one direction is neither.
+    pub(crate) fn count_as(&self, serving: Serving) {
+        *lock(&self.connection.serving) = Some(serving);
     }
 
     /// Unique among the ends that exist.
@@ -186,13 +195,18 @@ impl End {
         }
         self.end_reading(Reader::Gone);
         self.end_writing(Writer::Finished);
-        self.connection.closed.notify_one();
+        self.announce_close();
     }
 
     /// The other end still reads what was sent before.
     pub(crate) fn reset(&self) {
         self.end_reading(Reader::Reset);
         self.end_writing(Writer::Reset);
+        self.announce_close();
+    }
+
+    fn announce_close(&self) {
+        lock(&self.connection.serving).take();
         self.connection.closed.notify_one();
     }
 

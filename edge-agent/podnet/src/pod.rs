@@ -188,7 +188,8 @@ impl PodNet {
         self.scope.stopping.cancelled().await;
     }
 
-    /// Resolves when no incoming connection is open or waits to be accepted.
+    /// Resolves when no incoming connection is open or waits to be accepted. One whose client has
+    /// gone does not count; one that it has only half closed does.
     pub async fn drained(&self) {
         // The sender lives in `self`, so the wait cannot fail.
         let _ = self.scope.serving.subscribe().wait_for(|&count| count == 0).await;

@@ -79,9 +79,10 @@ fn offer(to: &Endpoint, from: SocketAddr, meter: &Arc<Meter>) -> Option<End> {
     if backlog.scope.stopping.is_cancelled() {
         return None;
     }
-    let owner = Owner::Server { _slot: to.pod.incoming_slots.take().ok()?, _serving: serving };
+    let owner = Owner::Server { _slot: to.pod.incoming_slots.take().ok()? };
     let peer = if local.is_ipv6() { as_ipv6(from) } else { from };
     let (client, server) = End::pair(meter);
+    server.count_as(serving);
     let stream = TcpStream::new(server, to.pod.clone(), local, peer, owner).ok()?;
     backlog.push(stream).then_some(client)
 }

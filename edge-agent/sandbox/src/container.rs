@@ -16,7 +16,9 @@ use crate::{Config, Exit, Program, Running, Sandbox, command, cpu, http};
 pub(crate) struct Control {
     pub(crate) net: PodNet,
     pub(crate) budget: Arc<Budget>,
-    pub(crate) group: cpu::Group,
+    pub(crate) group: Arc<cpu::Group>,
+    /// The budget and the group are another container's.
+    is_exec: bool,
     exit: OnceLock<Exit>,
     ended: CancellationToken,
 }
@@ -25,7 +27,10 @@ impl Control {
     /// Drops every task. The first reason given stands.
     pub(crate) fn end(&self, exit: Exit) {
         if self.exit.set(exit).is_ok() {
-            self.group.hurry();
+            // Hurrying lifts the CPU limit for good, also for the container that an exec ran in.
+            if !self.is_exec {
+                self.group.hurry();
+            }
             self.ended.cancel();
         }
     }
@@ -66,14 +71,27 @@ impl Container {
     }
 }
 
-pub(crate) fn start(sandbox: &Sandbox, program: Program, config: Config) -> Running {
-    let net = config.net.for_container();
+/// With `within`, it is an exec in that container.
+pub(crate) fn start(
+    sandbox: &Sandbox,
+    program: Program,
+    config: Config,
+    within: Option<&Control>,
+) -> Running {
+    let net = within.map_or(&config.net, |outer| &outer.net).for_container();
+    let (budget, group) = match within {
+        Some(outer) => (outer.budget.clone(), outer.group.clone()),
+        None => {
+            (Budget::new(config.memory_limit, net.clone()), sandbox.pool.group(config.cpu).into())
+        }
+    };
     let control = Arc::new(Control {
-        budget: Budget::new(config.memory_limit, net.clone()),
+        budget,
         net,
-        group: sandbox.pool.group(config.cpu),
+        group,
+        is_exec: within.is_some(),
         exit: OnceLock::new(),
-        ended: CancellationToken::new(),
+        ended: within.map_or_else(CancellationToken::new, |outer| outer.ended.child_token()),
     });
     let (sender, alive) = watch::channel(());
     let client = http::Client::new(sandbox.tls.clone());

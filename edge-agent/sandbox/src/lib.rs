@@ -91,7 +91,14 @@ impl Sandbox {
 
     /// Starts a container and returns at once. Failures come through [`Running::wait`].
     pub fn start(&self, program: &Program, config: Config) -> Running {
-        container::start(self, program.clone(), config)
+        container::start(self, program.clone(), config, None)
+    }
+
+    /// Starts a second guest in a running container, and ends it with that container at the latest.
+    /// It shares the container's memory limit, CPU account, network and [`Usage`], so those parts
+    /// of `config` are ignored. Of the two, the one that asks for memory past the limit ends.
+    pub fn exec(&self, within: &Running, program: &Program, config: Config) -> Running {
+        container::start(self, program.clone(), config, Some(&within.control))
     }
 }
 

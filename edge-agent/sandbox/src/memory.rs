@@ -95,8 +95,10 @@ impl Limiter {
     }
 
     pub(crate) fn set_host_bytes(&mut self, bytes: u64) -> Result<(), OutOfMemory> {
-        self.charge.shrink(std::mem::take(&mut self.host_bytes));
-        self.grow(bytes)?;
+        // Only the difference moves, or another instance could take what this one still needs.
+        let kept = self.host_bytes.min(bytes);
+        self.charge.shrink(std::mem::replace(&mut self.host_bytes, kept) - kept);
+        self.grow(bytes - kept)?;
         self.host_bytes = bytes;
         Ok(())
     }

@@ -10,7 +10,7 @@ use http_body_util::Empty;
 use hyper_util::rt::TokioIo;
 use skerry_podnet::{Network, TcpStream};
 use skerry_protocol::pod::{Action, PortRef};
-use skerry_sandbox::{Config, Exit, Kind, Output, Program, Sandbox, Stream};
+use skerry_sandbox::{Config, Exit, Kind, Output, Program, Running, Sandbox, Stream};
 
 use crate::clock::seconds;
 use crate::task::lock;
@@ -26,6 +26,7 @@ pub(super) struct Subject<'a> {
     pub(super) network: &'a Network,
     pub(super) program: &'a Program,
     pub(super) config: &'a Config,
+    pub(super) running: &'a Running,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -123,7 +124,7 @@ impl Subject<'_> {
         }
         let output = Arc::new(Capture::default());
         let config = Config { args: args.to_vec(), output: output.clone(), ..self.config.clone() };
-        let exit = self.sandbox.start(self.program, config).wait().await;
+        let exit = self.sandbox.exec(self.running, self.program, config).wait().await;
         if exit == Exit::Code(0) {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use skerry_podnet::PodNet;
 use skerry_protocol::pod::{Container, Probe, Transport};
 use skerry_protocol::status::Cause;
-use skerry_sandbox::{Config, Cpu, Exit, Program, Running};
+use skerry_sandbox::{Config, Cpu, Exit, Program};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
@@ -90,7 +90,13 @@ impl Instance {
         first_note.send((self.index, Note::Running));
 
         let Context { sandbox, network, .. } = &*self.context;
-        let subject = Subject { sandbox, network, program: &self.program, config: &config };
+        let subject = Subject {
+            sandbox,
+            network,
+            program: &self.program,
+            config: &config,
+            running: &running,
+        };
         let life = async {
             let dismissal = tokio::select! {
                 biased;
@@ -98,7 +104,7 @@ impl Instance {
                 by = self.told_to_stop() => Dismissal { message: format!("Stopping container {name}"), by },
                 dismissal = self.tend(&subject) => dismissal,
             };
-            self.stop(&dismissal, &running, &subject).boxed().await;
+            self.stop(&dismissal, &subject).boxed().await;
             Some(dismissal)
         };
         let dismissal = tokio::select! {
@@ -185,9 +191,12 @@ impl Instance {
         let unhealthy = |kind: &'static str| {
             move |error| self.event(Warning, "Unhealthy", format!("{kind} probe failed: {error}"))
         };
-        if let Some(hook) = &container.post_start
-            && let Err(error) = once_listening(|| subject.perform(hook)).boxed().await
-        {
+        let hooked = match &container.post_start {
+            Some(hook) => once_listening(|| subject.perform(hook)).boxed().await,
+            None => Ok(()),
+        };
+        self.note(Note::PostStartOver).await;
+        if let Err(error) = hooked {
             self.event(Warning, "FailedPostStartHook", format!("PostStart hook failed: {error}"));
             return condemn("postStart hook", None);
         }
@@ -225,7 +234,8 @@ impl Instance {
 
     /// WASI has no signals. The container leaves its Services, runs `preStop`, takes no more
     /// connections, and is dropped when the open ones have closed or its time is up.
-    async fn stop(&self, dismissal: &Dismissal, running: &Running, subject: &Subject<'_>) {
+    async fn stop(&self, dismissal: &Dismissal, subject: &Subject<'_>) {
+        let running = subject.running;
         self.note(Note::Ready(false)).await;
         self.event(Normal, "Killing", dismissal.message.clone());
         let gently = async {

@@ -15,6 +15,8 @@ use crate::clock::{moment, seconds};
 const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
 const MAX_BACK_OFF: Duration = Duration::from_secs(300);
 const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
+/// What a sidecar has for its `preStop` when the others used up the grace period, as in Kubernetes.
+const MIN_SIDECAR_GRACE: Duration = Duration::from_secs(2);
 
 /// What has ended for good. It is stored, so that it does not run again after a reboot.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +39,8 @@ pub(super) enum Note {
     /// It could not be created. It is tried again after the wait, or when the pod's data changes.
     Blocked(Cause, Option<Duration>),
     Running,
+    /// Its `postStart` hook has passed or failed, or it has none.
+    PostStartOver,
     /// Its `postStart` hook and its startup probe have passed.
     Started,
     Ready(bool),
@@ -86,6 +90,8 @@ struct Slot {
     stop_by: Option<Duration>,
     /// The instance is of an earlier definition.
     outdated: bool,
+    /// The main containers after it wait for its first try at starting, `postStart` included.
+    holds_back: bool,
 }
 
 impl Slot {
@@ -163,6 +169,7 @@ impl Lifecycle {
                 next_back_off: Duration::ZERO,
                 stop_by: None,
                 outdated: false,
+                holds_back: false,
             }
         };
         let slots: Vec<Slot> =
@@ -211,6 +218,7 @@ impl Lifecycle {
                 State::Stopped(end) | State::Done(end) => slot.last = Some(end),
                 _ => {}
             }
+            slot.holds_back = slot.role == Role::Main && slot.state == State::Pending;
         }
     }
 
@@ -250,6 +258,9 @@ impl Lifecycle {
 
     pub(super) fn note(&mut self, index: usize, note: Note, now: Duration) {
         let Some(slot) = self.slots.get_mut(index) else { return };
+        if matches!(note, Note::PostStartOver | Note::Blocked(..) | Note::Exited(..)) {
+            slot.holds_back = false;
+        }
         match (note, &mut slot.state) {
             (Note::Blocked(cause, wait), _) => {
                 let wait = if slot.outdated { Some(Duration::ZERO) } else { wait };
@@ -267,7 +278,7 @@ impl Lifecycle {
                     Termination { exit_code, cause, span: Some((moment(since), moment(now))) };
                 self.exited(index, end, now.saturating_sub(since), now);
             }
-            (Note::Started | Note::Ready(_) | Note::Exited(..), _) => {}
+            (Note::PostStartOver | Note::Started | Note::Ready(_) | Note::Exited(..), _) => {}
         }
     }
 
@@ -306,7 +317,7 @@ impl Lifecycle {
         match self.mode {
             Mode::Idle => Vec::new(),
             Mode::Running => self.start_due(now),
-            Mode::Stopping { by } => self.stop_next(by),
+            Mode::Stopping { by } => self.stop_next(by, now),
         }
     }
 
@@ -322,7 +333,10 @@ impl Lifecycle {
 
     /// How many containers have had their turn.
     fn admitted(&self) -> usize {
-        if self.is_initialized() { self.slots.len() } else { self.cleared + 1 }
+        if !self.is_initialized() {
+            return self.cleared + 1;
+        }
+        self.slots.iter().position(|slot| slot.holds_back).map_or(self.slots.len(), |at| at + 1)
     }
 
     fn start_due(&mut self, now: Duration) -> Vec<Command> {
@@ -342,12 +356,17 @@ impl Lifecycle {
     }
 
     /// Sidecars stop after the rest, one at a time and the last one first.
-    fn stop_next(&mut self, by: Duration) -> Vec<Command> {
+    fn stop_next(&mut self, mut by: Duration, now: Duration) -> Vec<Command> {
         let live = || self.slots.iter().enumerate().filter(|(_, slot)| slot.is_live());
         let others = live().filter(|(_, slot)| slot.role != Role::Sidecar);
         let mut next: Vec<usize> = others.map(|(index, _)| index).collect();
         if next.is_empty() {
             next.extend(live().next_back().map(|(index, _)| index));
+            // An eviction cannot wait. Nor can a lease, whose end each instance watches itself.
+            let is_evicted = self.verdict.as_ref().is_some_and(|verdict| verdict.cause.is_some());
+            if !is_evicted && !self.grace.is_zero() {
+                by = by.max(now + MIN_SIDECAR_GRACE);
+            }
         }
         if next.is_empty() {
             self.mode = Mode::Idle;

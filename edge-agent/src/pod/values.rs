@@ -31,6 +31,8 @@ pub(crate) enum ValueError {
     NoKey(Source, String),
     #[error("the value of the variable {0} is not text; mount it as a file instead")]
     NotText(String),
+    #[error("{0}[{1}] has a NUL character, which an argument cannot hold; remove it")]
+    NulInArgument(&'static str, usize),
     #[error("the environment and arguments are larger than {} MiB", MAX_ENVIRONMENT_BYTES >> 20)]
     TooLarge,
 }
@@ -163,11 +165,16 @@ pub(super) fn invocation(
     }
     for (name, value) in &container.env {
         let text = match (value, resolve(value, pod, node)?) {
-            (Value::Text(text), _) => env.expand(text)?,
+            (Value::Text(text), _) if !text.contains('\0') => env.expand(text)?,
             (_, Some(bytes)) => as_text(&bytes).ok_or_else(|| ValueError::NotText(name.clone()))?,
             (_, None) => continue,
         };
         env.set(name.clone(), text)?;
+    }
+    for (field, words) in [("command", &container.command), ("args", &container.args)] {
+        if let Some(at) = words.iter().position(|word| word.contains('\0')) {
+            return Err(ValueError::NulInArgument(field, at));
+        }
     }
     let mut args = Vec::from_iter(container.command.is_empty().then(|| container.name.clone()));
     for word in container.command.iter().chain(&container.args) {
@@ -244,6 +251,15 @@ mod tests {
             r#"couldn't find key "k" in configmap "settings""#
         );
         assert!(error(key(settings(), "BINARY", false)).contains("variable V is not text"));
+    }
+
+    #[test]
+    fn a_literal_nul_is_refused_by_name() {
+        let env = vec![("V".into(), Value::Text("a\0b".into()))];
+        assert_eq!(invoke(|c| c.env = env), Err(ValueError::NotText("V".into())));
+        let words = || vec!["a".into(), "b\0c".into()];
+        assert_eq!(invoke(|c| c.command = words()), Err(ValueError::NulInArgument("command", 1)));
+        assert_eq!(invoke(|c| c.args = words()), Err(ValueError::NulInArgument("args", 1)));
     }
 
     #[test]

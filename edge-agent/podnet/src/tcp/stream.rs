@@ -10,13 +10,13 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::limits::Slot;
 use crate::pipe::End;
-use crate::pod::{Pod, Serving};
+use crate::pod::Pod;
 use crate::{NetError, TcpBinding};
 
 /// What a stream keeps reserved while it lives.
 pub(super) enum Owner {
     Client { _port: TcpBinding },
-    Server { _slot: Slot, _serving: Serving },
+    Server { _slot: Slot },
 }
 
 /// A connection. Dropping it closes it, with a reset if data is left unread.

@@ -164,3 +164,23 @@ async fn a_stopping_container_finishes_what_it_has_and_leaves_its_sidecar_alone(
     whole.close_listeners();
     assert_eq!(network.dial(at(1, 81)).await.unwrap_err(), NetError::Refused);
 }
+
+#[tokio::test]
+async fn a_drain_waits_for_a_half_closed_client_but_not_for_one_that_has_gone() {
+    for accept in [false, true] {
+        let network = Network::new();
+        let server = pod(&network, 1);
+        let mut listener = server.listen(any(80)).unwrap();
+        let mut client = network.dial(at(1, 80)).await.unwrap();
+        client.write_all(b"question").await.unwrap();
+        client.shutdown_write();
+        let accepted = if accept { Some(listener.accept().await.unwrap()) } else { None };
+        if let Some(stream) = &accepted {
+            stream.send(b"unread answer".into()).unwrap();
+            stream.shutdown_write();
+        }
+        assert!(now(server.drained()).await.is_none(), "accepted: {accept}");
+        drop(client);
+        assert!(now(server.drained()).await.is_some(), "accepted: {accept}");
+    }
+}

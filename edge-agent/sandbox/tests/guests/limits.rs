@@ -73,3 +73,30 @@ async fn spinners_on_every_thread_stop_neither_each_other_nor_a_server() {
     let _server = pod.toolbox("serve 80");
     assert_eq!(pod.get("/echo+alive").await, (200, "alive\n".into()));
 }
+
+#[tokio::test]
+async fn an_exec_shares_its_containers_memory_and_fails_alone() {
+    let pod = Pod::alone();
+    let guest = limited(&pod, &TOOLBOX, 16, "alloc 12 then echo ok then sleep").printed("ok").await;
+    let alone = guest.running.usage().memory_bytes;
+    assert_eq!(pod.exec(&guest, "alloc 12").exit().await, Exit::OutOfMemory);
+    for _ in 0..10 {
+        assert_eq!(pod.exec(&guest, "echo well").result().await.unwrap(), "well\n");
+    }
+    let exec = pod.exec(&guest, "echo up then sleep").printed("up").await;
+    assert!(guest.running.usage().memory_bytes >= alone + MIB);
+    guest.running.kill();
+    assert_eq!((guest.exit().await, exec.exit().await), (Exit::Killed, Exit::Killed));
+}
+
+#[tokio::test]
+async fn an_exec_shares_its_containers_cpu_limit_and_leaves_it_in_force() {
+    let (pod, cpu) = (Pod::alone(), Cpu { request_millis: 100, limit_millis: Some(100) });
+    let program = &*TOOLBOX;
+    let started = Instant::now();
+    let guest = pod.start(program, "sleep", |config| config.cpu = cpu);
+    assert_eq!(pod.exec(&guest, "echo").exit().await, Exit::Code(0));
+    let _spinner = pod.exec(&guest, "spin");
+    until(async || guest.running.usage().cpu_time >= Duration::from_millis(200)).await;
+    assert!(started.elapsed() >= Duration::from_secs(1));
+}

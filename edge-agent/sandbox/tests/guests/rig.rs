@@ -118,12 +118,22 @@ impl Pod {
         line: &str,
         edit: impl FnOnce(&mut Config),
     ) -> Guest {
+        let (mut config, output) = self.config(line);
+        edit(&mut config);
+        Guest { running: SANDBOX.start(program, config), output }
+    }
+
+    pub(crate) fn exec(&self, within: &Guest, line: &str) -> Guest {
+        let (config, output) = self.config(line);
+        Guest { running: SANDBOX.exec(&within.running, &TOOLBOX, config), output }
+    }
+
+    fn config(&self, line: &str) -> (Config, Arc<Captured>) {
         let output = Arc::new(Captured::default());
         let mut config = Config::new(self.net.clone(), output.clone());
         config.args =
             ["guest"].into_iter().chain(line.split_whitespace()).map(Into::into).collect();
-        edit(&mut config);
-        Guest { running: SANDBOX.start(program, config), output }
+        (config, output)
     }
 
     pub(crate) fn toolbox(&self, line: &str) -> Guest {

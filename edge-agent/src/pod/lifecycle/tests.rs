@@ -10,6 +10,8 @@ struct Bench {
     spec: PodSpec,
     pod: Lifecycle,
     now: Duration,
+    /// The container whose `postStart` hook takes its time.
+    slow_hook: Option<usize>,
 }
 
 impl Bench {
@@ -21,7 +23,7 @@ impl Bench {
     fn boot(spec: PodSpec, outcome: &Outcome) -> Self {
         let mut pod = Lifecycle::new(&spec, outcome);
         pod.resume();
-        Self { spec, pod, now: Duration::ZERO }
+        Self { spec, pod, now: Duration::ZERO, slow_hook: None }
     }
 
     fn reboot(&self) -> Self {
@@ -29,12 +31,18 @@ impl Bench {
     }
 
     fn step(&mut self) -> Vec<Command> {
-        let commands = self.pod.step(self.now);
+        let mut commands = self.pod.step(self.now);
         assert_eq!(self.pod.step(self.now), []);
         for command in &commands {
             if let Start(index) = command {
                 self.pod.note(*index, Note::Running, self.now);
+                if self.slow_hook != Some(*index) {
+                    self.pod.note(*index, Note::PostStartOver, self.now);
+                }
             }
+        }
+        if !commands.is_empty() {
+            commands.extend(self.step());
         }
         commands
     }
@@ -196,4 +204,38 @@ fn an_evicted_pod_fails_for_good() {
     let state = bench.status(0).state;
     assert!(matches!(state, ContainerState::Terminated(end) if end.cause.reason == "Evicted"));
     assert_eq!(bench.reboot().step(), []);
+}
+
+#[test]
+fn a_main_container_waits_for_one_try_of_the_post_start_hook_before_it() {
+    let cause = || Cause::new("Error", "");
+    for (note, next) in [
+        (Note::PostStartOver, &[Start(1), Start(2)][..]),
+        (Note::Blocked(cause(), None), &[Start(1), Start(2)]),
+        (Note::Exited(128, cause()), &[Start(0), Start(1), Start(2)]),
+    ] {
+        let mut bench = Bench { slow_hook: Some(0), ..Bench::new(Always, &[Main, Main, Main]) };
+        assert_eq!((bench.step(), bench.pod.deadline()), (vec![Start(0)], None));
+        assert_eq!(bench.note(0, note), next);
+    }
+}
+
+#[test]
+fn a_sidecar_has_two_seconds_to_stop_unless_its_pod_is_evicted() {
+    for (main_ends, evicted, by) in
+        [(10, false, 30), (29, false, 31), (30, false, 32), (30, true, 30)]
+    {
+        let mut bench = Bench::new(Always, &[Sidecar, Main]);
+        bench.step();
+        bench.note(0, Note::Started);
+        bench.pod.halt(seconds(30));
+        if evicted {
+            bench.pod.fail(Cause::new("Evicted", ""), seconds(30));
+        }
+        assert_eq!(bench.step(), [stop(1, 30)]);
+        bench.now = seconds(main_ends);
+        assert_eq!(bench.exit(1, 137), [stop(0, by)]);
+        bench.now += seconds(1);
+        assert_eq!(bench.step(), [], "the time is given once");
+    }
 }
