@@ -30,6 +30,19 @@ pub(crate) enum WriteError {
     Fallback(#[from] io::Error),
 }
 
+impl WriteError {
+    pub(crate) fn is_lack_of_room(&self) -> bool {
+        let error = match self {
+            Self::Primary(error) => match &**error {
+                redb::Error::Io(error) => error,
+                _ => return false,
+            },
+            Self::Fallback(error) => error,
+        };
+        matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    }
+}
+
 pub(crate) struct Cache {
     primary: Primary,
     fallback: Fallback,

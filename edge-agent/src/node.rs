@@ -2,6 +2,7 @@
 //! pods into line with the ledger.
 
 mod pods;
+mod reserve;
 pub(crate) mod simulation;
 mod space;
 mod store;
@@ -63,6 +64,8 @@ pub(crate) struct Node {
     pods: Pods,
     /// There may be files that nothing needs any more.
     untidy: bool,
+    /// The pods that have ended for good, and whose volumes are gone.
+    cleared: BTreeSet<PodUid>,
     check_memory_at: Option<Duration>,
     memory_short_until: Option<Duration>,
     disk_is_short: bool,
@@ -84,7 +87,7 @@ impl Node {
         let mut node = Self {
             unsaved: !cache.is_whole(),
             space: Space::new(context.places.data_dir().to_owned()),
-            store: Store::new(cache, context.clock),
+            store: Store::new(cache, context.places.data_dir(), context.clock),
             services: Services::new(context.network.clone(), context.listen),
             pods: Pods::new(context.clone()),
             catalog: ledger.catalog(),
@@ -96,6 +99,7 @@ impl Node {
             site: None,
             images,
             untidy: true,
+            cleared: BTreeSet::new(),
             check_memory_at: None,
             memory_short_until: None,
             disk_is_short: false,
@@ -169,6 +173,8 @@ impl Node {
             (self.catalog, self.unsaved, self.untidy) = (self.ledger.catalog(), true, true);
         }
         self.persist().await;
+        self.evict_for_room().await;
+        self.clear_ended(&reports).await;
 
         let unfinished = self.catalog.values().filter(|entry| !is_finished(entry, &self.ledger));
         self.images.want(unfinished.flat_map(Entry::images), &self.ledger.history);
@@ -191,6 +197,7 @@ impl Node {
             self.post(&reports);
         }
         self.tidy().await;
+        self.store.keep_reserve().await;
     }
 
     fn post(&mut self, reports: &BTreeMap<PodUid, Report>) {
@@ -230,6 +237,42 @@ impl Node {
         let lacks_fallback = self.store.retry_at().is_some() && self.store.is_due();
         if (self.unsaved || lacks_fallback) && self.pending.is_none() {
             self.unsaved = !self.store.write(&self.ledger).await;
+        }
+    }
+
+    /// Without this, a pod that fills the disk could keep out the assignment that deletes it.
+    async fn evict_for_room(&mut self) {
+        if !self.store.take_lack_of_room() {
+            return;
+        }
+        let (context, pods) = (self.context.clone(), &self.pods.uids() - &self.cleared);
+        // The room of one eviction comes back before the next.
+        if pods.iter().any(|uid| self.pods.is_evicted(*uid)) {
+            return;
+        }
+        if let Some(victim) = blocking(move || context.places.disk_hog(&pods)).await {
+            let message = "The node was low on resource: ephemeral-storage. \
+                           The disk was full, and this pod's emptyDir volumes held the most.";
+            self.pods.evict(victim, Cause::new("Evicted", message));
+        }
+    }
+
+    /// Removes the volumes of pods that have ended for good. That waits until the disk has the
+    /// verdict, or a reboot would run the pod again without its data. An eviction cannot wait: its
+    /// verdict may need the room.
+    async fn clear_ended(&mut self, reports: &BTreeMap<PodUid, Report>) {
+        self.cleared.retain(|uid| reports.contains_key(uid));
+        for (&uid, report) in reports {
+            let Some(verdict) = &report.outcome.verdict else { continue };
+            let is_evicted = self.pods.is_evicted(uid)
+                || verdict.cause.as_ref().is_some_and(|cause| cause.reason == "Evicted");
+            let is_saved = !self.unsaved
+                && self.catalog.get(&uid).is_some_and(|entry| is_finished(entry, &self.ledger));
+            if (is_evicted || is_saved) && self.cleared.insert(uid) {
+                let context = self.context.clone();
+                blocking(move || context.places.clear(uid)).await;
+                self.store.hurry();
+            }
         }
     }
 

@@ -106,7 +106,7 @@ fn prepare(
     pod: &Pod,
     node: &NodeFacts,
 ) -> io::Result<Prepared> {
-    let dir = places.pod_dir(pod.record.uid).join("volumes").join(file_name(name));
+    let dir = places.volumes_dir(pod.record.uid).join(file_name(name));
     match kind {
         VolumeKind::EmptyDir { size_limit, in_memory: false } => {
             create_private_dir(&dir)?;

@@ -226,6 +226,10 @@ impl Pods {
         true
     }
 
+    pub(super) fn is_evicted(&self, uid: PodUid) -> bool {
+        self.handles.get(&uid).is_some_and(|handle| handle.orders.borrow().eviction.is_some())
+    }
+
     pub(super) fn evict(&mut self, uid: PodUid, cause: Cause) {
         if let Some(handle) = self.handles.get_mut(&uid) {
             self.context.event(&handle.orders.borrow().pod, Severity::Warning, cause.clone());

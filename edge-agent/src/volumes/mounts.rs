@@ -12,6 +12,7 @@ use std::sync::Arc;
 use skerry_protocol::pod::{Container, Mount};
 
 use super::beneath::{Create, Dir, Found, steps};
+use super::places::VIEWS;
 use super::tree::{self, Content, Files};
 use super::{Prepared, VolumeError, Volumes};
 use crate::data_dir::file_name;
@@ -37,7 +38,7 @@ enum Shown {
 impl Volumes {
     /// No instance of the container may be running.
     pub(crate) fn mounts(&self, container: &Container) -> Result<Mounts, VolumeError> {
-        let views = self.dir.join("views").join(file_name(&container.name));
+        let views = self.dir.join(VIEWS).join(file_name(&container.name));
         let mut mounts = Mounts::default();
         let mut singles: BTreeMap<&Path, Vec<(&Mount, Content, bool)>> = BTreeMap::new();
         for (index, mount) in container.mounts.iter().enumerate() {
@@ -68,7 +69,7 @@ impl Volumes {
             };
             mounts.list.push(skerry_sandbox::Mount {
                 host_path,
-                guest_path: mount.path.clone(),
+                guest_path: normalised(Path::new(&mount.path)),
                 read_only,
             });
         }
@@ -81,13 +82,26 @@ impl Volumes {
                 ))));
             }
             let host_path = views.join(format!("files-{index}"));
-            let read_only = group.iter().all(|(.., read_only)| *read_only);
-            view(&host_path, &group, read_only).map_err(failed)?;
-            let guest_path = parent.to_string_lossy().into_owned();
+            let first = |wanted| group.iter().find(|(.., read_only)| *read_only == wanted);
+            if let (Some((fixed, ..)), Some((writable, ..))) = (first(true), first(false)) {
+                return Err(failed(io::Error::other(format!(
+                    "the read-only file {:?} cannot be in one directory with the writable file \
+                     {:?}; mount one of them elsewhere, or make both readOnly",
+                    fixed.path, writable.path
+                ))));
+            }
+            let read_only = first(false).is_none();
+            view(&host_path, &group).map_err(failed)?;
+            let guest_path = normalised(parent);
             mounts.list.push(skerry_sandbox::Mount { host_path, guest_path, read_only });
         }
         Ok(mounts)
     }
+}
+
+/// Guests match a mount's path as text, so it must have no `//`, `/./` or trailing slash.
+fn normalised(path: &Path) -> String {
+    path.components().collect::<PathBuf>().to_string_lossy().into_owned()
 }
 
 fn show(volume: &Prepared, sub_path: &Path) -> io::Result<Shown> {
@@ -117,7 +131,7 @@ fn show(volume: &Prepared, sub_path: &Path) -> io::Result<Shown> {
     })
 }
 
-fn view(dir: &Path, group: &[(&Mount, Content, bool)], all_read_only: bool) -> io::Result<()> {
+fn view(dir: &Path, group: &[(&Mount, Content, bool)]) -> io::Result<()> {
     let device = dir.ancestors().find_map(|dir| dir.metadata().ok()).map(|found| found.dev());
     let mut files = Files::new();
     for (mount, content, read_only) in group {
@@ -131,7 +145,7 @@ fn view(dir: &Path, group: &[(&Mount, Content, bool)], all_read_only: bool) -> i
             let user = rustix::process::geteuid();
             let is_own = user.is_root() || found.uid() == user.as_raw();
             let is_near = Some(found.dev()) == device;
-            if *read_only && !(all_read_only && is_near && is_own) {
+            if *read_only && !(is_near && is_own) {
                 content = Content::Bytes(copy(file)?.into());
             } else if !is_near {
                 return Err(io::Error::other(

@@ -10,10 +10,15 @@ use skerry_protocol::pod::HostPathKind;
 use skerry_protocol::{Digest, PodUid};
 
 use super::beneath::{Create, Dir, Found};
+use super::tree::{MAX_ENTRIES, walk};
 use crate::AgentError;
 use crate::data_dir::{DataDir, entries, remove};
 
 const SHARED_MEMORY: &str = "/dev/shm";
+/// In a pod's directory, for what a container is shown of a volume.
+pub(super) const VIEWS: &str = "views";
+/// A pod that holds less than one part in this many of a full disk is not what filled it.
+const HOG_PARTS: u64 = 10;
 
 pub(crate) struct Places {
     data_dir: PathBuf,
@@ -51,6 +56,10 @@ impl Places {
 
     pub(crate) fn pod_dir(&self, pod: PodUid) -> PathBuf {
         self.pods.join(pod.to_string())
+    }
+
+    pub(super) fn volumes_dir(&self, pod: PodUid) -> PathBuf {
+        self.pod_dir(pod).join("volumes")
     }
 
     /// Any user can make a directory of this name, so it counts only if it is ours alone.
@@ -92,6 +101,31 @@ impl Places {
             }
             (found, _) => Ok(found),
         }
+    }
+
+    /// Removes the volumes of a pod that will not run again. Its logs stay.
+    pub(crate) fn clear(&self, pod: PodUid) {
+        remove(&self.pod_dir(pod).join(VIEWS));
+        remove(&self.volumes_dir(pod));
+        if self.owns_memory() {
+            remove(&self.memory.join(pod.to_string()));
+        }
+    }
+
+    /// The pod whose volumes hold the most of a full disk, if that is a substantial share. On a
+    /// disk that has run out of inodes, it is files that count.
+    pub(crate) fn disk_hog(&self, pods: &BTreeSet<PodUid>) -> Option<PodUid> {
+        let disk = rustix::fs::statvfs(&self.data_dir).ok()?;
+        let lacks_inodes = disk.f_files > 0 && disk.f_favail == 0;
+        let substantial = if lacks_inodes {
+            (disk.f_files / HOG_PARTS).min(MAX_ENTRIES as u64)
+        } else {
+            disk.f_blocks.saturating_mul(disk.f_frsize) / HOG_PARTS
+        };
+        let size = |found: std::fs::Metadata| if lacks_inodes { 1 } else { found.blocks() * 512 };
+        let held = |pod| walk(&self.volumes_dir(pod)).take(MAX_ENTRIES).map(size).sum::<u64>();
+        let (most, pod) = pods.iter().map(|pod| (held(*pod), *pod)).max()?;
+        (most >= substantial.max(1)).then_some(pod)
     }
 
     /// Removes the volumes and logs of every pod but these.

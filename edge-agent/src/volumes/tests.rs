@@ -57,6 +57,23 @@ impl Device {
         Ok((volumes, mounts))
     }
 
+    /// Mounts parts of one `emptyDir`: each a `mountPath`, a `subPath` and whether it is read-only.
+    fn mount_parts(&self, parts: &[(&str, &str, bool)]) -> Result<Vec<(String, bool)>, String> {
+        let mut spec = spec(1);
+        spec.volumes = vec![Volume { name: "v".into(), kind: EMPTY }];
+        let mount = |&(path, sub_path, read_only): &(&str, &str, bool)| Mount {
+            volume: "v".into(),
+            path: path.into(),
+            sub_path: sub_path.into(),
+            read_only,
+        };
+        spec.containers[0].mounts = parts.iter().map(mount).collect();
+        let pod = pod(spec, &[]);
+        let volumes = Volumes::prepare(&self.places, &pod, &facts()).unwrap();
+        let mounts = volumes.mounts(&pod.spec.containers[0]).map_err(|e| e.to_string())?;
+        Ok(mounts.list.into_iter().map(|mount| (mount.guest_path, mount.read_only)).collect())
+    }
+
     fn dir(&self, kind: VolumeKind, sub_path: &str, keys: &[(&str, &str)]) -> PathBuf {
         self.mount(kind, sub_path, keys).unwrap().1.list[0].host_path.canonicalize().unwrap()
     }
@@ -165,4 +182,49 @@ fn an_empty_dir_is_measured_and_lasts_as_long_as_its_pod() {
     assert!(file.exists());
     device.places.sweep(&[uid(2)].into());
     assert!(!device.places.pod_dir(uid(1)).exists());
+}
+
+#[test]
+fn a_mount_path_is_normalised() {
+    let device = Device::new();
+    fs::write(device.dir(EMPTY, "", &[]).join("file"), "").unwrap();
+    for (path, sub_path, shown_at) in [
+        ("/a/b/", "", "/a/b"),
+        ("//a//b", "", "/a/b"),
+        ("/a/./b/.", "", "/a/b"),
+        ("/", "", "/"),
+        ("/a//b/./c/", "file", "/a/b"),
+    ] {
+        let mounts = device.mount_parts(&[(path, sub_path, false)]).unwrap();
+        assert_eq!(mounts, [(shown_at.to_owned(), false)], "{path}");
+    }
+}
+
+#[test]
+fn a_read_only_file_cannot_be_beside_a_writable_one() {
+    let device = Device::new();
+    fs::write(device.dir(EMPTY, "", &[]).join("file"), "").unwrap();
+    let beside = |path, read_only| {
+        device.mount_parts(&[("/etc/a", "file", true), (path, "file", read_only)])
+    };
+    let refusal = beside("/etc/b", false).unwrap_err();
+    assert!(refusal.contains(r#"read-only file "/etc/a""#), "{refusal}");
+    assert!(refusal.contains(r#"writable file "/etc/b""#), "{refusal}");
+    assert_eq!(beside("/etc/b", true).unwrap(), [("/etc".to_owned(), true)]);
+    let apart = [("/etc".to_owned(), true), ("/var".to_owned(), false)];
+    assert_eq!(beside("/var/b", false).unwrap(), apart);
+}
+
+#[test]
+fn a_pod_that_has_ended_keeps_only_its_logs() {
+    let device = Device::new();
+    let in_memory = device.dir(VolumeKind::EmptyDir { size_limit: None, in_memory: true }, "", &[]);
+    device.dir(all_keys(), "a", &[("a", "1")]);
+    let dir = device.places.pod_dir(uid(1));
+    fs::write(dir.join("main.tail"), "").unwrap();
+    device.places.clear(uid(1));
+    let left: Vec<_> = crate::data_dir::entries(&dir).map(|(name, _)| name).collect();
+    assert_eq!(left, ["main.tail"]);
+    assert!(!in_memory.exists());
+    device.places.sweep(&[].into());
 }

@@ -9,7 +9,7 @@ use skerry_tests::{Agent, Cluster, Process, SmallDisk, ensure, eventually, http,
 
 use super::{config_volume, far_node, reboot_offline, serve_with_volumes};
 use crate::support::files;
-use crate::support::pods::{answers, ask, launch, toolbox};
+use crate::support::pods::{answers, ask, gone, in_phase, launch, refuses, toolbox};
 use crate::support::web::{self, start_server};
 
 fn wait_for_disk_pressure(cluster: &Cluster, expected: &str) {
@@ -40,6 +40,52 @@ fn row_03_a_full_disk_stops_no_pod_is_reported_and_heals_alone() {
     disk.free();
     answers(app, "cat /settings/word", "new");
     wait_for_disk_pressure(&cluster, "False");
+}
+
+#[test]
+fn a_pod_that_fills_the_disk_is_deleted_or_evicted_and_the_node_is_free_again() {
+    let cluster = Cluster::start();
+    let Some(_disk) = SmallDisk::mount(&cluster.scratch.path("far"), 32 << 20) else { return };
+    cluster.push_prebuilt("toolbox");
+    let (agent, _uplink) = cluster.add_agent_behind_proxy("far", &[]);
+    cluster.apply(config_map("settings", json!({ "word": "old" })));
+    let data = json!({ "name": "data", "emptyDir": {} });
+    let app =
+        serve_with_volumes(&cluster, &agent, "app", 8080, json!([config_volume("settings"), data]));
+    ask(app, "write /data/note kept").unwrap();
+    let before = web::instance(app);
+    let reserve = agent.data_dir.join("reserve-v1");
+    let fill = |name, port| {
+        let hog = serve_with_volumes(&cluster, &agent, name, port, json!([data]));
+        eventually("there is a reserve", || ensure(reserve.exists(), "none"));
+        refuses(hog, "fill /data/hoard 40000");
+        hog
+    };
+    let is_freed = || {
+        eventually("the hoard is gone", || {
+            let files = files::beneath(&agent.data_dir);
+            ensure(!files.iter().any(|path| path.ends_with("hoard")), "it is there")
+        });
+    };
+
+    fill("deleted", 8081);
+    cluster.skerry("delete pod deleted").success();
+    gone(&cluster, "deleted");
+    is_freed();
+    assert!(!agent.process.log().contains("Evicted"), "{}", agent.process.log());
+
+    // This one takes the reserve's room too, once a small change has released it.
+    let hog = fill("evicted", 8082);
+    cluster.apply(config_map("settings", json!({ "word": "small" })));
+    answers(app, "cat /settings/word", "small");
+    refuses(hog, "fill /data/more 40000");
+    cluster.apply(config_map("settings", json!({ "word": "new", "bulk": "x".repeat(900_000) })));
+    assert_eq!(in_phase(&cluster, "evicted", "Failed").text("/status/reason"), "Evicted");
+    is_freed();
+    answers(app, "cat /data/note then cat /settings/word", "kept\nnew");
+    assert_eq!(web::instance(app), before);
+    wait_for_disk_pressure(&cluster, "False");
+    eventually("the reserve is back", || ensure(reserve.exists(), "none"));
 }
 
 #[test]
@@ -126,12 +172,7 @@ fn disk_use(agent: &Agent) -> u64 {
 fn row_06_a_crash_loop_and_a_log_flood_in_an_outage_stay_bounded() {
     let (cluster, agent, uplink) = far_node();
     launch(&cluster, "crasher", toolbox("flood 2000 then trap", json!({})), json!({}));
-    launch(
-        &cluster,
-        "flooder",
-        toolbox("flood", json!({})),
-        json!({}),
-    );
+    launch(&cluster, "flooder", toolbox("flood", json!({})), json!({}));
     cluster.ready_pods("flooder", 1);
     cluster.pod_that("crasher", "has crashed twice", |pod| pod.restarts() > 0);
     uplink.cut();
