@@ -18,7 +18,7 @@ const SHARED_MEMORY: &str = "/dev/shm";
 /// In a pod's directory, for what a container is shown of a volume.
 pub(super) const VIEWS: &str = "views";
 /// A pod that holds less than one part in this many of a full disk is not what filled it.
-const HOG_PARTS: u64 = 10;
+const HOG_PARTS: u64 = 3;
 
 pub(crate) struct Places {
     data_dir: PathBuf,
