@@ -147,6 +147,7 @@ impl Sessions {
         now: Duration,
     ) -> Option<Vec<Step>> {
         let slot = self.slots.get_mut(at)?;
+        let is_proved = slot.live.as_ref().is_some_and(|entry| entry.peer.session == id);
         let entry =
             slot.live.iter_mut().chain(&mut slot.pending).find(|entry| entry.peer.session == id)?;
         if !self.directory.accepts(&at.0, &entry.peer.key) {
@@ -154,6 +155,8 @@ impl Sessions {
         }
         let message = match entry.session.open(nonce, ciphertext) {
             Ok(message) => message.map(|message| Step::Message(entry.peer.clone(), message)),
+            // The handshake was a replay, and has the number of a session that the client still believes in.
+            Err(SessionError::Forged) if !is_proved => return None,
             Err(SessionError::Forged | SessionError::Replayed) => return Some(Vec::new()),
             Err(error) => {
                 tracing::debug!(from = %at.0, "ignored a message: {error}");
@@ -283,8 +286,18 @@ mod tests {
         );
 
         bench.send(1, recorded);
-        assert_eq!(bench.send(1, old_message), []);
+        assert_eq!(bench.send(1, old_message), [rejected(1, Rejection::UnknownSession)]);
         assert!(matches!(bench.speak(1, &mut second)[..], [Step::Message(..)]));
+    }
+
+    #[test]
+    fn a_client_learns_of_a_false_will_even_behind_a_replay_of_its_handshake() {
+        let mut bench = Bench::new();
+        let (mut session, recorded) = bench.open(1, 1);
+        bench.speak(1, &mut session);
+        bench.send(1, Frame::Gone);
+        bench.send(1, recorded);
+        assert_eq!(bench.speak(1, &mut session), [rejected(1, Rejection::UnknownSession)]);
     }
 
     #[test]
