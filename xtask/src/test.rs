@@ -24,6 +24,9 @@ const PROGRAMS: [&str; 9] = [
 /// resolves the same features for both, and builds each dependency once.
 const SELECTION: [&str; 2] = ["--workspace", "--locked"];
 
+/// End-to-end tests spend most of their time waiting for time-outs, so they outnumber the cores.
+const MIN_THREADS: usize = 4;
+
 pub(crate) fn run(arguments: &[&str]) -> Result<()> {
     let mut missing: Vec<_> =
         PROGRAMS.iter().filter_map(|name| tools::install(name).err()).collect();
@@ -45,7 +48,12 @@ pub(crate) fn run(arguments: &[&str]) -> Result<()> {
     let mut build = cargo();
     build.arg("build").args(SELECTION).args(["--bins", "--tests"]);
     shell::run(build.args(profile(arguments)))?;
-    let outcome = shell::run(cargo().arg("test").args(SELECTION).args(arguments));
+    let mut test = cargo();
+    if std::env::var_os("RUST_TEST_THREADS").is_none() {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        test.env("RUST_TEST_THREADS", cores.max(MIN_THREADS).to_string());
+    }
+    let outcome = shell::run(test.arg("test").args(SELECTION).args(arguments));
     if !missing.is_empty() {
         eprintln!("xtask: SKIPPED the tests that need these programs:{skipped}");
     }
