@@ -5,7 +5,9 @@ pub mod backup;
 #[doc(hidden)]
 pub mod simulation;
 
+mod access;
 mod addresses;
+mod admission;
 mod api;
 mod authority;
 mod broker;
@@ -17,6 +19,7 @@ mod engine;
 mod events;
 mod fleet;
 mod gateway;
+mod https;
 mod images;
 mod json;
 mod kubeconfig;
@@ -27,6 +30,7 @@ mod scheduler;
 mod server;
 mod state;
 mod store;
+mod telemetry;
 mod time;
 mod view;
 mod wake;

@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 use futures::FutureExt;
 use skerry_podnet::Network;
 use skerry_protocol::status::Cause;
-use skerry_protocol::{Hello, Resources, capability, keys};
 use skerry_sandbox::Sandbox;
 use tokio::sync::{Notify, mpsc, watch};
 use tracing::Instrument;
@@ -16,6 +15,7 @@ use crate::board::Board;
 use crate::cache::Cache;
 use crate::clock::{Clock, seconds};
 use crate::data_dir::DataDir;
+use crate::hello::hello;
 use crate::identity::{self, Member};
 use crate::images::Images;
 use crate::last_stop::{Marker, Shutdown};
@@ -160,34 +160,4 @@ async fn serve(
     let tasks = futures::future::join_all(tasks.map(Task::join));
     tokio::join!(node.run(new_deliveries, new_sites, new_restarts), tasks);
     Ok(())
-}
-
-fn hello(
-    args: &RunArgs,
-    sandbox: &Sandbox,
-    capacity: Resources,
-    allocatable: Resources,
-    last_stop: Cause,
-) -> Result<Hello, AgentError> {
-    let host_path = (!args.allow_paths.is_empty()).then_some(capability::HOST_PATH);
-    let fingerprint = sandbox.fingerprint();
-    let engine = fingerprint.split('-').next().unwrap_or_default();
-    Ok(Hello {
-        run: u64::from_le_bytes(keys::random()?),
-        agent_version: env!("CARGO_PKG_VERSION").into(),
-        capabilities: [capability::PODS].into_iter().chain(host_path).map(String::from).collect(),
-        architecture: machine::architecture().into(),
-        operating_system: std::env::consts::OS.into(),
-        os_image: machine::os_image(),
-        kernel: machine::kernel(),
-        runtime: engine.replacen("wasmtime", "wasmtime://", 1),
-        capacity,
-        allocatable,
-        labels: args.labels.clone(),
-        host_address: args.host_address,
-        assignment: None,
-        site: None,
-        keep_alive_seconds: 0,
-        last_stop,
-    })
 }

@@ -1,6 +1,6 @@
 //! The settings of `skerry-agent run`.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -13,6 +13,8 @@ const DEFAULT_MAX_PODS: u32 = 110;
 const METERED_SECONDS: &str = "270";
 /// An hour already leaves a dead node unnoticed for an hour and a half.
 const METERED_RANGE: RangeInclusive<i64> = keep_alive::SHORTEST.as_secs() as i64..=3600;
+const PEER_PORT: u16 = 7473;
+const INGRESS_PORTS: (u16, u16) = (80, 443);
 const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
 
 #[derive(Clone, clap::Args)]
@@ -45,6 +47,21 @@ pub struct RunArgs {
     /// Where host ports and node ports are opened [default: 0.0.0.0]
     #[arg(long, value_name = "IP")]
     pub host_address: Option<IpAddr>,
+    /// The UDP port at which the agents of a site meet; 0 takes any that is free
+    #[arg(long, value_name = "PORT", default_value_t = PEER_PORT)]
+    pub peer_port: u16,
+    /// Serve Ingress routes at this address; 0.0.0.0 for all
+    #[arg(long, value_name = "IP")]
+    pub ingress_address: Option<IpAddr>,
+    /// The port for Ingress routes without TLS
+    #[arg(long, value_name = "PORT", default_value_t = INGRESS_PORTS.0)]
+    pub ingress_http_port: u16,
+    /// The port for Ingress routes with TLS
+    #[arg(long, value_name = "PORT", default_value_t = INGRESS_PORTS.1)]
+    pub ingress_https_port: u16,
+    /// Serve /metrics for Prometheus here, without authentication [default: nowhere]
+    #[arg(long, value_name = "ADDR")]
+    pub metrics_listen: Option<SocketAddr>,
     /// Let hostPath volumes reach this directory and what is beneath it; may be repeated
     #[arg(long = "allow-path", value_name = "DIR")]
     pub allow_paths: Vec<PathBuf>,
@@ -104,6 +121,11 @@ impl RunArgs {
             broker: None,
             metered: None,
             host_address: None,
+            peer_port: PEER_PORT,
+            ingress_address: None,
+            ingress_http_port: INGRESS_PORTS.0,
+            ingress_https_port: INGRESS_PORTS.1,
+            metrics_listen: None,
             allow_paths: Vec::new(),
             max_pods: DEFAULT_MAX_PODS,
             cpu: None,

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use skerry_protocol::status::{Cause, NodeStatus, PodStatus, Pressure, Totals};
+use skerry_protocol::status::{Cause, NodeStatus, PodStatus, Pressure, Totals, Vitals};
 use skerry_protocol::{Held, PodUid};
 use tokio::sync::Notify;
 
@@ -70,6 +70,7 @@ impl Board {
             events: lock(&self.events).outgoing(sequence),
             pressures: snapshot.pressures.clone(),
             totals,
+            vitals: Vitals::default(),
         }
     }
 

@@ -79,6 +79,7 @@ pub(crate) fn facts() -> NodeFacts {
         cpu: skerry_protocol::Millicores(1500),
         memory_bytes: 1 << 30,
         pods: 110,
+        containers: 110,
     };
     NodeFacts {
         name: "node".parse().unwrap(),

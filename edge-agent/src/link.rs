@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skerry_io::{BrokerUrl, Client, Event, LinkError, Streams};
-use skerry_protocol::assignment::Site;
+use skerry_protocol::site::Site;
 use skerry_protocol::keys::{Signable, Signed};
 use skerry_protocol::{Down, Held, Hello, Refusal, Rejection, Up, capability};
 use tokio::sync::watch;
@@ -269,7 +269,7 @@ impl Driver {
                 }
             }
             Down::Lease { asked, pods } => self.link.lessee.grant(asked, &pods),
-            Down::Welcome { .. } | Down::Joined(_) | Down::Response { .. } => {}
+            Down::Welcome { .. } | Down::Connect { .. } | Down::Joined(_) | Down::Response { .. } => {}
         }
         Ok(())
     }

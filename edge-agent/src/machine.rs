@@ -51,6 +51,7 @@ pub(crate) fn resources(args: &RunArgs) -> (Resources, Resources) {
         cpu: args.cpu.unwrap_or(Millicores(cores * 1000)),
         memory_bytes: args.memory.unwrap_or_else(total_memory),
         pods: args.max_pods,
+        containers: u32::MAX,
     };
     let total = capacity.memory_bytes;
     let reserve = match args.memory {

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use skerry_protocol::assignment::Site;
+use skerry_protocol::site::Site;
 use skerry_protocol::status::{Cause, Pressure};
 use skerry_protocol::{Held, PodUid};
 use tokio::sync::{mpsc, oneshot, watch};

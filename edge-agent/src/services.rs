@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use skerry_podnet::{Door, Network, Protocol};
 use skerry_protocol::Backoff;
-use skerry_protocol::assignment::{Service, ServicePort, Site};
+use skerry_protocol::site::{Service, ServicePort, Site};
 use skerry_protocol::pod::Transport;
 
 use crate::task::Complaint;
@@ -51,11 +51,11 @@ impl Services {
 
     /// Node ports that stay the same stay open. New ones wait for [`Services::open_due`].
     pub(crate) fn set(&mut self, site: &Site) {
-        self.network.set_services(site.services.iter().map(lower).collect());
+        self.network.set_services(site.plan.services.iter().map(lower).collect());
         let mut old = std::mem::take(&mut self.ports);
-        for service in &site.services {
+        for service in &site.plan.services {
             for port in &service.ports {
-                let (Some(ip), Some(node_port)) = (service.cluster_ip, port.node_port) else {
+                let (Some(ip), Some(node_port)) = (service.cluster_ip(), port.node_port) else {
                     continue;
                 };
                 let key = (protocol(port.transport), node_port, SocketAddrV4::new(ip, port.port));
@@ -110,7 +110,7 @@ fn lower(service: &Service) -> skerry_podnet::Service {
     skerry_podnet::Service {
         name: service.name.clone(),
         namespace: service.namespace.clone(),
-        cluster_ip: service.cluster_ip,
+        cluster_ip: service.cluster_ip(),
         ports: service.ports.iter().map(port).collect(),
     }
 }
@@ -120,6 +120,7 @@ mod tests {
     use std::net::TcpListener;
 
     use skerry_protocol::Version;
+    use skerry_protocol::site::{Plan, ServiceAddress};
 
     use super::*;
 
@@ -131,17 +132,14 @@ mod tests {
             transport: Transport::Tcp,
             port: 80,
             node_port: Some(address.port()),
+            balanced: false,
             endpoints: vec![],
         };
-        let cluster_ip = Some([248, 0, 0, 1].into());
-        let service = Service {
-            namespace: "default".into(),
-            name: "web".into(),
-            cluster_ip,
-            ports: vec![port],
-        };
+        let address_in_cluster = ServiceAddress::ClusterIp([248, 0, 0, 1].into());
+        let service = Service { ports: vec![port], ..Service::new("default", "web", address_in_cluster) };
+        let plan = Plan { services: vec![service], ..Plan::default() };
         let version = Version { epoch: 1, generation: 1 };
-        let site = Site { node: "node".parse().unwrap(), version, services: vec![service] };
+        let site = Site { node: "node".parse().unwrap(), version, plan };
 
         let mut services = Services::new(Network::new(), address.ip());
         services.set(&site);

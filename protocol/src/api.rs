@@ -18,6 +18,8 @@ pub struct Request {
     /// Not percent-encoded, and neither is the query.
     pub path: String,
     pub query: Vec<(String, String)>,
+    /// Those that the API reads, such as `impersonate-user`. Names are in lower case.
+    pub headers: Vec<(String, String)>,
     /// Empty for JSON.
     pub content_type: String,
     pub body: Bytes,
@@ -29,6 +31,7 @@ impl Request {
             method,
             path: path.into(),
             query: Vec::new(),
+            headers: Vec::new(),
             content_type: String::new(),
             body: Bytes::new(),
         }
@@ -37,6 +40,16 @@ impl Request {
     pub fn with_param(mut self, name: &str, value: impl ToString) -> Self {
         self.query.push((name.to_owned(), value.to_string()));
         self
+    }
+
+    pub fn with_header(mut self, name: &str, value: impl ToString) -> Self {
+        self.headers.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Every value of the header.
+    pub fn header<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.headers.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
     pub fn with_body(mut self, content_type: &str, body: impl Into<Bytes>) -> Self {
@@ -71,4 +84,7 @@ pub enum Body {
     Whole(Bytes),
     /// Follows on the stream that has the request's id.
     Streamed,
+    /// A connection into a pod, already open. The controller writes the stream that has the
+    /// request's id, and reads the one back.
+    Duplex,
 }

@@ -1,13 +1,13 @@
-//! What the controller tells a node: its whole assignment, and the Services of its site.
+//! What the controller tells a node: its whole assignment.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::Ipv4Addr;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::keys::Signable;
-use crate::pod::{Source, Transport};
+use crate::pod::Source;
 use crate::{Digest, Held, NodeName, PodUid, Version, encode};
 
 /// Every pod that a node should run. A pod that is not listed is stopped.
@@ -66,40 +66,4 @@ impl AssignedPod {
 
 impl Signable for Assignment {
     const CONTEXT: &'static str = "skerry assignment";
-}
-
-/// The Services, with the endpoints that this node can reach.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Site {
-    pub node: NodeName,
-    pub version: Version,
-    pub services: Vec<Service>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Service {
-    pub namespace: String,
-    pub name: String,
-    /// `None` for a headless Service.
-    pub cluster_ip: Option<Ipv4Addr>,
-    pub ports: Vec<ServicePort>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ServicePort {
-    pub transport: Transport,
-    pub port: u16,
-    pub node_port: Option<u16>,
-    /// Ready or not: the node that runs a pod knows that first, and knows it offline.
-    pub endpoints: Vec<SocketAddrV4>,
-}
-
-impl Site {
-    pub fn held(&self) -> Held {
-        Held { version: self.version, content: Digest::of(&encode(&self.services)) }
-    }
-}
-
-impl Signable for Site {
-    const CONTEXT: &'static str = "skerry site";
 }

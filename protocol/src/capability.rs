@@ -7,3 +7,5 @@ pub const PODS: &str = "pods";
 pub const HOST_PATH: &str = "host-path";
 /// Listed by a controller that answers a [`crate::parcel::Want`] for compiled code.
 pub const COMPILE: &str = "compile";
+/// Serves [`crate::site::Ingress`] routes. Listed only by an agent that was given `--ingress-address`.
+pub const INGRESS: &str = "ingress";

@@ -14,14 +14,16 @@ use crate::keys::*;
 use crate::parcel::*;
 use crate::pod::*;
 use crate::query::*;
+use crate::site::{Route, *};
 use crate::status::*;
 use crate::stream::*;
+use crate::tunnel::*;
 use crate::*;
 
 const DIGEST: Digest = Digest([0xd1; 32]);
 const UID: PodUid = PodUid([0x1d; 16]);
 const VERSION: Version = Version { epoch: 1, generation: 300 };
-const TOTALS: Totals = Totals { sent: 1, received: 2, written: 3 };
+const TOTALS: Totals = Totals { sent: 1, received: 2, relayed: 4, written: 3 };
 const ID: StreamId = StreamId(5);
 
 fn s(text: &str) -> String {
@@ -156,6 +158,69 @@ fn status() -> NodeStatus {
         }],
         pressures: vec![Pressure::Memory, Pressure::Disk],
         totals: TOTALS,
+        vitals: Vitals { disk: Some((1, 2)), millidegrees: Some(-3), under_voltage: Some(true) },
+    }
+}
+
+fn dial() -> Dial {
+    let (from, to) = ("240.0.0.2:1".parse().unwrap(), "240.0.4.2:2".parse().unwrap());
+    Dial { transport: Transport::Udp, from, to, only_ready: true }
+}
+
+fn plan() -> Plan {
+    let ip = [240, 0, 4, 2].into();
+    let port = ServicePort {
+        transport: Transport::Tcp,
+        port: 80,
+        node_port: Some(30080),
+        balanced: true,
+        endpoints: vec![dial().to],
+    };
+    let addresses = [
+        ServiceAddress::ClusterIp([248, 0, 0, 1].into()),
+        ServiceAddress::Headless(vec![Member { ip, hostname: Some(s("h")) }]),
+        ServiceAddress::Alias(s("a")),
+    ];
+    let service = |address| Service {
+        ports: vec![port.clone()],
+        affinity_seconds: Some(1),
+        internal_local: true,
+        publish_not_ready: true,
+        ..Service::new("ns", "s", address)
+    };
+    let route = |path| Route {
+        host: s("h"),
+        path,
+        backend: Backend { namespace: s("ns"), service: s("s"), port: Some(2) },
+    };
+    Plan {
+        block: Block::of([240, 0, 0, 2].into()),
+        peers: vec![Peer {
+            name: "p".parse().unwrap(),
+            block: Block::of(ip).unwrap(),
+            address: Some("127.0.0.1:3".parse().unwrap()),
+            certificate: DIGEST,
+        }],
+        relay: true,
+        services: addresses.map(service).into(),
+        policies: Policies {
+            namespaces: vec![s("ns")],
+            guards: vec![Guard { pod: UID, ingress: Some(vec![0]), egress: None }],
+            permits: vec![Permit {
+                pods: vec![ip],
+                blocks: vec![IpBlock { cidr: Cidr::PODS, except: vec![Cidr::SERVICES] }],
+                ports: vec![PortRange { transport: Transport::Udp, first: 4, last: 5 }],
+            }],
+        },
+        ingress: Ingress {
+            routes: [PathRule::Exact(s("/e")), PathRule::Prefix(s("/p"))].map(route).into(),
+            certificates: vec![HostCertificate {
+                hosts: vec![s("h")],
+                secret: s("ns/t"),
+                chain: "c".into(),
+                key: "k".into(),
+            }],
+        },
     }
 }
 
@@ -169,10 +234,12 @@ fn ups() -> Vec<Up> {
         os_image: s("i"),
         kernel: s("k"),
         runtime: s("r"),
-        capacity: Resources { cpu: Millicores(2), memory_bytes: 3, pods: 4 },
+        capacity: Resources { cpu: Millicores(2), memory_bytes: 3, pods: 4, containers: 5 },
         allocatable: Resources::default(),
         labels: vec![(s("l"), s("w"))],
         host_address: Some([127, 0, 0, 1].into()),
+        peer_port: Some(6),
+        ingress_address: Some([127, 0, 0, 2].into()),
         assignment: Some(Held { version: VERSION, content: DIGEST }),
         site: None,
         keep_alive_seconds: 25,
@@ -191,10 +258,11 @@ fn ups() -> Vec<Up> {
         Up::Want(Want { image: DIGEST, form: Form::Code { target: s("t"), engine: s("e") } }),
         Up::Request {
             id: ID,
-            request: Request::new(Method::Patch, "/p").with_param("q", 1).with_body("t", "b"),
+            request: Request::new(Method::Patch, "/p").with_param("q", 1).with_header("h", 2).with_body("t", "b"),
         },
         Up::Stream { id: ID, frame: StreamFrame::Close },
         Up::Renew { asked: Moment(8) },
+        Up::Relay { id: ID, dial: dial() },
     ]
 }
 
@@ -210,18 +278,6 @@ fn downs() -> Vec<Down> {
         replaces: Some(PodUid([2; 16])),
         finished: false,
         gated: true,
-    };
-    let port = ServicePort {
-        transport: Transport::Tcp,
-        port: 80,
-        node_port: Some(30080),
-        endpoints: vec!["240.0.0.2:81".parse().unwrap()],
-    };
-    let service = Service {
-        namespace: s("ns"),
-        name: s("s"),
-        cluster_ip: Some([248, 0, 0, 1].into()),
-        ports: vec![port],
     };
     let seal = signer().sign(&CodeSeal { image: DIGEST, engine: s("e"), code: Digest([7; 32]) });
     let parcel = Parcel { digest: DIGEST, size: 8, base: None, seal: Some(seal) };
@@ -245,7 +301,7 @@ fn downs() -> Vec<Down> {
             pods: vec![pod],
             grace_overrides: vec![(UID, 2)],
         })),
-        Down::Site(signer().sign(&Site { node, version: VERSION, services: vec![service] })),
+        Down::Site(signer().sign(&Site { node, version: VERSION, plan: plan() })),
         Down::StatusAck { sequence: 3 },
         Down::Chunk { digest: DIGEST, offset: 4, total: 5, bytes: "b".into() },
         Down::Missing { digest: DIGEST },
@@ -260,6 +316,7 @@ fn downs() -> Vec<Down> {
         Down::Open { id: ID, query: Query::Logs(logs) },
         Down::Stream { id: ID, frame: StreamFrame::Close },
         Down::Lease { asked: Moment(8), pods: vec![UID] },
+        Down::Connect { id: ID, target: Target::Pod(dial()) },
     ]
 }
 
@@ -294,7 +351,7 @@ fn wire_types_keep_their_bytes() {
             Rejection::WrongController,
             Rejection::Busy,
         ],
-        [Refusal::BadToken, Refusal::NameTaken, Refusal::Cloned, Refusal::Other(s("o"))],
+        [Refusal::BadToken, Refusal::NameTaken, Refusal::Cloned, Refusal::Other(s("o")), Refusal::ExpiredToken],
         [Method::Get, Method::Post, Method::Put, Method::Patch, Method::Delete],
         [Phase::Pending, Phase::Running, Phase::Succeeded, Phase::Failed],
         [RestartPolicy::Always, RestartPolicy::OnFailure, RestartPolicy::Never],
@@ -308,7 +365,12 @@ fn wire_types_keep_their_bytes() {
         ],
         [Answer::Preparing, Answer::Unavailable(s("u"))],
         [Trust::Anchors(vec![]), Trust::System],
-        (Body::Streamed, Query::Usage, Query::Pods),
+        (Body::Streamed, Body::Duplex, Query::Usage, Query::Pods),
+        [
+            Target::Port { pod: UID, port: 1 },
+            Target::Exec { pod: UID, container: s("c"), command: vec![s("a")] },
+        ],
+        [Output::Stdout(b()), Output::Stderr(b()), Output::Exit(-1)],
     );
     let mut lines = vec![
         line("frames", &frames),

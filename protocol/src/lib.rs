@@ -15,8 +15,10 @@ pub mod parcel;
 pub mod pod;
 pub mod query;
 pub mod session;
+pub mod site;
 pub mod status;
 pub mod stream;
+pub mod tunnel;
 
 mod backoff;
 mod codec;

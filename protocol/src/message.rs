@@ -7,7 +7,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Request, Response};
-use crate::assignment::{Assignment, Site};
+use crate::assignment::Assignment;
+use crate::site::Site;
+use crate::tunnel::{Dial, Target};
 use crate::enrol::{Join, Joined};
 use crate::keys::Signed;
 use crate::parcel::{Offer, Want};
@@ -47,6 +49,12 @@ pub enum Up {
     /// From a node that is assigned a pod with a lease, running or not. Answered by [`Down::Lease`].
     Renew {
         asked: Moment,
+    },
+    /// From a node: asks for a [`crate::tunnel`] by way of the controller, which writes the stream
+    /// `id` and reads `id.back()`.
+    Relay {
+        id: StreamId,
+        dial: Dial,
     },
 }
 
@@ -96,6 +104,11 @@ pub enum Down {
         asked: Moment,
         pods: Vec<PodUid>,
     },
+    /// Asks for a [`crate::tunnel`]. The node writes the stream `id` and reads `id.back()`.
+    Connect {
+        id: StreamId,
+        target: Target,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -114,6 +127,8 @@ pub enum Refusal {
     Cloned,
     #[error("{0}")]
     Other(String),
+    #[error("the join token has expired; make a new one with `skerry token create`")]
+    ExpiredToken,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,6 +150,10 @@ pub struct Hello {
     pub allocatable: Resources,
     pub labels: Vec<(String, String)>,
     pub host_address: Option<IpAddr>,
+    /// The UDP port of `host_address` at which it meets the other agents of its site.
+    pub peer_port: Option<u16>,
+    /// Where it serves Ingress routes, if it lists [`crate::capability::INGRESS`].
+    pub ingress_address: Option<IpAddr>,
     pub assignment: Option<Held>,
     pub site: Option<Held>,
     /// The longest that it leaves between keep-alives, which is how long it takes to miss a broker.
@@ -155,4 +174,6 @@ pub struct Resources {
     pub cpu: Millicores,
     pub memory_bytes: u64,
     pub pods: u32,
+    /// Containers that run at once, which its address space bounds.
+    pub containers: u32,
 }

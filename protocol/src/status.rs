@@ -32,6 +32,17 @@ pub struct NodeStatus {
     pub pressures: Vec<Pressure>,
     /// They ride along, and never prompt a status themselves.
     pub totals: Totals,
+    /// They ride along too, and prompt a status only when one crosses a line that matters.
+    pub vitals: Vitals,
+}
+
+/// The state of the board. What it cannot tell is left out.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vitals {
+    /// Bytes free and in all, where the data directory is.
+    pub disk: Option<(u64, u64)>,
+    pub millidegrees: Option<i32>,
+    pub under_voltage: Option<bool>,
 }
 
 /// Bytes since the agent started.
@@ -40,6 +51,8 @@ pub struct Totals {
     /// On the link to the broker.
     pub sent: u64,
     pub received: u64,
+    /// The part of those two that was pods' traffic through the controller.
+    pub relayed: u64,
     /// To the disk.
     pub written: u64,
 }

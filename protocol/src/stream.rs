@@ -1,4 +1,5 @@
-//! One-way byte streams with flow control, inside a session. They carry watches and logs.
+//! One-way byte streams with flow control, inside a session. They carry watches and logs, and in
+//! pairs they carry a [`crate::tunnel`].
 //!
 //! The reader drives recovery: after a gap or a silence it asks the writer to go back, so the
 //! writer needs no timer but the one that gives up.
@@ -11,9 +12,30 @@ use crate::parcel::CHUNK_BYTES;
 /// Most bytes on their way. It keeps a log from filling a slow link ahead of an assignment.
 pub const WINDOW_BYTES: usize = 4 * CHUNK_BYTES;
 
-/// Chosen by the reader, and unique in its session.
+/// Chosen by the end that asks, and unique in its session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StreamId(pub u64);
+
+impl StreamId {
+    /// For the controller's `n`th question in a session.
+    pub fn of_controller(n: u64) -> Self {
+        Self(n << 2)
+    }
+
+    /// For a node's or a user's `n`th question in a session.
+    pub fn of_client(n: u64) -> Self {
+        Self(n << 2 | 2)
+    }
+
+    pub fn is_of_client(self) -> bool {
+        self.0 & 3 == 2
+    }
+
+    /// The stream that the asker of a tunnel writes.
+    pub fn back(self) -> Self {
+        Self(self.0 | 1)
+    }
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StreamFrame {

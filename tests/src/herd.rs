@@ -125,6 +125,8 @@ fn hello() -> Up {
         allocatable: Resources::default(),
         labels: vec![("herd".into(), "true".into())],
         host_address: None,
+peer_port: None,
+ingress_address: None,
         assignment: None,
         site: None,
         keep_alive_seconds: 25,

@@ -15,6 +15,7 @@
 
 pub mod http;
 pub mod manifest;
+pub mod netns;
 
 mod addresses;
 mod client;

@@ -8,7 +8,16 @@ use crate::guests::GUESTS;
 use crate::shell::{self, cargo};
 use crate::tools;
 
-const PROGRAMS: [&str; 9] = [
+const PROGRAMS: &[&str] = &[
+    "etcd",
+    "helm",
+    "ip",
+    "k9s",
+    "kube-apiserver",
+    "kubectl",
+    "nft",
+    "prometheus",
+    "promtool",
     "faketime",
     "mosquitto",
     "mosquitto_passwd",

@@ -16,7 +16,7 @@ use crate::shell::{checkout, on_system, read, run, target, unless_fresh};
 enum Source {
     /// A Debian package, unless the system has the program already.
     Debian(&'static str),
-    /// A conda-forge package, unless the system has the program already.
+    /// A conda-forge package. Tests count on its version, so the system's copy will not do.
     Conda(&'static str),
     /// Pinned in workloads/python/requirements.txt.
     PyPi,
@@ -36,6 +36,16 @@ const TOOLS: &[(&str, Source)] = &[
     ("faketime", Source::Debian("faketime")),
     ("openssl", Source::Debian("openssl")),
     ("shellcheck", Source::Debian("shellcheck")),
+    ("ip", Source::Debian("iproute2")),
+    ("nft", Source::Debian("nftables")),
+    ("prometheus", Source::Debian("prometheus")),
+    ("promtool", Source::Debian("prometheus")),
+    ("wrk", Source::Debian("wrk")),
+    ("etcd", Source::Conda("etcd")),
+    ("helm", Source::Conda("kubernetes-helm=4")),
+    ("k9s", Source::Conda("k9s")),
+    ("kube-apiserver", Source::Conda("kubernetes-server=1.34")),
+    ("kubectl", Source::Conda("kubernetes-client=1.34")),
     ("oras", Source::Conda("oras=1.2.3")),
     ("go", GO),
     ("gofmt", GO),
@@ -62,14 +72,14 @@ pub(crate) fn install(name: &str) -> Result<PathBuf> {
 
     let mut environment = Vec::new();
     let program = match (*source, on_system(name).filter(|found| *found != launcher)) {
-        (Source::Debian(_) | Source::Conda(_), Some(program)) => Ok(program),
+        (Source::Debian(_), Some(program)) => Ok(program),
         (Source::Debian(package), None) => {
             let root = tools.join("debian/root");
             let libraries = root.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
             environment.push(("LD_LIBRARY_PATH", libraries.display().to_string()));
             from_debian(&tools.join("debian"), package, name)
         }
-        (Source::Conda(package), None) => from_conda(&tools.join("conda"), package, name),
+        (Source::Conda(package), _) => from_conda(&tools.join("conda"), package, name),
         (Source::PyPi, _) => from_pypi(&tools.join("python"), name),
         (Source::Npm, _) => from_npm(name),
     };

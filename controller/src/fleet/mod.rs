@@ -223,7 +223,7 @@ impl Fleet {
             Up::Renew { asked } => {
                 Output::Send(peer, Down::Lease { asked, pods: self.absence.grant(state, &name) })
             }
-            Up::Present | Up::Join(_) | Up::Request { .. } | Up::Stream { .. } => return Ok(()),
+            Up::Present | Up::Join(_) | Up::Relay { .. } | Up::Request { .. } | Up::Stream { .. } => return Ok(()),
         };
         state.outputs.push(output);
         Ok(())

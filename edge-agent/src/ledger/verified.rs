@@ -1,7 +1,8 @@
 //! Documents that are known to come from the controller and to be meant for this node.
 
 use bytes::Bytes;
-use skerry_protocol::assignment::{Assignment, Site};
+use skerry_protocol::assignment::Assignment;
+use skerry_protocol::site::Site;
 use skerry_protocol::keys::{KeyError, Signable, Signed, VerifyingKey};
 use skerry_protocol::{Held, NodeName, encode};
 

@@ -78,6 +78,6 @@ impl Health {
 
     pub(crate) fn totals(&self) -> Totals {
         let (sent, received) = (self.traffic.sent(), self.traffic.received());
-        Totals { sent, received, written: machine::bytes_written() }
+        Totals { sent, received, relayed: 0, written: machine::bytes_written() }
     }
 }

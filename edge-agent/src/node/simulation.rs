@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::BoxFuture;
-use skerry_protocol::assignment::Site;
+use skerry_protocol::site::Site;
 use skerry_protocol::pod::PodSpec;
 use skerry_protocol::{Digest, Held, PodUid};
 

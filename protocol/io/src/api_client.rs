@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::{Client, Credentials, Event, LinkError, Piece, Sender, Streams};
+use crate::{Client, Credentials, Duplex, Event, LinkError, Piece, Sender, Streams};
 
 /// For the broker and the controller together, so that a command fails within ten seconds.
 const CONNECT_WITHIN: Duration = Duration::from_secs(8);
@@ -46,6 +46,23 @@ pub struct Answer {
     /// Empty when the answer is a stream.
     pub body: Bytes,
     pub stream: Option<mpsc::Receiver<Piece>>,
+    /// Only from [`ApiClient::tunnel`].
+    pub duplex: Option<Duplex>,
+}
+
+impl Answer {
+    fn new(
+        Response { code, warnings, body }: Response,
+        stream: Option<mpsc::Receiver<Piece>>,
+        duplex: Option<Duplex>,
+    ) -> Self {
+        let empty = Self { code, warnings, body: Bytes::new(), stream: None, duplex: None };
+        match body {
+            Body::Whole(body) => Self { body, ..empty },
+            Body::Streamed => Self { stream, ..empty },
+            Body::Duplex => Self { duplex, ..empty },
+        }
+    }
 }
 
 /// One session. When it breaks, every call fails, and the caller may connect again.
@@ -89,26 +106,39 @@ impl ApiClient {
 
     /// Calls may run side by side.
     pub async fn call(&self, request: Request) -> Result<Answer, CallError> {
-        let id = StreamId(self.next_id.fetch_add(1, Ordering::Relaxed));
-        let ((reply, mut replied), (sink, stream)) = (oneshot::channel(), mpsc::channel(1));
-        if let Calls::Open { waiting, streams } = &mut *lock(&self.calls) {
+        let (sink, stream) = mpsc::channel(1);
+        let (response, _) = self.ask(request, |streams, id| streams.read(id, sink)).await?;
+        Ok(Answer::new(response, Some(stream), None))
+    }
+
+    /// A call that is answered with a connection into a pod, or is refused.
+    pub async fn tunnel(&self, request: Request) -> Result<Answer, CallError> {
+        let (response, duplex) = self.ask(request, Streams::dial).await?;
+        Ok(Answer::new(response, None, duplex))
+    }
+
+    /// `prepare` sets up the streams that the answer may use.
+    async fn ask<T>(
+        &self,
+        request: Request,
+        prepare: impl FnOnce(&Streams, StreamId) -> T,
+    ) -> Result<(Response, Option<T>), CallError> {
+        let id = StreamId::of_client(self.next_id.fetch_add(1, Ordering::Relaxed));
+        let (reply, mut replied) = oneshot::channel();
+        let prepared = if let Calls::Open { waiting, streams } = &mut *lock(&self.calls) {
             waiting.retain(|_, reply| !reply.is_closed());
             waiting.insert(id, reply);
-            streams.read(id, sink);
+            Some(prepare(streams, id))
         } else {
             drop(reply);
-        }
+            None
+        };
         let message = Up::Request { id, request };
         for wait in WAITS {
             self.sender.send(&message)?;
             let Ok(outcome) = timeout(wait, &mut replied).await else { continue };
-            let Ok(Response { code, warnings, body }) = outcome else { break };
-            return Ok(match body {
-                Body::Whole(body) => Answer { code, warnings, body, stream: None },
-                Body::Streamed => {
-                    Answer { code, warnings, body: Bytes::new(), stream: Some(stream) }
-                }
-            });
+            let Ok(response) = outcome else { break };
+            return Ok((response, prepared));
         }
         Err(CallError::Interrupted(match &*lock(&self.calls) {
             Calls::Broken(why) => why.clone(),

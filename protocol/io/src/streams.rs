@@ -9,8 +9,10 @@ use skerry_protocol::stream::{Reader, StreamFrame, StreamId, Writer};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-/// Open streams in one session. `logs -l` and a few watches need far fewer.
-const MAX_STREAMS: usize = 256;
+use crate::Duplex;
+
+/// Open streams in one session. A tunnel takes two.
+const MAX_STREAMS: usize = 512;
 /// Frames that wait for a stream's task. One that is dropped is asked for again.
 const FRAME_QUEUE: usize = 256;
 /// A reader shows that it is there, and asks for what it missed, this often.
@@ -51,6 +53,24 @@ impl Streams {
             Ok(None) => {}
             Err(error) => drop(sink.try_send(Err(error))),
         }
+    }
+
+    /// The asker's end of the tunnel `id`. Call it before asking.
+    pub fn dial(&self, id: StreamId) -> Duplex {
+        self.duplex(id, id.back())
+    }
+
+    /// The other end of the tunnel `id`. `None` if it is open already.
+    pub fn accept(&self, id: StreamId) -> Option<Duplex> {
+        let is_open = |id| self.open().get(&id).is_some_and(|task| !task.is_closed());
+        (!is_open(id) && !is_open(id.back())).then(|| self.duplex(id.back(), id))
+    }
+
+    fn duplex(&self, read: StreamId, write: StreamId) -> Duplex {
+        let (duplex, sink, source) = Duplex::new();
+        self.read(read, sink);
+        self.write(write, source);
+        duplex
     }
 
     /// Takes a frame from the other end.

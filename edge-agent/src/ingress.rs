@@ -1,0 +1,1 @@
+//! Serves Ingress routes.

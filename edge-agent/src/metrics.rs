@@ -1,0 +1,1 @@
+//! The agent's figures, for Prometheus.

@@ -1,0 +1,1 @@
+//! Hosts of a test's own, each in a network namespace.

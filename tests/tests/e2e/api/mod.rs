@@ -1,0 +1,1 @@
+//! The API's semantics, beside those of Kubernetes.

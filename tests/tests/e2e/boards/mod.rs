@@ -1,0 +1,1 @@
+//! Packages, the installer, and agents on other processors.

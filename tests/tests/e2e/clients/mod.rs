@@ -1,0 +1,1 @@
+//! The programs that people have, through the HTTPS door.

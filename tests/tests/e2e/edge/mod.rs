@@ -1,0 +1,1 @@
+//! Sockets as guests see them, and Ingress.

@@ -1,0 +1,1 @@
+//! Access, admission, monitoring and GitOps.
