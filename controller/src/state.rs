@@ -109,9 +109,11 @@ impl State {
         change: impl FnOnce(&mut Value),
     ) -> Result<(), Status> {
         let Some(mut object) = self.store.get(key)? else { return Ok(()) };
-        let spec = object["spec"].clone();
+        let old = has_generation(key.kind).then(|| object.clone());
         change(&mut object);
-        count_generation(key.kind, &spec, &mut object);
+        if let Some(old) = old {
+            count_generation(key.kind, &old, &mut object);
+        }
         self.store.put(key, &mut object)
     }
 
@@ -136,11 +138,26 @@ impl State {
 }
 
 fn has_generation(kind: Kind) -> bool {
-    matches!(kind, Kind::Deployment | Kind::ReplicaSet)
+    matches!(
+        kind,
+        Kind::Deployment
+            | Kind::ReplicaSet
+            | Kind::EndpointSlice
+            | Kind::Ingress
+            | Kind::NetworkPolicy
+            | Kind::ValidatingAdmissionPolicy
+            | Kind::ValidatingAdmissionPolicyBinding
+    )
 }
 
-pub(crate) fn count_generation(kind: Kind, old_spec: &Value, object: &mut Value) {
-    if has_generation(kind) && object["spec"] != *old_spec {
+/// What an object asks for: all of it but its metadata and status.
+fn intent(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let fields = object.as_object().into_iter().flatten();
+    fields.filter(|(name, _)| !matches!(name.as_str(), "metadata" | "status"))
+}
+
+pub(crate) fn count_generation(kind: Kind, old: &Value, object: &mut Value) {
+    if has_generation(kind) && intent(old).ne(intent(object)) {
         let generation = object["metadata"]["generation"].as_u64().unwrap_or(0);
         object["metadata"].set("generation", (generation + 1).into());
     }
@@ -150,7 +167,7 @@ fn first_status(kind: Kind, object: &Value) -> Value {
     match kind {
         Kind::Pod => json!({ "phase": "Pending", "qosClass": qos_class(&object["spec"]) }),
         Kind::Namespace => json!({ "phase": "Active" }),
-        Kind::Service => json!({ "loadBalancer": {} }),
+        Kind::Service | Kind::Ingress => json!({ "loadBalancer": {} }),
         Kind::ReplicaSet => json!({ "replicas": 0 }),
         _ => json!({}),
     }

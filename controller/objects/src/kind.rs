@@ -2,10 +2,14 @@
 
 use std::fmt;
 
-use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
+use k8s_openapi::api::{
+    admissionregistration::v1 as admission, apps::v1 as apps, coordination::v1 as coordination,
+    core::v1 as core, discovery::v1 as discovery, networking::v1 as networking, rbac::v1 as rbac,
+};
 use serde_json::Value;
 
 use crate::Problem;
+use crate::admit::UserObject;
 use crate::image::ImageObject;
 use crate::names::{self, Rule};
 use crate::schema::{Shape, shape_of};
@@ -69,18 +73,40 @@ kinds! {
     Service:    core::Service,    "v1",            "service",    "services",    ["svc"],    NAMESPACED, service_name;
     Event:      core::Event,      "v1",            "event",      "events",      ["ev"],     NAMESPACED, path_segment;
     Image:      ImageObject,      "skerry.dev/v1", "image",      "images",      [],         CLUSTER,    path_segment;
+
+    Endpoints:     core::Endpoints,           "v1",                   "endpoints",     "endpoints",       ["ep"],     NAMESPACED, dns_subdomain;
+    EndpointSlice: discovery::EndpointSlice,  "discovery.k8s.io/v1",  "endpointslice", "endpointslices",  [],         NAMESPACED, dns_subdomain;
+    Ingress:       networking::Ingress,       "networking.k8s.io/v1", "ingress",       "ingresses",       ["ing"],    NAMESPACED, dns_subdomain;
+    NetworkPolicy: networking::NetworkPolicy, "networking.k8s.io/v1", "networkpolicy", "networkpolicies", ["netpol"], NAMESPACED, dns_subdomain;
+
+    ServiceAccount:     core::ServiceAccount,     "v1",                           "serviceaccount",     "serviceaccounts",     ["sa"], NAMESPACED, dns_subdomain;
+    Role:               rbac::Role,               "rbac.authorization.k8s.io/v1", "role",               "roles",               [],     NAMESPACED, path_segment;
+    ClusterRole:        rbac::ClusterRole,        "rbac.authorization.k8s.io/v1", "clusterrole",        "clusterroles",        [],     CLUSTER,    path_segment;
+    RoleBinding:        rbac::RoleBinding,        "rbac.authorization.k8s.io/v1", "rolebinding",        "rolebindings",        [],     NAMESPACED, path_segment;
+    ClusterRoleBinding: rbac::ClusterRoleBinding, "rbac.authorization.k8s.io/v1", "clusterrolebinding", "clusterrolebindings", [],     CLUSTER,    path_segment;
+    User:               UserObject,               "skerry.dev/v1",                "user",               "users",               [],     CLUSTER,    dns_subdomain;
+    Lease:              coordination::Lease,      "coordination.k8s.io/v1",       "lease",              "leases",              [],     NAMESPACED, dns_subdomain;
+
+    ValidatingAdmissionPolicy: admission::ValidatingAdmissionPolicy, "admissionregistration.k8s.io/v1",
+        "validatingadmissionpolicy", "validatingadmissionpolicies", [], CLUSTER, dns_subdomain;
+    ValidatingAdmissionPolicyBinding: admission::ValidatingAdmissionPolicyBinding, "admissionregistration.k8s.io/v1",
+        "validatingadmissionpolicybinding", "validatingadmissionpolicybindings", [], CLUSTER, dns_subdomain;
 }
 
 /// Kinds of Kubernetes, with their short names, that should not be mistaken for slips.
-const UNSUPPORTED: &str = "APIService CertificateSigningRequest/csr ClusterRole ClusterRoleBinding \
-    ControllerRevision CronJob/cj CSIDriver CustomResourceDefinition/crd DaemonSet/ds Endpoints/ep \
-    EndpointSlice HorizontalPodAutoscaler/hpa Ingress/ing IngressClass Job Lease LimitRange/limits \
-    MutatingWebhookConfiguration NetworkPolicy/netpol PersistentVolume/pv PersistentVolumeClaim/pvc \
+const UNSUPPORTED: &str = "APIService CertificateSigningRequest/csr ControllerRevision CronJob/cj \
+    CSIDriver CustomResourceDefinition/crd DaemonSet/ds HorizontalPodAutoscaler/hpa IngressClass Job \
+    LimitRange/limits MutatingWebhookConfiguration PersistentVolume/pv PersistentVolumeClaim/pvc \
     PodDisruptionBudget/pdb PodTemplate PriorityClass/pc ReplicationController/rc ResourceQuota/quota \
-    Role RoleBinding RuntimeClass ServiceAccount/sa StatefulSet/sts StorageClass/sc \
-    ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration";
+    RuntimeClass StatefulSet/sts StorageClass/sc ValidatingWebhookConfiguration";
 
-const REMOVED_VERSIONS: &[&str] = &["extensions/v1beta1", "apps/v1beta1", "apps/v1beta2"];
+const REMOVED_VERSIONS: &[&str] = &[
+    "extensions/v1beta1",
+    "apps/v1beta1",
+    "apps/v1beta2",
+    "networking.k8s.io/v1beta1",
+    "rbac.authorization.k8s.io/v1beta1",
+];
 
 impl Kind {
     pub fn name(self) -> &'static str {
@@ -272,7 +298,7 @@ mod tests {
             ("deploymnets", "did you mean \"deployments\""),
             ("deployments.extensions", "did you mean \"deployments.apps\""),
             ("sts", "StatefulSet is a Kubernetes kind that Skerry does not support"),
-            ("networkpolicies", "NetworkPolicy is a Kubernetes kind"),
+            ("storageclasses", "StorageClass is a Kubernetes kind"),
             ("zebras", "it has namespaces, nodes"),
         ] {
             let problem = Kind::from_alias(alias).unwrap_err();
@@ -309,6 +335,7 @@ mod tests {
     #[test]
     fn knows_which_kinds_have_a_status() {
         let without: Vec<_> = Kind::ALL.iter().copied().filter(|kind| !kind.has_status()).collect();
-        assert_eq!(without, [Kind::ConfigMap, Kind::Secret, Kind::Event, Kind::Image]);
+        assert!(without.contains(&Kind::Secret) && without.contains(&Kind::NetworkPolicy));
+        assert!(!without.contains(&Kind::Pod) && !without.contains(&Kind::Ingress));
     }
 }

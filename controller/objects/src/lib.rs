@@ -5,6 +5,7 @@
 //! what form, and [`table`] and [`manifest::to_yaml`] print it.
 
 mod admit;
+pub mod cel;
 mod decode;
 pub mod disconnection;
 pub mod image;
@@ -33,12 +34,17 @@ pub use text::{near_miss, printable};
 /// The label by which a Deployment tells the pods of its templates apart.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 
+/// The class of the Ingresses that agents serve. One that names no class is served too.
+pub const INGRESS_CLASS: &str = "skerry";
+
 /// The annotations that Skerry gives a meaning.
 pub mod annotations {
     /// On a pod: what it may reach outside the cluster.
     pub const EGRESS: &str = "skerry.dev/egress";
     /// On a pod: how long it may run without hearing from the controller.
     pub const STOP_AFTER_DISCONNECT: &str = "skerry.dev/stop-after-disconnect";
+    /// On a Service, with the value `site`: a client reaches only the pods at its own site.
+    pub const SCOPE: &str = "skerry.dev/scope";
     /// Set by the controller: the pod's images are made ready, and it does not start yet.
     pub const GATED: &str = "skerry.dev/gated";
     /// Set by the controller: the digests that a template's image names resolved to.

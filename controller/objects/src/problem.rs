@@ -207,6 +207,13 @@ impl Report {
         }
     }
 
+    pub(crate) fn at_most_items(&mut self, field: &Field, most: usize) {
+        let count = list(field.value).len();
+        if count > most {
+            self.error(&field.path, format!("Too many: {count}: must have at most {most} items"));
+        }
+    }
+
     pub(crate) fn between(&mut self, field: &Field, least: i64, most: i64) {
         if field.value.as_i64().is_some_and(|number| number < least || number > most) {
             self.invalid(field, format_args!("must be between {least} and {most}, inclusive"));

@@ -126,7 +126,7 @@ pub(super) fn update(
     if key.kind.has_status() {
         admitted.object["status"] = old["status"].clone();
     }
-    count_generation(key.kind, &old["spec"], &mut admitted.object);
+    count_generation(key.kind, old, &mut admitted.object);
     state.store.put(key, &mut admitted.object)?;
     Ok(admitted)
 }

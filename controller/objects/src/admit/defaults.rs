@@ -5,11 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::Engine;
 use serde_json::{Value, json};
 
+use super::service::has_node_ports;
+use super::{access, endpoints, network_policy};
 use crate::Kind;
 use crate::image::ImageRef;
 use crate::problem::{list, text};
 
 const FILE_MODE: i64 = 0o644;
+const AFFINITY_SECONDS: i64 = 3 * 60 * 60;
 
 pub(super) fn apply(kind: Kind, object: &mut Value, old: Option<&Value>) {
     let metadata = section(object, "metadata");
@@ -23,28 +26,42 @@ pub(super) fn apply(kind: Kind, object: &mut Value, old: Option<&Value>) {
             }
             section(object, "spec");
         }
-        Kind::Node => {
+        Kind::Node | Kind::Ingress | Kind::Lease => {
             section(object, "spec");
         }
         Kind::Pod => pod(section(object, "spec")),
         Kind::ReplicaSet => replicas(section(object, "spec")),
         Kind::Deployment => deployment(section(object, "spec")),
-        Kind::Secret => secret(object),
+        Kind::Secret => {
+            secret(object);
+            access::defaults(kind, object);
+        }
         Kind::Service => {
             service(section(object, "spec"), old.map_or(&Value::Null, |old| &old["spec"]))
         }
+        Kind::Endpoints => endpoints::defaults(object),
+        Kind::EndpointSlice => endpoints::slice_defaults(object),
+        Kind::NetworkPolicy => network_policy::defaults(section(object, "spec")),
+        Kind::ServiceAccount
+        | Kind::User
+        | Kind::Role
+        | Kind::ClusterRole
+        | Kind::RoleBinding
+        | Kind::ClusterRoleBinding
+        | Kind::ValidatingAdmissionPolicy
+        | Kind::ValidatingAdmissionPolicyBinding => access::defaults(kind, object),
         Kind::ConfigMap | Kind::Event | Kind::Image => {}
     }
 }
 
-fn set(parent: &mut Value, field: &str, default: impl Into<Value>) {
+pub(super) fn set(parent: &mut Value, field: &str, default: impl Into<Value>) {
     if parent.get(field).is_none() {
         parent[field] = default.into();
     }
 }
 
 /// The struct in `field`, made if need be.
-fn section<'a>(parent: &'a mut Value, field: &str) -> &'a mut Value {
+pub(super) fn section<'a>(parent: &'a mut Value, field: &str) -> &'a mut Value {
     set(parent, field, json!({}));
     &mut parent[field]
 }
@@ -168,6 +185,53 @@ fn secret(secret: &mut Value) {
 fn service(spec: &mut Value, old: &Value) {
     set(spec, "type", "ClusterIP");
     set(spec, "sessionAffinity", "None");
+    if spec["sessionAffinity"] == "ClientIP" {
+        let by_client = section(section(spec, "sessionAffinityConfig"), "clientIP");
+        set(by_client, "timeoutSeconds", AFFINITY_SECONDS);
+    } else {
+        remove(spec, "sessionAffinityConfig");
+    }
+    for port in each(spec, "ports") {
+        set(port, "protocol", "TCP");
+        if let Some(number) = port.get("port").cloned() {
+            set(port, "targetPort", number);
+        }
+    }
+    if spec["type"] == "ExternalName" {
+        let unused = ["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"];
+        shed(spec, old, &unused);
+        remove(spec, "internalTrafficPolicy");
+    } else {
+        service_address(spec, old);
+    }
+    if spec["type"] == "LoadBalancer" {
+        set(spec, "allocateLoadBalancerNodePorts", true);
+    } else {
+        shed(spec, old, &["allocateLoadBalancerNodePorts"]);
+    }
+    if has_node_ports(spec) {
+        set(spec, "externalTrafficPolicy", "Cluster");
+        keep_node_ports(spec, list(&old["ports"]));
+    } else if has_node_ports(old) {
+        shed(spec, old, &["externalTrafficPolicy"]);
+        for port in each(spec, "ports") {
+            if list(&old["ports"]).iter().any(|old| old.get("nodePort") == port.get("nodePort")) {
+                remove(port, "nodePort");
+            }
+        }
+    }
+}
+
+/// Drops what a Service's former type called for, unless the update itself changes it.
+fn shed(spec: &mut Value, old: &Value, fields: &[&str]) {
+    for field in fields {
+        if spec.get(field) == old.get(field) {
+            remove(spec, field);
+        }
+    }
+}
+
+fn service_address(spec: &mut Value, old: &Value) {
     set(spec, "internalTrafficPolicy", "Cluster");
     set(spec, "ipFamilyPolicy", "SingleStack");
     set(spec, "ipFamilies", json!(["IPv4"]));
@@ -181,23 +245,6 @@ fn service(spec: &mut Value, old: &Value) {
     }
     if spec["clusterIP"] == "None" {
         set(spec, "clusterIPs", json!(["None"]));
-    }
-    for port in each(spec, "ports") {
-        set(port, "protocol", "TCP");
-        if let Some(number) = port.get("port").cloned() {
-            set(port, "targetPort", number);
-        }
-    }
-    if spec["type"] == "NodePort" {
-        set(spec, "externalTrafficPolicy", "Cluster");
-        keep_node_ports(spec, list(&old["ports"]));
-    } else if spec["type"] == "ClusterIP" && old["type"] == "NodePort" {
-        remove(spec, "externalTrafficPolicy");
-        for port in each(spec, "ports") {
-            if list(&old["ports"]).iter().any(|old| old.get("nodePort") == port.get("nodePort")) {
-                remove(port, "nodePort");
-            }
-        }
     }
 }
 

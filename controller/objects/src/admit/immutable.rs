@@ -20,7 +20,13 @@ pub(super) fn check(kind: Kind, new: &Field, old: &Value, report: &mut Report) {
     keep("metadata.name", "");
     match kind {
         Kind::ReplicaSet | Kind::Deployment => keep("spec.selector", ""),
-        Kind::Service if old["spec"].get("clusterIP").is_some() => keep("spec.clusterIP", ""),
+        Kind::Service
+            if old["spec"].get("clusterIP").is_some()
+                && new.value["spec"]["type"] != "ExternalName" =>
+        {
+            keep("spec.clusterIP", "")
+        }
+        Kind::EndpointSlice => keep("addressType", ""),
         Kind::Secret => keep("type", ""),
         _ => {}
     }

@@ -2,7 +2,9 @@
 
 use skerry_protocol::Grant;
 
-use crate::annotations::{EGRESS, GATED, IMAGE_DIGESTS, REPLACES, STAND_IN, STOP_AFTER_DISCONNECT};
+use crate::annotations::{
+    EGRESS, GATED, IMAGE_DIGESTS, REPLACES, SCOPE, STAND_IN, STOP_AFTER_DISCONNECT,
+};
 use crate::problem::{Field, Report};
 use crate::text::{did_you_mean, near_miss};
 use crate::{Kind, names};
@@ -11,7 +13,8 @@ use crate::{Kind, names};
 pub(crate) const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
 const PREFIX: &str = "skerry.dev/";
-const KNOWN: [&str; 6] = [EGRESS, STOP_AFTER_DISCONNECT, GATED, IMAGE_DIGESTS, REPLACES, STAND_IN];
+const KNOWN: [&str; 7] =
+    [EGRESS, SCOPE, STOP_AFTER_DISCONNECT, GATED, IMAGE_DIGESTS, REPLACES, STAND_IN];
 
 pub(super) fn check_object(kind: Kind, metadata: &Field, report: &mut Report) {
     report.demand(&metadata.get("name"), kind.name_rule());
@@ -60,6 +63,25 @@ pub(super) fn check_labels(labels: &Field, report: &mut Report) {
     }
 }
 
+pub(super) fn check_selector(selector: &Field, report: &mut Report) {
+    check_labels(&selector.get("matchLabels"), report);
+    for expression in selector.get("matchExpressions").items() {
+        let (operator, values) = (expression.get("operator"), expression.get("values"));
+        report.demand(&expression.get("key"), names::label_key);
+        report.require(&operator);
+        report.one_of(&operator, &["In", "NotIn", "Exists", "DoesNotExist"]);
+        match operator.text() {
+            "In" | "NotIn" if !values.is_set() => {
+                report.missing(&values, "the operators In and NotIn need values")
+            }
+            "Exists" | "DoesNotExist" if values.is_set() => {
+                report.forbidden(&values, "this operator takes no values")
+            }
+            _ => values.items().for_each(|value| report.check(&value, names::label_value)),
+        }
+    }
+}
+
 fn check_skerry_annotation(kind: Kind, key: &str, annotation: &Field, report: &mut Report) {
     let Some(name) = key.strip_prefix(PREFIX) else {
         if key.starts_with("skerry") && near_miss(key, [EGRESS]).is_some() {
@@ -84,11 +106,13 @@ fn check_skerry_annotation(kind: Kind, key: &str, annotation: &Field, report: &m
                 "this annotation belongs on a pod: put it under spec.template.metadata.annotations",
             );
         }
+        (SCOPE, Kind::Service) => report.one_of(annotation, &["site"]),
+        (SCOPE, _) => report.forbidden(annotation, "this annotation belongs on a Service"),
         _ if KNOWN.contains(&key) => {}
         _ => {
             let hint = match near_miss(name, KNOWN.map(|known| &known[PREFIX.len()..])) {
                 Some(near) => format!("did you mean \"{PREFIX}{near}\"?"),
-                None => format!("a manifest can set {EGRESS} and {STOP_AFTER_DISCONNECT}"),
+                None => format!("a manifest can set {EGRESS}, {SCOPE} and {STOP_AFTER_DISCONNECT}"),
             };
             report.error(&annotation.path, format!("Skerry has no such annotation; {hint}"));
         }

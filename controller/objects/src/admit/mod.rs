@@ -1,12 +1,16 @@
 //! Whether an object may be stored, and in what form.
 
+mod access;
 mod config;
 mod container;
 mod defaults;
+mod endpoints;
 mod env;
 mod exported;
 mod immutable;
+mod ingress;
 mod metadata;
+mod network_policy;
 mod pod;
 mod probe;
 mod service;
@@ -15,6 +19,7 @@ mod workload;
 
 use serde_json::Value;
 
+pub(crate) use self::access::UserObject;
 pub(crate) use self::metadata::MAX_ANNOTATION_BYTES;
 pub use self::service::{NODE_PORTS, SERVICE_NETWORK};
 use crate::disconnection;
@@ -49,10 +54,29 @@ pub fn admit(kind: Kind, object: Value, old: Option<&Value>) -> Result<Admitted,
         }
         Kind::Service => service::check(&root.get("spec"), &mut report),
         Kind::ConfigMap => config::check_config_map(&root, &mut report),
-        Kind::Secret => config::check_secret(&root, &mut report),
+        Kind::Secret => {
+            config::check_secret(&root, &mut report);
+            access::check(kind, &root, old, &mut report);
+        }
         Kind::Image => config::check_image(&root, &mut report),
         Kind::Event => report.one_of(&root.get("type"), &["Normal", "Warning"]),
         Kind::Node => disconnection::check_taints(&root.get("spec"), &mut report),
+        Kind::Endpoints => endpoints::check(&root, &mut report),
+        Kind::EndpointSlice => endpoints::check_slice(&root, &mut report),
+        Kind::Ingress => ingress::check(&root.get("spec"), &mut report),
+        Kind::NetworkPolicy => network_policy::check(&root.get("spec"), &mut report),
+        Kind::Lease => {
+            report.at_least(&root.get("spec").get("leaseDurationSeconds"), 1);
+            report.at_least(&root.get("spec").get("leaseTransitions"), 0);
+        }
+        Kind::ServiceAccount
+        | Kind::User
+        | Kind::Role
+        | Kind::ClusterRole
+        | Kind::RoleBinding
+        | Kind::ClusterRoleBinding
+        | Kind::ValidatingAdmissionPolicy
+        | Kind::ValidatingAdmissionPolicyBinding => access::check(kind, &root, old, &mut report),
         Kind::Namespace => {}
     }
     support::check(kind.shape(), &root, &mut report);

@@ -54,6 +54,8 @@ pub(super) fn check(pod: &Field, report: &mut Report) {
 
     report.one_of(&spec.get("restartPolicy"), &["Always", "OnFailure", "Never"]);
     report.check(&spec.get("nodeName"), names::dns_subdomain);
+    report.check(&spec.get("hostname"), names::dns_label);
+    report.check(&spec.get("subdomain"), names::dns_label);
     metadata::check_labels(&spec.get("nodeSelector"), report);
     crate::disconnection::check_tolerations(&spec, report);
     for secret in spec.get("imagePullSecrets").items() {

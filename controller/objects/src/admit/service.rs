@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
+use serde_json::Value;
+
 use super::container::{PROTOCOLS, port_number, port_number_or_name};
 use super::metadata::check_labels;
 use crate::names;
@@ -19,12 +21,16 @@ pub(super) fn is_service_address(address: Ipv4Addr) -> bool {
     (1..u32::MAX >> prefix).contains(&address.to_bits().wrapping_sub(network.to_bits()))
 }
 
+pub(super) fn has_node_ports(spec: &Value) -> bool {
+    spec["type"] == "NodePort" || spec["type"] == "LoadBalancer"
+}
+
 pub(super) fn check(spec: &Field, report: &mut Report) {
     let (kind, address) = (spec.get("type"), spec.get("clusterIP"));
     report.one_of(&kind, &["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]);
     let headless = address.text() == "None";
-    if headless && kind.text() == "NodePort" {
-        report.invalid(&address, "a NodePort Service cannot be headless");
+    if headless && has_node_ports(spec.value) {
+        report.invalid(&address, format_args!("a {} Service cannot be headless", kind.text()));
     } else if address.is_set() && !headless && !address.text().parse().is_ok_and(is_service_address)
     {
         let (network, prefix) = SERVICE_NETWORK;
@@ -44,17 +50,43 @@ pub(super) fn check(spec: &Field, report: &mut Report) {
         report.invalid(&spec.get("clusterIPs"), "must hold only the value of clusterIP");
     }
 
-    let selector = spec.get("selector");
-    check_labels(&selector, report);
-    if kind.text() != "ExternalName" {
-        if !selector.is_set() {
-            report.warn(&selector.path, "without a selector, this Service leads to no pods");
-        }
-        if !headless {
-            report.require(&spec.get("ports"));
-        }
+    check_labels(&spec.get("selector"), report);
+    if kind.text() == "ExternalName" {
+        external_name(spec, report);
+    } else if !headless {
+        report.require(&spec.get("ports"));
     }
     ports(&spec.get("ports"), kind.text(), report);
+    routing(spec, report);
+}
+
+fn external_name(spec: &Field, report: &mut Report) {
+    report.demand(&spec.get("externalName"), |name| {
+        names::dns_subdomain(name.strip_suffix('.').unwrap_or(name))
+    });
+    for unused in ["clusterIP", "ipFamilies", "ipFamilyPolicy"].map(|name| spec.find(name)) {
+        unused
+            .iter()
+            .for_each(|field| report.forbidden(field, "may not be set for ExternalName services"));
+    }
+}
+
+fn routing(spec: &Field, report: &mut Report) {
+    const DAY_SECONDS: i64 = 24 * 60 * 60;
+    report.one_of(&spec.get("sessionAffinity"), &["ClientIP", "None"]);
+    let timeout = spec.get("sessionAffinityConfig").get("clientIP").get("timeoutSeconds");
+    report.between(&timeout, 1, DAY_SECONDS);
+    let external = spec.get("externalTrafficPolicy");
+    report.one_of(&spec.get("internalTrafficPolicy"), &["Cluster", "Local"]);
+    report.one_of(&external, &["Cluster", "Local"]);
+    if external.is_set() && !has_node_ports(spec.value) {
+        report.invalid(&external, "may only be set when `type` is 'NodePort' or 'LoadBalancer'");
+    }
+    if let Some(allocate) = spec.find("allocateLoadBalancerNodePorts")
+        && spec.value["type"] != "LoadBalancer"
+    {
+        report.forbidden(&allocate, "may only be used when `type` is 'LoadBalancer'");
+    }
 }
 
 fn ports(ports: &Field, kind: &str, report: &mut Report) {

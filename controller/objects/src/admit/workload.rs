@@ -6,7 +6,7 @@ use super::{metadata, pod};
 use crate::problem::{Field, Report};
 use crate::selector::{LabelSelector, labels_of};
 use crate::text::quoted;
-use crate::{Kind, TEMPLATE_HASH, names};
+use crate::{Kind, TEMPLATE_HASH};
 
 pub(super) fn check(kind: Kind, spec: &Field, report: &mut Report) {
     for count in ["replicas", "minReadySeconds", "revisionHistoryLimit"] {
@@ -45,22 +45,7 @@ fn leave_the_hash_alone(selector: &Field, report: &mut Report) {
 }
 
 fn selector(selector: &Field, template: &Field, report: &mut Report) {
-    metadata::check_labels(&selector.get("matchLabels"), report);
-    for expression in selector.get("matchExpressions").items() {
-        let (operator, values) = (expression.get("operator"), expression.get("values"));
-        report.demand(&expression.get("key"), names::label_key);
-        report.require(&operator);
-        report.one_of(&operator, &["In", "NotIn", "Exists", "DoesNotExist"]);
-        match operator.text() {
-            "In" | "NotIn" if !values.is_set() => {
-                report.missing(&values, "the operators In and NotIn need values")
-            }
-            "Exists" | "DoesNotExist" if values.is_set() => {
-                report.forbidden(&values, "this operator takes no values")
-            }
-            _ => values.items().for_each(|value| report.check(&value, names::label_value)),
-        }
-    }
+    metadata::check_selector(selector, report);
     let parsed = LabelSelector::from_value(selector.value);
     if parsed.is_empty() {
         report.missing(selector, "list the template's labels under selector.matchLabels");

@@ -27,6 +27,8 @@ pub(super) fn merge_by(owner: &Shape, field: &str) -> Option<MergeBy> {
         ("Container", "volumeMounts") => "mountPath",
         ("Container", "volumeDevices") => "devicePath",
         ("ServiceSpec", "ports") => "port",
+        ("ServiceAccount", "secrets") => "name",
+        ("ValidatingAdmissionPolicySpec", "matchConditions" | "variables") => "name",
         ("NodeStatus", "addresses") => "type",
         (owner, "conditions") if owner.ends_with("Status") => "type",
         _ => return None,

@@ -37,20 +37,26 @@ const NO_MODES: &str =
     "a Wasm container sees no permission bits, and can read every file it mounts";
 const NO_PRIVILEGES: &str = "a Wasm container cannot be given privileges on the host";
 const CONFINED: &str = "a Wasm container is already confined to what its manifest grants";
-const NO_ACCOUNTS: &str = "there are no service accounts";
+const NO_ACCOUNTS: &str = "a pod is given no service account's token";
 const PLACEMENT: &str = "place pods with `nodeSelector` or `nodeName`";
 const SOFT_PLACEMENT: &str =
     "the scheduler spreads replicas over nodes, and takes no other preferences";
 const NO_REPORT: &str = "a container's last words are in its log";
 const DNS: &str = "pods resolve names through the cluster's DNS only";
+const OWN_ADDRESSES: &str = "a LoadBalancer opens its ports on the nodes' own addresses";
+const NO_PARAMETERS: &str = "a policy takes no parameters; put the values in its `variables`";
 const IPV4: &str = "Services have one IPv4 address";
 
 #[rustfmt::skip]
 pub(super) static RULES: &[(&str, &[Rule])] = &[
-    ("Namespace Node Pod ReplicaSet Deployment Service", &[honoured("apiVersion kind metadata spec"), kept("status")]),
+    ("Namespace Node Pod ReplicaSet Deployment Service Ingress User ValidatingAdmissionPolicy", &[
+        honoured("apiVersion kind metadata spec"),
+        kept("status"),
+    ]),
+    ("NetworkPolicy Lease ValidatingAdmissionPolicyBinding", &[honoured("apiVersion kind metadata spec")]),
     ("ConfigMap", &[honoured("apiVersion kind metadata data binaryData immutable")]),
     ("Secret", &[
-        refused("type", NO_ACCOUNTS).only(&["kubernetes.io/service-account-token"]),
+        refused("type", "a service account's token is made on request, and is not stored").only(&["kubernetes.io/service-account-token"]),
         honoured("apiVersion kind metadata data stringData type immutable"),
     ]),
     ("Event", &[
@@ -86,7 +92,7 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
 
     ("PodSpec", &[
         honoured("containers initContainers volumes restartPolicy terminationGracePeriodSeconds imagePullSecrets \
-                  nodeSelector nodeName priority securityContext affinity tolerations"),
+                  nodeSelector nodeName priority securityContext affinity tolerations hostname subdomain"),
         refused("topologySpreadConstraints", PLACEMENT),
         warned("priorityClassName", "there are no priority classes; `priority` takes a number that orders eviction"),
         warned("preemptionPolicy", "no pod is preempted").unless(&["PreemptLowerPriority", "Never"]),
@@ -101,7 +107,7 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
         refused("hostPID hostIPC shareProcessNamespace", "a Wasm container sees no processes").unless(&["false"]),
         refused("dnsPolicy", DNS).unless(&["ClusterFirst", "ClusterFirstWithHostNet"]),
         refused("dnsConfig hostAliases", DNS).unless(&["{}"]),
-        refused("hostname hostnameOverride subdomain setHostnameAsFQDN", "a pod goes by its own name").unless(&["false"]),
+        refused("hostnameOverride setHostnameAsFQDN", "name a pod with `hostname` and `subdomain`").unless(&["false"]),
         refused("resources", "set `resources` on each container").unless(&["{}"]),
     ]),
     ("Affinity", &[honoured("nodeAffinity podAffinity podAntiAffinity")]),
@@ -191,11 +197,11 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ("DownwardAPIVolumeFile", &[honoured("path fieldRef resourceFieldRef"), warned("mode", NO_MODES).unless(&["420"])]),
 
     ("ServiceSpec", &[
-        honoured("selector ports clusterIP clusterIPs"),
-        refused("type", "use `ClusterIP`, or `NodePort` to let connections in from outside").only(&["LoadBalancer", "ExternalName"]),
-        honoured("type"),
-        refused("sessionAffinity", "each connection may go to any pod").unless(&["None"]),
-        refused("internalTrafficPolicy externalTrafficPolicy", "connections are not held to one node").unless(&["Cluster"]),
+        honoured("type selector ports clusterIP clusterIPs externalName sessionAffinity sessionAffinityConfig \
+                  internalTrafficPolicy externalTrafficPolicy publishNotReadyAddresses"),
+        refused("allocateLoadBalancerNodePorts", "a LoadBalancer always has node ports").unless(&["true"]),
+        refused("loadBalancerSourceRanges", "limit who may connect with a NetworkPolicy's `ipBlock`"),
+        refused("loadBalancerClass loadBalancerIP externalIPs healthCheckNodePort", OWN_ADDRESSES),
         refused("ipFamilies", IPV4).unless(&[r#"["IPv4"]"#]),
         refused("ipFamilyPolicy", IPV4).unless(&["SingleStack", "PreferDualStack"]),
         warned("trafficDistribution", "a Service takes no routing preferences"),
@@ -204,4 +210,63 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
         honoured("name port targetPort nodePort protocol"),
         warned("appProtocol", "connections are passed on whatever they carry"),
     ]),
+    ("SessionAffinityConfig", &[honoured("clientIP")]),
+    ("ClientIPConfig", &[honoured("timeoutSeconds")]),
+    ("Endpoints", &[honoured("apiVersion kind metadata subsets")]),
+    ("EndpointSubset", &[honoured("addresses notReadyAddresses ports")]),
+    ("EndpointAddress", &[honoured("ip hostname nodeName"), kept("targetRef")]),
+    ("EndpointPort", &[honoured("name port protocol"), kept("appProtocol")]),
+    ("EndpointSlice", &[
+        honoured("apiVersion kind metadata endpoints ports"),
+        refused("addressType", "endpoints have IPv4 addresses").unless(&["IPv4"]),
+    ]),
+    ("Endpoint", &[honoured("addresses conditions hostname nodeName"), kept("targetRef zone hints deprecatedTopology")]),
+    ("EndpointConditions", &[honoured("ready"), kept("serving terminating")]),
+
+    ("IngressSpec", &[honoured("ingressClassName defaultBackend rules tls")]),
+    ("IngressRule", &[honoured("host http")]),
+    ("HTTPIngressRuleValue", &[honoured("paths")]),
+    ("HTTPIngressPath", &[honoured("path pathType backend")]),
+    ("IngressBackend", &[honoured("service"), refused("resource", "a backend is a Service")]),
+    ("IngressServiceBackend", &[honoured("name port")]),
+    ("ServiceBackendPort", &[honoured("name number")]),
+    ("IngressTLS", &[honoured("hosts secretName")]),
+    ("NetworkPolicySpec", &[honoured("podSelector policyTypes ingress egress")]),
+    ("NetworkPolicyIngressRule", &[honoured("from ports")]),
+    ("NetworkPolicyEgressRule", &[honoured("to ports")]),
+    ("NetworkPolicyPeer", &[honoured("podSelector namespaceSelector ipBlock")]),
+    ("NetworkPolicyPort", &[honoured("port endPort protocol")]),
+    ("IPBlock", &[honoured("cidr except")]),
+
+    ("LeaseSpec", &[
+        kept("holderIdentity leaseDurationSeconds acquireTime renewTime leaseTransitions"),
+        refused("strategy preferredHolder", "candidates elect a leader among themselves"),
+    ]),
+    ("ServiceAccount", &[
+        honoured("apiVersion kind metadata"),
+        kept("secrets"),
+        warned("automountServiceAccountToken", NO_ACCOUNTS).unless(&["false"]),
+        warned("imagePullSecrets", "name them in the pod's own `imagePullSecrets`"),
+    ]),
+    ("UserSpec", &[honoured("groups sessionKey tlsKey")]),
+    ("Role ClusterRole", &[honoured("apiVersion kind metadata rules")]),
+    ("ClusterRole", &[honoured("aggregationRule")]),
+    ("AggregationRule", &[honoured("clusterRoleSelectors")]),
+    ("PolicyRule", &[honoured("verbs apiGroups resources resourceNames nonResourceURLs")]),
+    ("RoleBinding ClusterRoleBinding", &[honoured("apiVersion kind metadata roleRef subjects")]),
+    ("RoleRef", &[honoured("apiGroup kind name")]),
+    ("Subject", &[honoured("apiGroup kind name namespace")]),
+    ("ValidatingAdmissionPolicySpec", &[
+        honoured("matchConstraints matchConditions variables validations failurePolicy"),
+        refused("paramKind", NO_PARAMETERS),
+        warned("auditAnnotations", "there is no audit log"),
+    ]),
+    ("ValidatingAdmissionPolicyBindingSpec", &[
+        honoured("policyName matchResources validationActions"),
+        refused("paramRef", NO_PARAMETERS),
+    ]),
+    ("MatchResources", &[honoured("namespaceSelector objectSelector resourceRules excludeResourceRules matchPolicy")]),
+    ("NamedRuleWithOperations", &[honoured("apiGroups apiVersions operations resources resourceNames scope")]),
+    ("MatchCondition Variable", &[honoured("name expression")]),
+    ("Validation", &[honoured("expression message messageExpression reason")]),
 ];

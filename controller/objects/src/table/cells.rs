@@ -139,3 +139,24 @@ pub(super) fn image_size(image: &Value) -> String {
         bytes => format!("{:.1}MiB", bytes / 1_048_576.0),
     }
 }
+
+pub(super) fn length(items: &Value) -> String {
+    list(items).len().to_string()
+}
+
+pub(super) fn bound_role(binding: &Value) -> String {
+    format!("{}/{}", text(&binding["roleRef"]["kind"]), text(&binding["roleRef"]["name"]))
+}
+
+pub(super) fn subjects(binding: &Value, kind: &str) -> String {
+    let subjects = list(&binding["subjects"]).iter().filter(|subject| subject["kind"] == kind);
+    let names = subjects.map(|subject| match kind {
+        "ServiceAccount" => format!("{}/{}", text(&subject["namespace"]), text(&subject["name"])),
+        _ => text(&subject["name"]).to_owned(),
+    });
+    names.collect::<Vec<_>>().join(", ")
+}
+
+pub(super) fn groups(user: &Value) -> String {
+    or(list(&user["spec"]["groups"]).iter().map(text).collect::<Vec<_>>().join(","), NONE)
+}

@@ -1,6 +1,7 @@
 //! The columns of `get`, as kubectl shows them.
 
 mod cells;
+mod network;
 mod pod;
 
 use jiff::Timestamp;
@@ -24,6 +25,7 @@ type Column = (&'static str, bool, Cell);
 const ALWAYS: bool = false;
 const WIDE: bool = true;
 const NONE: &str = "<none>";
+const UNSET: &str = "<unset>";
 const UNKNOWN: &str = "<unknown>";
 
 #[rustfmt::skip]
@@ -80,7 +82,7 @@ fn layout(kind: Kind) -> &'static [Column] {
             NAME,
             ("TYPE", ALWAYS, At("/spec/type", "")),
             ("CLUSTER-IP", ALWAYS, At("/spec/clusterIP", NONE)),
-            ("EXTERNAL-IP", ALWAYS, At("/spec/externalIPs/0", NONE)),
+            ("EXTERNAL-IP", ALWAYS, Of(network::external_address)),
             ("PORT(S)", ALWAYS, Of(service_ports)),
             AGE,
             ("SELECTOR", WIDE, Of(service_selector)),
@@ -103,6 +105,47 @@ fn layout(kind: Kind) -> &'static [Column] {
             ("SIZE", ALWAYS, Of(image_size)),
             AGE,
             ("DIGEST", WIDE, At("/spec/digest", "")),
+        ],
+        Kind::Endpoints => &[NAME, ("ENDPOINTS", ALWAYS, Of(network::endpoints)), AGE],
+        Kind::EndpointSlice => &[
+            NAME,
+            ("ADDRESSTYPE", ALWAYS, At("/addressType", "")),
+            ("PORTS", ALWAYS, Of(network::slice_ports)),
+            ("ENDPOINTS", ALWAYS, Of(network::slice_addresses)),
+            AGE,
+        ],
+        Kind::Ingress => &[
+            NAME,
+            ("CLASS", ALWAYS, At("/spec/ingressClassName", NONE)),
+            ("HOSTS", ALWAYS, Of(network::hosts)),
+            ("ADDRESS", ALWAYS, Of(network::balancers)),
+            ("PORTS", ALWAYS, Of(network::ingress_ports)),
+            AGE,
+        ],
+        Kind::NetworkPolicy => &[NAME, ("POD-SELECTOR", ALWAYS, Of(network::pod_selector)), AGE],
+        Kind::ServiceAccount => &[NAME, ("SECRETS", ALWAYS, Of(|account| length(&account["secrets"]))), AGE],
+        Kind::Role | Kind::ClusterRole => &[NAME, ("CREATED AT", ALWAYS, At("/metadata/creationTimestamp", ""))],
+        Kind::RoleBinding | Kind::ClusterRoleBinding => &[
+            NAME,
+            ("ROLE", ALWAYS, Of(bound_role)),
+            AGE,
+            ("USERS", WIDE, Of(|binding| subjects(binding, "User"))),
+            ("GROUPS", WIDE, Of(|binding| subjects(binding, "Group"))),
+            ("SERVICEACCOUNTS", WIDE, Of(|binding| subjects(binding, "ServiceAccount"))),
+        ],
+        Kind::User => &[NAME, ("GROUPS", ALWAYS, Of(groups)), AGE],
+        Kind::Lease => &[NAME, ("HOLDER", ALWAYS, At("/spec/holderIdentity", "")), AGE],
+        Kind::ValidatingAdmissionPolicy => &[
+            NAME,
+            ("VALIDATIONS", ALWAYS, Of(|policy| length(&policy["spec"]["validations"]))),
+            ("PARAMKIND", ALWAYS, At("/spec/paramKind/kind", UNSET)),
+            AGE,
+        ],
+        Kind::ValidatingAdmissionPolicyBinding => &[
+            NAME,
+            ("POLICYNAME", ALWAYS, At("/spec/policyName", "")),
+            ("PARAMREF", ALWAYS, At("/spec/paramRef/name", UNSET)),
+            AGE,
         ],
     }
 }

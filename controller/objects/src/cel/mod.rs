@@ -1,0 +1,1 @@
+//! Expressions in the Common Expression Language.
