@@ -21,7 +21,7 @@ use crate::images::Images;
 use crate::last_stop::{Marker, Shutdown};
 use crate::ledger::Ledger;
 use crate::lessee::Lessee;
-use crate::link::{Health, Inbox, Link, Uplink};
+use crate::link::{Health, Inbox, Link, Tunnels, Uplink};
 use crate::local::{Desk, Joined};
 use crate::logs::{Destination, Outlet};
 use crate::node::Node;
@@ -126,6 +126,7 @@ async fn serve(
         Images::new(data_dir.images(), args, sandbox, uplink.clone(), signing_key, changed);
     let queries =
         Queries { roster: context.roster.clone(), board: board.clone(), health: health.clone() };
+    let tunnels = Tunnels { context: context.clone() };
     let cached = ledger.assignment.as_ref().map_or(0, |assignment| assignment.content.pods.len());
     tracing::info!("started; pods in the cache: {cached}");
     tracing::info!("last stop: {}", last_stop.message.escape_debug());
@@ -151,6 +152,7 @@ async fn serve(
         board,
         uplink,
         queries,
+        tunnels,
         lessee,
         inbox,
         sites,

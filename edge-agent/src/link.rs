@@ -5,6 +5,7 @@ mod inbox;
 pub(crate) mod keep_alive;
 pub(crate) mod simulation;
 mod state;
+mod tunnels;
 mod uplink;
 mod window;
 
@@ -30,6 +31,7 @@ pub(crate) use inbox::Inbox;
 use keep_alive::{KeepAlive, Sign};
 pub(crate) use state::RECONNECT;
 use state::{Input, LinkState, Output};
+pub(crate) use tunnels::Tunnels;
 use uplink::Session;
 pub(crate) use uplink::{FetchError, Uplink};
 
@@ -47,6 +49,7 @@ pub(crate) struct Link {
     pub(crate) board: Arc<Board>,
     pub(crate) uplink: Arc<Uplink>,
     pub(crate) queries: Queries,
+    pub(crate) tunnels: Tunnels,
     pub(crate) lessee: Arc<Lessee>,
     pub(crate) inbox: Arc<Inbox>,
     /// The newest that has arrived.
@@ -263,13 +266,18 @@ impl Driver {
                     streams.write(id, self.link.queries.answer(query));
                 }
             }
+            Down::Connect { id, target } => {
+                if let Some(tunnel) = self.streams.as_ref().and_then(|streams| streams.accept(id)) {
+                    self.link.tunnels.answer(target, tunnel);
+                }
+            }
             Down::Stream { id, frame } => {
                 if let Some(streams) = &self.streams {
                     streams.deliver(id, frame);
                 }
             }
             Down::Lease { asked, pods } => self.link.lessee.grant(asked, &pods),
-            Down::Welcome { .. } | Down::Connect { .. } | Down::Joined(_) | Down::Response { .. } => {}
+            Down::Welcome { .. } | Down::Joined(_) | Down::Response { .. } => {}
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod probes;
 pub(crate) mod simulation;
 mod status;
 mod supervisor;
+pub(crate) mod visits;
 pub(crate) mod values;
 
 use std::collections::BTreeMap;
@@ -18,7 +19,7 @@ use skerry_podnet::Network;
 use skerry_protocol::pod::{Image, PodSpec};
 use skerry_protocol::status::{Cause, PodStatus};
 use skerry_protocol::{Digest, PodUid};
-use skerry_sandbox::{Running, Sandbox, Usage};
+use skerry_sandbox::{Config, Program, Running, Sandbox, Usage};
 use tokio::sync::Notify;
 
 use crate::board::Board;
@@ -105,12 +106,24 @@ pub(crate) type Roster = Mutex<BTreeMap<PodUid, Vec<Arc<Seat>>>>;
 pub(crate) struct Seat {
     pub(crate) logs: ContainerLogs,
     /// The latest instance, and its image.
-    occupant: Mutex<Option<(Weak<Running>, Digest)>>,
+    occupant: Mutex<Option<(Weak<Occupant>, Digest)>>,
+}
+
+/// A running container, and what it was started from.
+struct Occupant {
+    running: Running,
+    program: Arc<Program>,
+    config: Config,
 }
 
 impl Seat {
-    fn occupy(&self, running: &Arc<Running>, image: Digest) {
-        *lock(&self.occupant) = Some((Arc::downgrade(running), image));
+    fn occupy(&self, occupant: &Arc<Occupant>, image: Digest) {
+        *lock(&self.occupant) = Some((Arc::downgrade(occupant), image));
+    }
+
+    /// To hold this would keep the container alive.
+    fn occupant(&self) -> Option<Arc<Occupant>> {
+        lock(&self.occupant).as_ref()?.0.upgrade()
     }
 
     fn image(&self) -> Option<Digest> {
@@ -119,6 +132,6 @@ impl Seat {
 
     /// `None` unless the container is running.
     pub(crate) fn usage(&self) -> Option<Usage> {
-        Some(lock(&self.occupant).as_ref()?.0.upgrade()?.usage())
+        Some(self.occupant()?.running.usage())
     }
 }

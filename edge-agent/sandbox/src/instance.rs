@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use wasmtime::error::Context;
 use wasmtime::{Store, UpdateDeadline, ensure};
+use wasmtime_wasi::cli::AsyncStdinStream;
 use wasmtime_wasi::filesystem::Descriptor;
 use wasmtime_wasi::p1::WasiP1Ctx;
 use wasmtime_wasi::{FsPerms, WasiCtx, WasiCtxView, WasiView};
@@ -113,6 +114,9 @@ fn wasi_context(config: &Config) -> wasmtime::Result<WasiP1Ctx> {
         .stdout(Pipe::new(config.output.clone(), Stream::Stdout))
         .stderr(Pipe::new(config.output.clone(), Stream::Stderr))
         .max_random_size(MAX_RANDOM_BYTES);
+    if let Some(input) = config.output.take_input() {
+        wasi.stdin(AsyncStdinStream::new(input));
+    }
     for mount in &config.mounts {
         let perms = if mount.read_only { FsPerms::ReadOnly } else { FsPerms::ReadWrite };
         wasi.preopened_dir(&mount.host_path, &mount.guest_path, perms).with_context(|| {

@@ -1,12 +1,13 @@
 //! A guest's standard output and error.
 
+use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
-use tokio::io::AsyncWrite;
+use tokio::io::{AsyncRead, AsyncWrite};
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
@@ -24,6 +25,16 @@ pub trait Output: Send + Sync + 'static {
     /// Takes up to 64 KiB of raw bytes, cut anywhere. It is called on a guest thread, on the
     /// container's CPU account, and must not block.
     fn write(&self, stream: Stream, bytes: &[u8]);
+
+    /// While this is pending, the guest waits before it prints more.
+    fn poll_room(&self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    /// The guest's standard input, where someone attends to it. Otherwise that is empty.
+    fn take_input(&self) -> Option<Pin<Box<dyn AsyncRead + Send + Sync>>> {
+        None
+    }
 }
 
 #[derive(Clone)]
@@ -60,7 +71,9 @@ impl StdoutStream for Pipe {
 
 #[async_trait::async_trait]
 impl Pollable for Pipe {
-    async fn ready(&mut self) {}
+    async fn ready(&mut self) {
+        poll_fn(|cx| self.output.poll_room(cx)).await;
+    }
 }
 
 impl OutputStream for Pipe {
@@ -74,16 +87,18 @@ impl OutputStream for Pipe {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        Ok(MAX_WRITE)
+        let room = self.output.poll_room(&mut Context::from_waker(Waker::noop()));
+        Ok(if room.is_ready() { MAX_WRITE } else { 0 })
     }
 }
 
 impl AsyncWrite for Pipe {
     fn poll_write(
         self: Pin<&mut Self>,
-        _: &mut Context<'_>,
+        cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        ready!(self.output.poll_room(cx));
         self.print(bytes);
         Poll::Ready(Ok(bytes.len()))
     }

@@ -15,7 +15,7 @@ use super::actions::Subject;
 use super::lifecycle::Note;
 use super::probes::{Prober, once_listening};
 use super::values::{Invocation, invocation};
-use super::{Context, Seat};
+use super::{Context, Occupant, Seat};
 use crate::clock::seconds;
 use crate::events::Severity::{self, Normal, Warning};
 use crate::ledger::Pod;
@@ -84,19 +84,15 @@ impl Instance {
         self.event(Normal, "Created", format!("Created container {name}"));
         let log = self.seat.logs.begin(&self.pod, self.context.outlet.as_ref());
         let config = self.config(invocation, &mounts, log.clone());
-        let running = Arc::new(self.context.sandbox.start(&self.program, config.clone()));
-        self.seat.occupy(&running, self.container().image.digest);
+        let running = self.context.sandbox.start(&self.program, config.clone());
+        let occupant = Arc::new(Occupant { running, program: self.program.clone(), config });
+        self.seat.occupy(&occupant, self.container().image.digest);
         self.event(Normal, "Started", format!("Started container {name}"));
         first_note.send((self.index, Note::Running));
 
         let Context { sandbox, network, .. } = &*self.context;
-        let subject = Subject {
-            sandbox,
-            network,
-            program: &self.program,
-            config: &config,
-            running: &running,
-        };
+        let Occupant { running, program, config } = &*occupant;
+        let subject = Subject { sandbox, network, program, config, running };
         let life = async {
             let dismissal = tokio::select! {
                 biased;

@@ -1,0 +1,33 @@
+//! Answers the controller when it asks for a tunnel.
+
+use std::sync::Arc;
+
+use skerry_io::Duplex;
+use skerry_protocol::tunnel::Target;
+use tracing::Instrument;
+
+use crate::pod::{Context, visits};
+
+pub(crate) struct Tunnels {
+    pub(crate) context: Arc<Context>,
+}
+
+impl Tunnels {
+    /// The work ends with the tunnel, and so with its session at the latest.
+    pub(super) fn answer(&self, target: Target, mut tunnel: Duplex) {
+        let context = self.context.clone();
+        let work = async move {
+            let outcome = match target {
+                Target::Pod(_) => return,
+                Target::Port { pod, port } => visits::port(&context, pod, port, &mut tunnel).await,
+                Target::Exec { pod, container, command } => {
+                    visits::exec(&context, pod, &container, command, &mut tunnel).await
+                }
+            };
+            if let Err(error) = outcome {
+                tunnel.abort(error);
+            }
+        };
+        tokio::spawn(work.in_current_span());
+    }
+}
