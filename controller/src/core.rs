@@ -14,6 +14,7 @@ use crate::authority::Authority;
 use crate::fleet::Fleet;
 use crate::gateway::Peer;
 use crate::images::{Pull, Pulled};
+use crate::network::{self, Network};
 use crate::output::Output;
 use crate::reconcile::deployment::Deployments;
 use crate::reconcile::images::Images;
@@ -44,6 +45,7 @@ pub(crate) struct Core {
     pub state: State,
     pub fleet: Fleet,
     pub images: Images,
+    pub network: Network,
     deployments: Deployments,
     /// The store's revision at the last housekeeping.
     swept: u64,
@@ -60,6 +62,7 @@ pub(crate) struct Setup {
     pub capabilities: Vec<String>,
     pub stored_images: Vec<Digest>,
     pub replace_after: Duration,
+    pub relay: bool,
     pub seed: u64,
 }
 
@@ -75,7 +78,8 @@ impl Core {
         log_failure("start", bootstrap(&mut state, &setup.authority));
         state.settle();
         let fleet = Fleet::new(&state, setup.authority, setup.capabilities, setup.replace_after);
-        Self { state, fleet, images, deployments: Deployments::default(), swept }
+        let network = Network::new(setup.relay);
+        Self { state, fleet, images, network, deployments: Deployments::default(), swept }
     }
 
     pub(crate) fn receive(&mut self, input: Input) {
@@ -140,8 +144,16 @@ impl Core {
                 self.images.sweep(state)?;
                 self.fleet.sweep(state);
             }
-            Work::AssignAll => {
-                state.queue.wake_all(self.fleet.connected().cloned().map(Work::Assign))
+            Work::Service(key) => self.network.reconcile(state, key)?,
+            Work::Ingress(key) => network::status::ingress(state, key)?,
+            Work::AllSites => {
+                let sites = self.fleet.connected().map(|node| state.view.site_of(node));
+                state.queue.wake_all(sites.map(Work::Site))
+            }
+            Work::Site(site) => self.fleet.plan(state, &self.network, site, None)?,
+            Work::Plan(node) => {
+                let site = state.view.site_of(node);
+                self.fleet.plan(state, &self.network, &site, Some(node))?
             }
             Work::Assign(node) => self.fleet.assign(state, node)?,
             Work::Link(node) => self.fleet.tend(state, node)?,

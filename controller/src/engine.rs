@@ -92,6 +92,7 @@ pub(crate) struct Thread {
     pub authority: Arc<Authority>,
     pub capabilities: Vec<String>,
     pub replace_after: Duration,
+    pub relay: bool,
     pub effects: Effects,
     pub started: Instant,
 }
@@ -156,6 +157,7 @@ impl Thread {
             authority: authority.clone(),
             capabilities: capabilities.clone(),
             replace_after: self.replace_after,
+            relay: self.relay,
             stored_images: effects.blobs.list()?,
             seed,
         };

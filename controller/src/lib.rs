@@ -23,6 +23,7 @@ mod https;
 mod images;
 mod json;
 mod kubeconfig;
+mod network;
 mod output;
 mod pins;
 mod reconcile;

@@ -50,6 +50,8 @@ pub struct Config {
     pub insecure_registries: Vec<String>,
     /// How long after its node is NotReady a pod without a toleration stops counting as a replica.
     pub replace_after: Duration,
+    /// Whether pods' traffic between sites may pass through the controller.
+    pub relay: bool,
     /// Lets the controller compile images for nodes that ask.
     pub compiler: Option<Compiler>,
 }
@@ -146,6 +148,7 @@ impl Controller {
             capabilities,
             effects,
             replace_after: config.replace_after,
+            relay: config.relay,
             started: Instant::now(),
         };
 

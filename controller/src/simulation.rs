@@ -123,6 +123,7 @@ impl Installation {
             capabilities: Vec::new(),
             stored_images: self.images.clone(),
             replace_after: REPLACE_AFTER,
+            relay: true,
             seed,
         };
         Ok(Controller {

@@ -16,6 +16,7 @@ pub(crate) fn after_change(view: &View, key: &Key, before: Option<&Entry>, queue
         let above = owner.and_then(|owner| view.controller_of(owner, Kind::Deployment));
         queue.wake_all(owner.into_iter().chain(above).filter_map(reconciler));
     }
+    crate::network::wake::after_change(view, key, before, queue);
     if before != after {
         ownership(view, key, before, after, queue);
         by_kind(view, key, before, after, queue);
@@ -85,7 +86,6 @@ fn by_kind(
                 );
             }
         }
-        Detail::Service(_) => queue.wake(Work::AssignAll),
         Detail::Data(_) => {
             let nodes = view.readers.get(key).filter_map(|pod| view.pod(pod)?.node());
             queue.wake_all(nodes.cloned().map(Work::Assign));
@@ -95,7 +95,7 @@ fn by_kind(
             }
         }
         Detail::Other if key.kind == Kind::Image => queue.wake(Work::PinAll),
-        Detail::Event { .. } | Detail::Other => {}
+        _ => {}
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use skerry_protocol::{Digest, NodeName};
 
 use crate::store::Key;
+use crate::view::SiteId;
 
 /// Earlier variants run first. Pods settle before their owners sum them up, and nodes are told last,
 /// so one turn writes each status once and sends each node one assignment.
@@ -25,13 +26,20 @@ pub(crate) enum Work {
     ScheduleAll,
     ReplicaSet(Key),
     Deployment(Key),
+    /// Follow a Service's pods: its endpoints, and what is lent to other sites.
+    Service(Key),
+    Ingress(Key),
     Namespace(Key),
     /// Remove an image that nothing uses.
     Blob(Digest),
     Housekeeping,
-    /// Bring every node's Services up to date.
-    AssignAll,
-    /// Derive what a node should have, and send what has changed.
+    /// Wake every site that has a node connected.
+    AllSites,
+    /// Derive what a site's nodes should know of the network, and send what has changed.
+    Site(SiteId),
+    /// The same for one node.
+    Plan(NodeName),
+    /// Derive what a node should run, and send what has changed.
     Assign(NodeName),
     /// See to a link's timers.
     Link(NodeName),

@@ -12,9 +12,9 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use skerry_protocol::assignment::{AssignedPod, Assignment};
-use skerry_protocol::site::Site;
 use skerry_protocol::keys::{Signable, VerifyingKey};
 use skerry_protocol::pod::Image;
+use skerry_protocol::site::Site;
 use skerry_protocol::{Digest, NodeName, PodUid, decode, encode};
 
 use crate::cache::Rows;

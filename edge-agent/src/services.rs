@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use skerry_podnet::{Door, Network, Protocol};
 use skerry_protocol::Backoff;
-use skerry_protocol::site::{Service, ServicePort, Site};
 use skerry_protocol::pod::Transport;
+use skerry_protocol::site::{Service, ServicePort, Site};
 
 use crate::task::Complaint;
 
@@ -136,7 +136,8 @@ mod tests {
             endpoints: vec![],
         };
         let address_in_cluster = ServiceAddress::ClusterIp([248, 0, 0, 1].into());
-        let service = Service { ports: vec![port], ..Service::new("default", "web", address_in_cluster) };
+        let service =
+            Service { ports: vec![port], ..Service::new("default", "web", address_in_cluster) };
         let plan = Plan { services: vec![service], ..Plan::default() };
         let version = Version { epoch: 1, generation: 1 };
         let site = Site { node: "node".parse().unwrap(), version, plan };

@@ -258,7 +258,10 @@ fn ups() -> Vec<Up> {
         Up::Want(Want { image: DIGEST, form: Form::Code { target: s("t"), engine: s("e") } }),
         Up::Request {
             id: ID,
-            request: Request::new(Method::Patch, "/p").with_param("q", 1).with_header("h", 2).with_body("t", "b"),
+            request: Request::new(Method::Patch, "/p")
+                .with_param("q", 1)
+                .with_header("h", 2)
+                .with_body("t", "b"),
         },
         Up::Stream { id: ID, frame: StreamFrame::Close },
         Up::Renew { asked: Moment(8) },
@@ -351,7 +354,13 @@ fn wire_types_keep_their_bytes() {
             Rejection::WrongController,
             Rejection::Busy,
         ],
-        [Refusal::BadToken, Refusal::NameTaken, Refusal::Cloned, Refusal::Other(s("o")), Refusal::ExpiredToken],
+        [
+            Refusal::BadToken,
+            Refusal::NameTaken,
+            Refusal::Cloned,
+            Refusal::Other(s("o")),
+            Refusal::ExpiredToken,
+        ],
         [Method::Get, Method::Post, Method::Put, Method::Patch, Method::Delete],
         [Phase::Pending, Phase::Running, Phase::Succeeded, Phase::Failed],
         [RestartPolicy::Always, RestartPolicy::OnFailure, RestartPolicy::Never],

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{Request, Response};
 use crate::assignment::Assignment;
-use crate::site::Site;
-use crate::tunnel::{Dial, Target};
 use crate::enrol::{Join, Joined};
 use crate::keys::Signed;
 use crate::parcel::{Offer, Want};
 use crate::query::Query;
+use crate::site::Site;
 use crate::status::{Cause, Moment, NodeStatus};
 use crate::stream::{StreamFrame, StreamId};
+use crate::tunnel::{Dial, Target};
 use crate::{Digest, Millicores, PodUid, Version};
 
 /// To the controller.

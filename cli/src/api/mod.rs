@@ -11,7 +11,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
-use skerry_io::{Answer, ApiClient, BrokerUrl, Credentials, Piece};
+use skerry_io::{Answer, ApiClient, BrokerUrl, Credentials, Duplex, Piece};
 use skerry_objects::patch::PatchType;
 use skerry_objects::{Kind, Status, printable};
 use skerry_protocol::api::{Method, Request};
@@ -76,10 +76,13 @@ impl Api {
         Ok(())
     }
 
+    fn client(&self) -> Arc<ApiClient> {
+        self.client.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     /// Yields the answer whatever its code.
     async fn exchange(&self, request: Request) -> Result<Answer> {
-        let client = self.client.read().unwrap_or_else(PoisonError::into_inner).clone();
-        let answer = client.call(request).await?;
+        let answer = self.client().call(request).await?;
         for warning in &answer.warnings {
             note(format_args!("Warning: {}", printable(warning)));
         }
@@ -95,6 +98,18 @@ impl Api {
     pub(crate) async fn stream(&self, request: Request) -> Result<mpsc::Receiver<Piece>> {
         let answer = accepted(self.exchange(request).await?)?;
         answer.stream.context("the controller answered without a stream")
+    }
+
+    /// A connection into a pod, by a new session if the old one has broken.
+    pub(crate) async fn tunnel(&self, request: Request) -> Result<Duplex> {
+        let answer = match self.client().tunnel(request.clone()).await {
+            Ok(answer) => answer,
+            Err(_) => {
+                self.reconnect().await?;
+                self.client().tunnel(request).await?
+            }
+        };
+        accepted(answer)?.duplex.context("the controller answered without a connection")
     }
 
     /// The object that the query names.

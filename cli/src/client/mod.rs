@@ -9,6 +9,8 @@ mod flags;
 mod get;
 mod label;
 mod logs;
+mod pick;
+mod port_forward;
 mod push;
 mod rollout;
 mod taint;
@@ -35,6 +37,8 @@ pub(crate) enum Command {
     Describe(describe::Args),
     /// Print what a container has written
     Logs(logs::Args),
+    /// Reach a port of a pod from this machine, wherever its device is
+    PortForward(port_forward::Args),
     /// Delete objects
     Delete(delete::Args),
     /// Set the number of replicas
@@ -69,6 +73,7 @@ impl Command {
             Self::Get(args) => get::run(args, options).await,
             Self::Describe(args) => describe::run(args, options).await,
             Self::Logs(args) => logs::run(args, options).await,
+            Self::PortForward(args) => port_forward::run(args, options).await,
             Self::Delete(args) => delete::run(args, options).await,
             Self::Scale(args) => edit::scale(args, options).await,
             Self::Rollout(command) => rollout::run(command, options).await,

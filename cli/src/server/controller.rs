@@ -35,6 +35,9 @@ pub(crate) struct Args {
     /// How long after a node is NotReady its Deployments' pods get replacements [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = crate::client::duration)]
     replace_after: Option<std::time::Duration>,
+    /// Carry no traffic between pods, so that none of it spends mobile data
+    #[arg(long)]
+    no_relay: bool,
 }
 
 impl Args {
@@ -48,6 +51,7 @@ impl Args {
             outside_broker,
             insecure_registries: self.insecure_registries,
             replace_after: self.replace_after.unwrap_or(skerry_controller::REPLACE_AFTER),
+            relay: !self.no_relay,
             ..config(self.data_dir, self.mqtt_listen)
         })
     }

@@ -29,6 +29,7 @@ fn config(data_dir: PathBuf, mqtt_listen: SocketAddr) -> Config {
         outside_broker: None,
         insecure_registries: Vec::new(),
         replace_after: skerry_controller::REPLACE_AFTER,
+        relay: true,
         compiler: Some(Arc::new(|job: CompileJob| {
             Box::pin(async move {
                 let compiled = compile_for(&job.wasm, &job.out, &job.target, &job.engine).await;

@@ -23,6 +23,15 @@ fn port_row(port: u32) -> String {
     format!("_claims/node-port/{port}")
 }
 
+/// Every node opens a load balancer's ports, so no two Services can have the same.
+fn balancer_rows(spec: &Value) -> impl Iterator<Item = String> {
+    let ports = spec["ports"].items().iter().filter(|_| spec["type"] == "LoadBalancer");
+    ports.map(|port| match port["port"].count() {
+        number if NODE_PORTS.contains(&number) => port_row(number),
+        number => format!("_claims/balancer/{}/{number}", port["protocol"].text()),
+    })
+}
+
 pub(super) fn release(state: &mut State, service: &Value) {
     let spec = &service["spec"];
     let ports = spec["ports"]
@@ -30,7 +39,7 @@ pub(super) fn release(state: &mut State, service: &Value) {
         .iter()
         .filter_map(|port| port.get("nodePort"))
         .map(|port| port_row(port.count()));
-    for row in ports.chain([address_row(spec["clusterIP"].text())]) {
+    for row in ports.chain(balancer_rows(spec)).chain([address_row(spec["clusterIP"].text())]) {
         state.store.set_row(row, None);
     }
 }
@@ -49,6 +58,9 @@ pub(super) fn assign(
         release(state, old);
     }
     let spec = &mut service["spec"];
+    if spec["type"] == "ExternalName" {
+        return Ok(());
+    }
     if spec["clusterIP"].text().is_empty() {
         let address = free(state, ADDRESSES, "Service addresses", |bits| {
             address_row(Ipv4Addr::from_bits(bits))
@@ -65,15 +77,23 @@ pub(super) fn assign(
             &spec["clusterIP"],
         )?;
     }
-    if spec["type"] != "NodePort" {
-        return Ok(());
+    for (index, row) in balancer_rows(spec).enumerate() {
+        claim(state, key, row, format!("spec.ports[{index}].port"), &spec["ports"][index]["port"])?;
     }
+    let picks = match spec["type"].text() {
+        "NodePort" => true,
+        "LoadBalancer" => spec["allocateLoadBalancerNodePorts"] != false,
+        _ => return Ok(()),
+    };
     let mut ports: Vec<_> =
         spec["ports"].as_array_mut().into_iter().flatten().enumerate().collect();
     // Named ports first, so that a picked one cannot be among them.
     ports.sort_by_key(|(_, port)| port["nodePort"].count() == 0);
     for (index, port) in ports {
         if port["nodePort"].count() == 0 {
+            if !picks {
+                continue;
+            }
             port.set("nodePort", free(state, NODE_PORTS, "node ports", port_row)?.into());
         }
         claim(

@@ -3,6 +3,7 @@
 
 mod allocate;
 mod apply;
+mod connect;
 mod delete;
 mod metrics;
 mod read;
@@ -14,7 +15,7 @@ mod write;
 
 use bytes::Bytes;
 use serde_json::Value;
-use skerry_io::Piece;
+use skerry_io::{Duplex, Piece};
 use skerry_objects::{Problem, Status};
 use skerry_protocol::api::Request;
 use tokio::sync::mpsc;
@@ -37,6 +38,8 @@ pub(crate) struct Reply {
 pub(crate) enum Content {
     Whole(Bytes),
     Stream(mpsc::Receiver<Piece>),
+    /// A connection into a pod, already open.
+    Duplex(Duplex),
 }
 
 impl Reply {

@@ -12,6 +12,7 @@ pub(crate) enum Route {
     Collection(Scope),
     Object(Key),
     Log(Key),
+    PortForward(Key),
     /// The usage of nodes or of pods.
     Metrics(Scope),
     Apply,
@@ -82,6 +83,7 @@ impl Route {
             [] => Some(Self::Collection(scope)),
             [name] => key(name).map(Self::Object),
             [name, "log"] if kind == Kind::Pod => key(name).map(Self::Log),
+            [name, "portforward"] if kind == Kind::Pod => key(name).map(Self::PortForward),
             _ => None,
         }
     }

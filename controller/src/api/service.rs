@@ -1,6 +1,7 @@
 //! The API as the doors call it: sends each request to the core, the image store or a device.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -10,16 +11,16 @@ use skerry_objects::Status;
 use skerry_protocol::api::{Method, Request};
 use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken, TokenSecret};
 use skerry_protocol::query::{LogQuery, Query};
-use skerry_protocol::{Digest, Identity, decode, keys};
+use skerry_protocol::{Digest, decode, keys};
 use tokio::sync::mpsc;
 
 use super::read::{self, Cursor, Page, Selection};
 use super::route::Route;
-use super::{Reply, body, metrics, number, restore, watch, write};
+use super::{Reply, body, connect, metrics, number, restore, watch, write};
 use crate::backup::{self, Backups};
 use crate::core::Core;
-use crate::directory::{self, Credential};
 use crate::engine::Engine;
+use crate::fleet::enrol;
 use crate::gateway::{GatewayHandle, Peer};
 use crate::images::Blobs;
 use crate::json::{Json, containers};
@@ -73,6 +74,9 @@ impl Api {
                 let (peer, query) =
                     self.engine.read(move |core, _| log_query(core, &key, &request)).await?;
                 Ok(Reply::stream(self.gateway.query(peer, Query::Logs(query)).await))
+            }
+            (Method::Get | Method::Post, Route::PortForward(key)) => {
+                connect::port_forward(self, key, &request).await
             }
             (Method::Get, Route::Metrics(scope)) => metrics::list(self, scope, &request).await,
             (Method::Get | Method::Put, Route::Blob(digest)) => self.blob(digest, request).await,
@@ -167,13 +171,17 @@ impl Api {
         let secret = TokenSecret(keys::random().map_err(|error| internal(&error))?);
         let id = Digest::of(&secret.0).hex()[..10].parse().map_err(|error| internal(&error))?;
         let token = JoinToken { cluster, broker, id, secret };
-        let (identity, credential) = (
-            Identity::Joiner(token.id.clone()),
-            Credential::token(token.secret.broker_password().as_bytes()),
-        );
-        self.engine
-            .write(move |core| directory::register(&mut core.state, identity, credential))
-            .await?;
+        let lifetime = match &options["ttlSeconds"] {
+            Value::Null => Some(enrol::TOKEN_LIFETIME),
+            seconds => {
+                let bad =
+                    || Status::bad_request("ttlSeconds must be a whole number of zero or more");
+                Some(Duration::from_secs(seconds.as_u64().ok_or_else(bad)?))
+                    .filter(|it| !it.is_zero())
+            }
+        };
+        let issued = token.clone();
+        self.engine.write(move |core| enrol::issue(&mut core.state, &issued, lifetime)).await?;
         Ok(Reply::json(201, &json!({ "token": token.to_string() })))
     }
 }

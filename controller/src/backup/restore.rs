@@ -182,6 +182,7 @@ fn load(dir: &Path) -> Result<(DataDir, Core), RestoreError> {
         capabilities: Vec::new(),
         stored_images: Vec::new(),
         replace_after: REPLACE_AFTER,
+        relay: true,
         seed: fastrand::u64(..),
     };
     let now = Now { uptime: std::time::Duration::ZERO, wall: jiff::Timestamp::now() };

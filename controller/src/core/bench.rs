@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use skerry_objects::{Kind, manifest};
 use skerry_protocol::api::{Method, Request};
 use skerry_protocol::assignment::Assignment;
-use skerry_protocol::site::Site;
 use skerry_protocol::keys::PublicKey;
+use skerry_protocol::site::Site;
 use skerry_protocol::status::{
     Cause, ContainerState, ContainerStatus, Moment, NodeStatus, Phase, PodStatus, STAGED,
 };
@@ -65,6 +65,7 @@ fn load(dir: &tempfile::TempDir, authority: &Arc<Authority>, seed: u64) -> Core 
             authority: authority.clone(),
             capabilities: vec![],
             replace_after: crate::REPLACE_AFTER,
+            relay: true,
             stored_images,
             seed,
         },
@@ -122,7 +123,8 @@ impl Bench {
     }
 
     pub(super) fn hello(device: Option<&Device>, run: u64) -> Up {
-        let resources = Resources { cpu: Millicores(1000), memory_bytes: 1 << 30, pods: 110, containers: 110 };
+        let resources =
+            Resources { cpu: Millicores(1000), memory_bytes: 1 << 30, pods: 110, containers: 110 };
         Up::Hello(Box::new(Hello {
             run,
             agent_version: "v0".into(),
@@ -136,8 +138,8 @@ impl Bench {
             allocatable: resources,
             labels: vec![],
             host_address: None,
-peer_port: None,
-ingress_address: None,
+            peer_port: None,
+            ingress_address: None,
             keep_alive_seconds: 25,
             last_stop: Cause::new("FirstStart", ""),
             assignment: device.and_then(|device| device.assignment.as_ref()).map(Assignment::held),

@@ -1,18 +1,17 @@
 //! What a node should have, derived from the view.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddrV4;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use skerry_objects::Status;
-use skerry_protocol::assignment::{AssignedPod, Assignment, Service, ServicePort, Site};
+use skerry_protocol::assignment::{AssignedPod, Assignment};
 use skerry_protocol::pod::Source;
 use skerry_protocol::{Digest, NodeName, Version};
 
 use super::lower;
 use crate::store::{Key, Store};
-use crate::view::{Detail, Gate, Stage, Target, Template, View, source_key};
+use crate::view::{Detail, Gate, Stage, Template, View, source_key};
 
 /// All that an assignment names by digest, and so all that its node may fetch.
 #[derive(Debug, Default)]
@@ -93,49 +92,4 @@ pub(super) fn assignment(view: &View, node: &NodeName, version: Version) -> (Ass
         });
     }
     (assignment, contents)
-}
-
-/// Every Service, with the endpoints on this node: the only ones that it can reach. A pod that is
-/// being deleted stays listed, since its device takes it out of service when it really stops.
-pub(super) fn site(view: &View, node: &NodeName, version: Version) -> Site {
-    let pods: Vec<_> = view
-        .pods_of_node(node)
-        .filter_map(|(key, pod)| Some((key, &view.objects.get(key)?.meta.labels, pod)))
-        .collect();
-    let services = view.services().map(|(key, service)| {
-        let members = || {
-            pods.iter().filter(|(pod, labels, _)| {
-                pod.namespace == key.namespace && service.selects(labels)
-            })
-        };
-        let ports = service.ports.iter().map(|port| {
-            let endpoints = members().filter_map(|(_, _, pod)| {
-                let target = match &port.target {
-                    Target::Number(number) => *number,
-                    Target::Name(wanted) => {
-                        pod.named_ports
-                            .iter()
-                            .find(|(name, transport, _)| {
-                                name == wanted && *transport == port.transport
-                            })?
-                            .2
-                    }
-                };
-                Some(SocketAddrV4::new(pod.placement.as_ref()?.ip, target))
-            });
-            ServicePort {
-                transport: port.transport,
-                port: port.port,
-                node_port: port.node_port,
-                endpoints: endpoints.collect(),
-            }
-        });
-        Service {
-            namespace: key.namespace.to_string(),
-            name: key.name.to_string(),
-            cluster_ip: service.cluster_ip,
-            ports: ports.collect(),
-        }
-    });
-    Site { node: node.clone(), version, services: services.collect() }
 }

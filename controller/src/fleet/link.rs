@@ -40,6 +40,11 @@ impl Delivery {
         }
     }
 
+    /// The node has none, and none is on its way.
+    pub(super) fn is_lost(&self) -> bool {
+        self.held.is_none()
+    }
+
     /// The node's last status describes the current document.
     pub(super) fn is_reached(&self) -> bool {
         self.reached.is_some() && self.reached == self.held.map(|held| held.version)

@@ -1,11 +1,12 @@
 //! The fleet link: which nodes are connected, what they are told, and what they tell.
 
+pub(crate) mod enrol;
 pub(crate) mod lower;
 pub(crate) mod pod_status;
 
 mod absence;
 mod assignment;
-mod enrol;
+mod figures;
 mod link;
 mod node_status;
 mod report;
@@ -18,9 +19,12 @@ use std::time::Duration;
 
 use skerry_objects::Status;
 use skerry_protocol::parcel::{Answer, CHUNK_BYTES, Offer};
+use skerry_protocol::site::Site;
 use skerry_protocol::{Digest, Down, Hello, Identity, NodeName, Refusal, Up};
 
 use self::absence::Absence;
+pub(crate) use self::figures::Figures;
+use self::figures::Records;
 pub(crate) use self::link::SILENCE;
 use self::link::{Challenger, Link};
 pub(crate) use self::node_status::{BLOCK_ADDRESSES, totals};
@@ -28,6 +32,8 @@ use self::restoring::Restoring;
 use crate::authority::Authority;
 use crate::events::{self, Event};
 use crate::gateway::Peer;
+use crate::network::{Network, Planner};
+use crate::view::SiteId;
 use crate::output::Output;
 use crate::state::State;
 use crate::work::Work;
@@ -48,6 +54,7 @@ pub(crate) struct Fleet {
     roll_called: Option<Duration>,
     absence: Absence,
     restoring: Restoring,
+    records: Records,
 }
 
 impl Fleet {
@@ -67,6 +74,7 @@ impl Fleet {
             roll_called: None,
             absence,
             restoring,
+            records: Records::default(),
         }
     }
 
@@ -80,13 +88,15 @@ impl Fleet {
         if self.is_held() {
             (self.restoring, self.absence.resumed) = (Restoring::Resumed, Some(state.now.uptime));
             self.restoring.write(&mut state.store);
-            state.queue.wake(Work::AssignAll);
+            let nodes = self.links.keys().cloned();
+            state.queue.wake_all(nodes.map(Work::Assign).chain([Work::AllSites]));
             self.start_judging(state);
         }
     }
 
-    /// Forgets a restore once every lease from before it has run out.
+    /// Forgets deleted nodes, and a restore once every lease from before it has run out.
     pub(crate) fn sweep(&mut self, state: &mut State) {
+        self.records.sweep(state);
         if self.absence.resumed.take_if(|at| state.now.uptime > *at + LONGEST_LEASE).is_some() {
             self.restoring = Restoring::No;
             self.restoring.write(&mut state.store);
@@ -111,6 +121,10 @@ impl Fleet {
 
     pub(crate) fn peer(&self, node: &NodeName) -> Option<&Peer> {
         self.links.get(node).map(|link| &link.peer)
+    }
+
+    pub(crate) fn figures(&self, state: &State) -> Vec<Figures> {
+        self.records.figures(state)
     }
 
     pub(crate) fn connected(&self) -> impl Iterator<Item = &NodeName> {
@@ -180,7 +194,7 @@ impl Fleet {
         if state.view.node(&name).is_some_and(|node| !node.ready) {
             node_status::set_ready(state, &name)?;
             link.ask_for_status();
-            state.queue.wake(Work::Assign(name.clone()));
+            state.queue.wake_all([Work::Plan(name.clone()), Work::Assign(name.clone())]);
         }
         if let Some(clone) = link.challenger.take() {
             state.outputs.push(Output::Send(clone.peer, Down::Refused(Refusal::Cloned)));
@@ -200,6 +214,10 @@ impl Fleet {
             Up::Status(status) => {
                 if link.accept(&status) {
                     report::take(state, &name, link, &status)?;
+                    self.records.report(&name, &status);
+                    if link.site.is_lost() {
+                        state.queue.wake(Work::Plan(name.clone()));
+                    }
                     state.queue.wake(Work::Assign(name));
                 }
                 Output::Send(peer, Down::StatusAck { sequence: status.sequence })
@@ -223,7 +241,11 @@ impl Fleet {
             Up::Renew { asked } => {
                 Output::Send(peer, Down::Lease { asked, pods: self.absence.grant(state, &name) })
             }
-            Up::Present | Up::Join(_) | Up::Relay { .. } | Up::Request { .. } | Up::Stream { .. } => return Ok(()),
+            Up::Present
+            | Up::Join(_)
+            | Up::Relay { .. }
+            | Up::Request { .. }
+            | Up::Stream { .. } => return Ok(()),
         };
         state.outputs.push(output);
         Ok(())
@@ -279,24 +301,51 @@ impl Fleet {
             Down::Welcome { capabilities: self.capabilities.clone() },
         ));
         self.links.insert(name.clone(), Link::new(peer, hello, state.now.uptime));
-        state.queue.wake(Work::Assign(name.clone()));
+        state.queue.wake_all([Work::Plan(name.clone()), Work::Assign(name.clone())]);
         Ok(())
     }
 
-    /// Derives what the node should have. For a node that is away, that waits for its hello.
+    /// Derives what the node should run. A node that is away is sent it after its hello.
     pub(crate) fn assign(&mut self, state: &mut State, name: &NodeName) -> Result<(), Status> {
-        let held = self.is_held();
-        let Some(link) = self.links.get_mut(name).filter(|_| !held) else { return Ok(()) };
-        let (version, now, signer) =
-            (state.store.version(), state.now.uptime, &self.authority.signing_key);
-        let (assignment, contents) = assignment::assignment(&state.view, name, version);
+        if self.is_held() {
+            return Ok(());
+        }
+        let (now, signer) = (state.now.uptime, &self.authority.signing_key);
+        let (assignment, contents) = assignment::assignment(&state.view, name, state.store.version());
+        let held = assignment.held();
+        let Some(link) = self.links.get_mut(name) else {
+            self.records.want(name, held.content, None, now);
+            return Ok(());
+        };
         link.contents = contents;
-        link.assignment
-            .offer(assignment.held(), now, || Down::Assignment(signer.sign(&assignment)));
-        let site = assignment::site(&state.view, name, version);
-        link.site.offer(site.held(), now, || Down::Site(signer.sign(&site)));
+        link.assignment.offer(held, now, || Down::Assignment(signer.sign(&assignment)));
+        self.records.want(name, held.content, Some(link.assignment.is_reached()), now);
         state.queue.wake(Work::Link(name.clone()));
         report::finish_deletions(state, name, link)
+    }
+
+    /// Derives what the nodes of a site should know of the network, or `only` one of them.
+    pub(crate) fn plan(
+        &mut self,
+        state: &mut State,
+        network: &Network,
+        site: &SiteId,
+        only: Option<&NodeName>,
+    ) -> Result<(), Status> {
+        let (view, version, mut planner) = (&state.view, state.store.version(), None);
+        // A node that stood alone may have joined a zone since this was asked for.
+        if self.is_held() || matches!(site, SiteId::Alone(name) if view.site_of(name) != *site) {
+            return Ok(());
+        }
+        for name in view.sites.members(site).filter(|name| only.is_none_or(|only| only == *name)) {
+            let Some(link) = self.links.get_mut(name) else { continue };
+            let planner = planner.get_or_insert_with(|| Planner::new(network, view, site));
+            let document = Site { node: name.clone(), version, plan: planner.plan(&state.store, name)? };
+            let sign = || Down::Site(self.authority.signing_key.sign(&document));
+            link.site.offer(document.held(), state.now.uptime, sign);
+            state.queue.wake(Work::Link(name.clone()));
+        }
+        Ok(())
     }
 
     /// Sends what is due, and judges silence.

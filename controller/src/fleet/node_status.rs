@@ -5,18 +5,20 @@ use std::net::Ipv4Addr;
 use serde_json::{Value, json};
 use skerry_objects::quantity::Quantity;
 use skerry_objects::{Kind, Status};
+use skerry_protocol::site::Block;
 use skerry_protocol::status::{Cause, NodeStatus, Pressure, Totals};
-use skerry_protocol::{Hello, NodeName, Resources};
+use skerry_protocol::{Hello, Identity, NodeName, Resources};
 
 use super::pod_status;
+use crate::directory::{self, Credential};
 use crate::events::{self, Event};
 use crate::json::{Json, Labels, set_condition, truth};
 use crate::state::State;
 use crate::store::Key;
-use crate::view::{CAPABILITIES, KEEP_ALIVE, Stage};
+use crate::view::{CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, PEER_PORT, Stage};
 
 /// Each node's share of 240.0.0.0/5, a /22. That is enough for 131,072 nodes.
-pub(crate) const BLOCK_ADDRESSES: u32 = 1024;
+pub(crate) const BLOCK_ADDRESSES: u32 = 1 << (32 - Block::PREFIX);
 const POD_NETWORK: std::ops::Range<u32> = 0xf000_0000..0xf800_0000;
 /// What the agent's `--label` flags last were, so that a change to them is followed, and a label
 /// that a person has set since is otherwise left alone.
@@ -38,13 +40,13 @@ pub(super) fn ensure(state: &mut State, name: &NodeName) -> Result<(), Status> {
     }
     if state.view.node(name).is_none_or(|node| node.block.is_none()) {
         let blocks = &state.view.blocks;
-        let next = blocks.last().map_or(POD_NETWORK.start, |last| last.to_bits() + BLOCK_ADDRESSES);
+        let next = blocks.last_key_value().map_or(POD_NETWORK.start, |(last, _)| last.to_bits() + BLOCK_ADDRESSES);
         let candidates =
             (next..POD_NETWORK.end).chain(POD_NETWORK).step_by(BLOCK_ADDRESSES as usize);
-        let block = candidates.map(Ipv4Addr::from_bits).find(|block| !blocks.contains(block));
+        let block = candidates.map(Ipv4Addr::from_bits).find(|block| !blocks.contains_key(block));
         let block =
             block.ok_or_else(|| Status::forbidden("every block of pod addresses is in use"))?;
-        let cidr = format!("{block}/{}", 32 - BLOCK_ADDRESSES.ilog2());
+        let cidr = format!("{block}/{}", Block::PREFIX);
         state.edit(&key, |node| {
             node["spec"].set("podCIDR", json!(cidr));
             node["spec"].set("podCIDRs", json!([cidr]));
@@ -90,6 +92,14 @@ pub(super) fn introduce(state: &mut State, name: &NodeName, hello: &Hello) -> Re
     if state.store.require(&key(name))?["status"]["nodeInfo"]["bootID"] != run {
         events::record(state, &key(name), Event::normal("AgentStarted", &last_stop))?;
     }
+    let certificate = match directory::stored(&state.store, &Identity::Node(name.clone()))? {
+        Some(Credential::Keys { certificate, .. }) => Some(certificate),
+        _ => None,
+    };
+    let ingress_address = match hello.ingress_address {
+        Some(any) if any.is_unspecified() => hello.host_address,
+        given => given,
+    };
     state.edit(&key(name), |node| {
         let before: Labels = node
             .annotation(AGENT_LABELS)
@@ -103,6 +113,9 @@ pub(super) fn introduce(state: &mut State, name: &NodeName, hello: &Hello) -> Re
         );
         node["metadata"].set("labels", json!(current));
         node.annotate(KEEP_ALIVE, Some(hello.keep_alive_seconds.to_string()));
+        node.annotate(CERTIFICATE, certificate.map(|digest| digest.to_string()));
+        node.annotate(PEER_PORT, hello.peer_port.map(|port| port.to_string()));
+        node.annotate(INGRESS_ADDRESS, ingress_address.map(|address| address.to_string()));
         node.annotate(LAST_STOP, Some(last_stop.clone()));
         node.annotate(AGENT_LABELS, Some(json!(labels).to_string()));
         node.annotate(
@@ -156,6 +169,7 @@ fn resources(resources: &Resources) -> Value {
         "cpu": canonical(format!("{}m", resources.cpu.0)),
         "memory": canonical(format!("{}Ki", resources.memory_bytes / 1024)),
         "pods": canonical(resources.pods.to_string()),
+        CONTAINERS: canonical(resources.containers.to_string()),
     })
 }
 
@@ -186,10 +200,11 @@ pub(super) fn take_status(
 }
 
 /// By the names that they have on a Node and in its metrics.
-pub(crate) fn totals(totals: &Totals) -> [(&'static str, u64); 3] {
+pub(crate) fn totals(totals: &Totals) -> [(&'static str, u64); 4] {
     [
         ("skerry.dev/bytes-sent", totals.sent),
         ("skerry.dev/bytes-received", totals.received),
+        ("skerry.dev/bytes-relayed", totals.relayed),
         ("skerry.dev/bytes-written", totals.written),
     ]
 }

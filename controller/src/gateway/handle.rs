@@ -1,10 +1,11 @@
 //! How other tasks reach a session.
 
-use skerry_io::Piece;
+use skerry_io::{Duplex, Piece};
 use skerry_protocol::Down;
 use skerry_protocol::query::Query;
 use skerry_protocol::stream::StreamId;
-use tokio::sync::mpsc;
+use skerry_protocol::tunnel::Target;
+use tokio::sync::{mpsc, oneshot};
 
 use super::Peer;
 use crate::api::Reply;
@@ -15,6 +16,7 @@ pub(crate) enum Command {
     Send(Peer, Down),
     Reply(Peer, StreamId, Reply),
     Query(Peer, Query, mpsc::Sender<Piece>),
+    Connect(Peer, Target, oneshot::Sender<Duplex>),
     /// Forget every session and call the roll, so that each node says hello again.
     Reset,
 }
@@ -36,6 +38,13 @@ impl GatewayHandle {
     /// For the core's thread.
     pub(crate) fn submit_blocking(&self, command: Command) {
         let _ = self.0.blocking_send(command);
+    }
+
+    /// Asks a node for a tunnel. Its verdict is yet to be read. `None` if the node is not connected.
+    pub(crate) async fn connect(&self, peer: Peer, target: Target) -> Option<Duplex> {
+        let (reply, replied) = oneshot::channel();
+        self.submit(Command::Connect(peer, target, reply)).await;
+        replied.await.ok()
     }
 
     /// Asks a node, and gives its answer as it comes.

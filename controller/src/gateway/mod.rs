@@ -4,6 +4,7 @@
 mod calls;
 mod handle;
 mod plain;
+mod relay;
 pub(crate) mod roll;
 pub(crate) mod sessions;
 mod uplink;
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep_until};
 use self::calls::{Admission, Calls};
 pub(crate) use self::handle::{Command, GatewayHandle};
 use self::plain::{PlainDoor, Submission};
+use self::relay::Relay;
 use self::roll::{Duty, Roll};
 pub(crate) use self::sessions::Peer;
 use self::sessions::{Sessions, Step};
@@ -52,6 +54,7 @@ struct Gateway {
     /// Only for the sessions that have made a request or had a stream.
     exchanges: BTreeMap<Peer, Exchanges>,
     plain: PlainDoor,
+    relay: Relay,
     publisher: Option<Publisher>,
     /// What waits for room in the core's queue. Nothing is read from the broker meanwhile.
     for_core: VecDeque<Input>,
@@ -77,6 +80,7 @@ pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver
         topics: options.topics,
         directory: options.directory,
         exchanges: BTreeMap::new(),
+        relay: Relay::default(),
         publisher: None,
         for_core: VecDeque::new(),
         started: Instant::now(),
@@ -156,6 +160,12 @@ impl Gateway {
                     self.exchanges(&peer).streams.deliver(id, frame)
                 }
                 Step::Message(peer, Up::Request { id, request }) => self.request(peer, id, request),
+                Step::Message(peer, Up::Relay { id, dial }) => {
+                    let may = matches!(peer.identity, Identity::Node(_)) && id.is_of_client();
+                    if may && let Some(near) = self.exchanges(&peer).streams.accept(id) {
+                        tokio::spawn(self.relay.clone().carry(self.api.clone(), peer, dial, near));
+                    }
+                }
                 Step::Message(peer, message) => {
                     self.for_core.push_back(Input::Message(peer, message))
                 }
@@ -213,10 +223,15 @@ impl Gateway {
                 drop(sink.try_send(Err("the node is not connected".into())))
             }
             Command::Query(peer, query, sink) => {
-                self.next_query += 1;
-                let id = StreamId(self.next_query);
+                let id = self.next_id();
                 self.exchanges(&peer).streams.read(id, sink);
                 self.send(&peer, &Down::Open { id, query });
+            }
+            Command::Connect(peer, _, _) if !self.sessions.is_live(&peer) => {}
+            Command::Connect(peer, target, reply) => {
+                let id = self.next_id();
+                drop(reply.send(self.exchanges(&peer).streams.dial(id)));
+                self.send(&peer, &Down::Connect { id, target });
             }
             Command::Reset => {
                 self.sessions.close_silent_since(Duration::MAX);
@@ -226,6 +241,11 @@ impl Gateway {
         }
     }
 
+    fn next_id(&mut self) -> StreamId {
+        self.next_query += 1;
+        StreamId::of_controller(self.next_query)
+    }
+
     fn reply(&mut self, peer: &Peer, id: StreamId, Reply { code, warnings, content }: Reply) {
         let Some(exchanges) = self.exchanges.get_mut(peer) else { return };
         let body = match content {
@@ -233,6 +253,12 @@ impl Gateway {
             Content::Stream(source) => {
                 exchanges.streams.write(id, source);
                 Body::Streamed
+            }
+            Content::Duplex(mut pod) => {
+                if let Some(mut user) = exchanges.streams.accept(id) {
+                    tokio::spawn(async move { user.splice(&mut pod).await });
+                }
+                Body::Duplex
             }
         };
         let response = Response { code, warnings, body };

@@ -52,7 +52,7 @@ const FILTERS: &[Filter] = &[
         let lacking = pod
             .capabilities
             .iter()
-            .find(|needed| !it.node.capabilities.iter().any(|has| has == *needed))?;
+            .find(|needed| !it.node.can(needed))?;
         Some(match *lacking {
             capability::HOST_PATH => {
                 "node(s) allow no hostPath volumes (start the agent with --allow-path)"
@@ -73,6 +73,10 @@ const FILTERS: &[Filter] = &[
             .then_some("Insufficient memory")
     },
     |_, it| exceeds(1, it.usage.pods, it.node.pods).then_some("Too many pods"),
+    |pod, it| {
+        exceeds(pod.containers, it.usage.containers, it.node.containers?)
+            .then_some("node(s) had no room for more containers (see the agent's --max-containers)")
+    },
     |_, it| free_address(it).is_none().then_some("node(s) had no free pod address"),
 ];
 

@@ -2,10 +2,14 @@
 //! Objects themselves stay bytes in the store.
 
 mod index;
+mod ingress;
 mod meta;
+mod network;
 mod node;
 mod pod;
+mod policy;
 mod service;
+mod sites;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -20,9 +24,13 @@ use skerry_protocol::{Digest, NodeName};
 use index::Index;
 use meta::Owner;
 pub(crate) use meta::{Meta, Uid};
-pub(crate) use node::{CAPABILITIES, KEEP_ALIVE, NodeView, Usage};
+pub(crate) use ingress::{BackendView, IngressView};
+pub(crate) use node::{CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, NodeView, OWNED_ANNOTATIONS, PEER_PORT, Usage};
+pub(crate) use policy::{PolicyView, Rule};
+pub(crate) use sites::SiteId;
+use sites::Sites;
 pub(crate) use pod::{Demands, Gate, Placement, PodView, Stage, Template, WRITTEN_OFF};
-pub(crate) use service::{ServiceView, Target};
+pub(crate) use service::{FROM_PODS, MANAGED_BY, SERVICE_NAME, ServiceView, SliceView, Target, WrittenEndpoint};
 
 use crate::fleet::lower;
 use crate::json::Labels;
@@ -39,6 +47,9 @@ pub(crate) enum Detail {
     Pod(Box<PodView>),
     Node(NodeName, Box<NodeView>),
     Service(Box<ServiceView>),
+    Slice(Box<SliceView>),
+    Ingress(Box<IngressView>),
+    Policy(Box<PolicyView>),
     /// A ConfigMap or a Secret, by the digest of its document.
     Data(Digest),
     Event {
@@ -50,6 +61,10 @@ pub(crate) enum Detail {
 impl Entry {
     pub(crate) fn pod(&self) -> Option<&PodView> {
         if let Detail::Pod(pod) = &self.detail { Some(pod) } else { None }
+    }
+
+    pub(crate) fn node(&self) -> Option<(&NodeName, &NodeView)> {
+        if let Detail::Node(name, node) = &self.detail { Some((name, node)) } else { None }
     }
 }
 
@@ -69,8 +84,13 @@ pub(crate) struct View {
     /// Pods, by the ConfigMaps and Secrets that they read.
     pub readers: Index<Key>,
     pub image_users: Index<Digest>,
-    /// Nodes' blocks of pod addresses.
-    pub blocks: BTreeSet<Ipv4Addr>,
+    /// Nodes, by their blocks of pod addresses.
+    pub blocks: BTreeMap<Ipv4Addr, NodeName>,
+    pub sites: Sites,
+    /// Pods, by the Services that select them.
+    pub members: Index<Key>,
+    /// EndpointSlices, by their Service.
+    pub slices: Index<Key>,
     /// Oldest first.
     pub events: BTreeMap<u64, Key>,
     templates: BTreeMap<Digest, Weak<Template>>,
@@ -101,10 +121,7 @@ impl View {
     }
 
     pub(crate) fn node(&self, name: &NodeName) -> Option<&NodeView> {
-        match &self.objects.get(&Key::cluster(Kind::Node, name.as_str()))?.detail {
-            Detail::Node(_, node) => Some(node),
-            _ => None,
-        }
+        Some(self.objects.get(&Key::cluster(Kind::Node, name.as_str()))?.node()?.1)
     }
 
     /// The owner exists, as far as can be told: one of a kind that Skerry lacks may well.
@@ -138,19 +155,17 @@ impl View {
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = (&NodeName, &NodeView)> {
-        self.objects.range(Key::span(Kind::Node, "")).filter_map(|(_, entry)| match &entry.detail {
-            Detail::Node(name, node) => Some((name, &**node)),
-            _ => None,
-        })
+        self.all(Kind::Node).filter_map(|(_, entry)| entry.node())
     }
 
-    pub(crate) fn services(&self) -> impl Iterator<Item = (&Key, &ServiceView)> {
-        self.objects.range(Key::cluster(Kind::Service, "")..).map_while(|(key, entry)| match &entry
-            .detail
-        {
-            Detail::Service(service) => Some((key, &**service)),
-            _ => None,
-        })
+    /// The objects of a kind, in every namespace.
+    pub(crate) fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.objects.range(Key::cluster(kind, "")..).take_while(move |(key, _)| key.kind == kind)
+    }
+
+    /// Nothing new may be made in it.
+    pub(crate) fn is_closing(&self, namespace: &str) -> bool {
+        self.objects.get(&Key::cluster(Kind::Namespace, namespace)).is_none_or(|it| it.meta.deleting)
     }
 
     pub(crate) fn pods_of_node(
@@ -186,7 +201,10 @@ impl View {
             Kind::Node => {
                 key.name.parse().ok().map(|name| Detail::Node(name, Box::new(NodeView::of(object))))
             }
-            Kind::Service => Some(Detail::Service(Box::new(ServiceView::of(object)))),
+            Kind::Service => Some(Detail::Service(Box::new(ServiceView::of(key, object)))),
+            Kind::EndpointSlice => SliceView::of(object).map(|it| Detail::Slice(Box::new(it))),
+            Kind::Ingress => IngressView::of(object).map(|it| Detail::Ingress(Box::new(it))),
+            Kind::NetworkPolicy => Some(Detail::Policy(Box::new(PolicyView::of(object)))),
             Kind::ConfigMap => Some(Detail::Data(Digest::of(&lower::data(
                 &Source::ConfigMap(String::new()),
                 object,
@@ -227,16 +245,14 @@ impl View {
         if matches!(key.kind, Kind::Pod | Kind::ReplicaSet) && entry.meta.controller().is_none() {
             set(&mut self.uncontrolled, key, present);
         }
+        self.index_network(key, entry, present);
         match &entry.detail {
             Detail::Pod(pod) => self.index_pod(key, pod, present),
-            Detail::Node(_, node) => {
-                node.block.iter().for_each(|block| set(&mut self.blocks, block, present))
-            }
             Detail::Event { revision } if present => {
                 drop(self.events.insert(*revision, key.clone()))
             }
             Detail::Event { revision } => drop(self.events.remove(revision)),
-            Detail::Service(_) | Detail::Data(_) | Detail::Other => {}
+            _ => {}
         }
     }
 

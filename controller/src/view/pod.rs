@@ -12,6 +12,7 @@ use skerry_protocol::pod::{Source, Transport};
 use skerry_protocol::status::STAGED;
 use skerry_protocol::{Digest, NodeName, PodUid, encode};
 
+use super::Target;
 use super::meta::{Meta, Uid};
 use crate::fleet::lower;
 use crate::json::{Json, Labels, containers};
@@ -34,8 +35,11 @@ pub(crate) struct PodView {
     pub unpinned: bool,
     /// Its labels and annotations as documents, where it reads them.
     pub own_sources: Vec<(Source, Digest)>,
-    /// For Services that name their target port.
+    /// For Services and policies that name a port.
     pub named_ports: Vec<(String, Transport, u16)>,
+    /// Its `hostname` and `subdomain`, where it has both.
+    pub dns_name: Option<Box<(String, String)>>,
+    pub restarts: u32,
     pub stage: Stage,
     pub deletion: Option<Deletion>,
     pub gate: Gate,
@@ -85,6 +89,7 @@ pub(crate) struct Deletion {
 pub(crate) struct Demands {
     pub millicores: u64,
     pub memory_bytes: u64,
+    pub containers: u64,
     pub host_ports: Vec<(Transport, u16)>,
     pub node_selector: Labels,
     pub node_name: Option<String>,
@@ -150,6 +155,12 @@ impl PodView {
                     ))
                 })
                 .collect(),
+            dns_name: (spec["hostname"].as_str().zip(spec["subdomain"].as_str()))
+                .map(|(hostname, subdomain)| Box::new((hostname.into(), subdomain.into()))),
+            restarts: ["initContainerStatuses", "containerStatuses"]
+                .iter()
+                .flat_map(|list| status[list].items())
+                .fold(0, |sum, container| container["restartCount"].count().saturating_add(sum)),
             gate: match pod.annotation(GATED) {
                 None => Gate::Open,
                 Some(_) if status["reason"] == STAGED => Gate::Staged,
@@ -178,6 +189,17 @@ impl PodView {
         self.placement.as_ref().map(|placement| &placement.node)
     }
 
+    pub(crate) fn named_port(&self, transport: Transport, name: &str) -> Option<u16> {
+        self.named_ports.iter().find(|it| it.0 == name && it.1 == transport).map(|it| it.2)
+    }
+
+    pub(crate) fn port(&self, transport: Transport, target: &Target) -> Option<u16> {
+        match target {
+            Target::Number(number) => Some(*number),
+            Target::Name(name) => self.named_port(transport, name),
+        }
+    }
+
     pub(crate) fn lease(&self) -> Option<Duration> {
         self.template.as_ref()?.lease
     }
@@ -203,6 +225,7 @@ impl Demands {
         Self {
             millicores: peak(spec, |requests| requests["cpu"].millis()),
             memory_bytes: peak(spec, |requests| requests["memory"].units()),
+            containers: peak(spec, |_| Some(1)),
             host_ports: ports.filter_map(|port| Some((port.transport, port.host?))).collect(),
             node_selector: spec["nodeSelector"].string_map(),
             node_name: Some(spec["nodeName"].text().to_owned()).filter(|name| !name.is_empty()),

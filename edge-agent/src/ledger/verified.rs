@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use skerry_protocol::assignment::Assignment;
-use skerry_protocol::site::Site;
 use skerry_protocol::keys::{KeyError, Signable, Signed, VerifyingKey};
+use skerry_protocol::site::Site;
 use skerry_protocol::{Held, NodeName, encode};
 
 pub(crate) trait Addressed {

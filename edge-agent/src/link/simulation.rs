@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use skerry_protocol::assignment::Assignment;
-use skerry_protocol::site::Site;
 use skerry_protocol::initiator::{Event, Initiator};
 use skerry_protocol::keys::{Signable, Signed};
+use skerry_protocol::site::Site;
 use skerry_protocol::status::{Cause, NodeStatus, PodStatus};
 use skerry_protocol::{
     Backoff, Digest, Down, Frame, Held, Hello, Identity, Millicores, Rejection, Resources, Route,
@@ -247,7 +247,8 @@ impl Link {
     }
 
     fn hello(&self, site: Option<Held>) -> Up {
-        let resources = Resources { cpu: Millicores(4000), memory_bytes: 1 << 30, pods: 110, containers: 110 };
+        let resources =
+            Resources { cpu: Millicores(4000), memory_bytes: 1 << 30, pods: 110, containers: 110 };
         Up::Hello(Box::new(Hello {
             run: self.run,
             agent_version: env!("CARGO_PKG_VERSION").into(),
@@ -261,8 +262,8 @@ impl Link {
             allocatable: resources,
             labels: Vec::new(),
             host_address: None,
-peer_port: None,
-ingress_address: None,
+            peer_port: None,
+            ingress_address: None,
             assignment: self.held,
             site,
             keep_alive_seconds: 25,

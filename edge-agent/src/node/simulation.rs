@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::BoxFuture;
-use skerry_protocol::site::Site;
 use skerry_protocol::pod::PodSpec;
+use skerry_protocol::site::Site;
 use skerry_protocol::{Digest, Held, PodUid};
 
 use super::{LOAD_WITHIN, START_WITHIN};

@@ -55,7 +55,9 @@ impl fmt::Debug for HostCertificate {
 /// `host` is in lower case, without a port. A wildcard stands for exactly one label.
 pub fn host_matches(pattern: &str, host: &str) -> bool {
     match pattern.strip_prefix("*.") {
-        Some(rest) => host.split_once('.').is_some_and(|(one, tail)| !one.is_empty() && tail == rest),
+        Some(rest) => {
+            host.split_once('.').is_some_and(|(one, tail)| !one.is_empty() && tail == rest)
+        }
         None => pattern.is_empty() || pattern == host,
     }
 }
@@ -63,7 +65,8 @@ pub fn host_matches(pattern: &str, host: &str) -> bool {
 impl Ingress {
     pub fn backend(&self, host: &str, path: &str) -> Option<&Backend> {
         let mut routes = self.routes.iter();
-        let route = routes.find(|route| host_matches(&route.host, host) && route.path.matches(path));
+        let route =
+            routes.find(|route| host_matches(&route.host, host) && route.path.matches(path));
         route.map(|route| &route.backend)
     }
 }
@@ -94,7 +97,8 @@ mod tests {
         ] {
             assert_eq!(host_matches(pattern, host), matches, "{pattern} {host}");
         }
-        let (exact, prefix) = (|p: &str| PathRule::Exact(p.into()), |p: &str| PathRule::Prefix(p.into()));
+        let (exact, prefix) =
+            (|p: &str| PathRule::Exact(p.into()), |p: &str| PathRule::Prefix(p.into()));
         for (rule, path, matches) in [
             (prefix("/"), "/any", true),
             (prefix("/a/"), "/a", true),

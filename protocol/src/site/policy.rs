@@ -95,7 +95,7 @@ impl Permit {
 }
 
 impl IpBlock {
-    fn contains(&self, address: IpAddr) -> bool {
+    pub fn contains(&self, address: IpAddr) -> bool {
         self.cidr.contains(address) && !self.except.iter().any(|cidr| cidr.contains(address))
     }
 }

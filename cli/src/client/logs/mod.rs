@@ -5,7 +5,7 @@ mod lines;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 use skerry_objects::Kind;
 use skerry_protocol::api::{Method, Request};
@@ -13,7 +13,8 @@ use tokio::task::JoinSet;
 
 use self::lines::Lines;
 use super::flags::duration;
-use super::targets::{named, nothing_in};
+use super::pick::{one_pod, pod_or_owner};
+use super::targets::nothing_in;
 use crate::api::{Api, Query};
 use crate::config::Options;
 use crate::json::{self, list, text};
@@ -124,33 +125,7 @@ impl Args {
             }
             return Ok(pods);
         };
-        let (kind, name) = target.split_once('/').unwrap_or(("pod", target));
-        let kind = Kind::from_alias(kind)?;
-        if !matches!(kind, Kind::Pod | Kind::Deployment | Kind::ReplicaSet | Kind::Service) {
-            bail!("{} have no logs; name a pod, or deploy/NAME", kind.plural());
-        }
-        let object = api.get(&Query { namespace, ..named(kind, name)? }).await?;
-        if kind == Kind::Pod {
-            return Ok(vec![object]);
-        }
-        let query = Query::selected_by(Kind::Pod, &object);
-        ensure!(!query.labels.is_empty(), "{target} has no selector, and so no pods");
-        let pods = api.list(&query).await?;
-        let count = pods.len();
-        let pod = pods.into_iter().max_by_key(|pod| {
-            let created = text(&pod["metadata"]["creationTimestamp"]).to_owned();
-            (
-                !json::is_terminating(pod),
-                json::is_ready(pod),
-                pod["status"]["phase"] == "Running",
-                created,
-            )
-        });
-        let pod = pod.with_context(|| format!("{target} has no pods"))?;
-        if count > 1 {
-            note(format_args!("Found {count} pods, using pod/{}", json::name(&pod)));
-        }
-        Ok(vec![pod])
+        Ok(vec![one_pod(api, &pod_or_owner(api, target).await?).await?])
     }
 
     fn containers<'a>(&'a self, pod: &'a Value) -> Vec<&'a str> {
