@@ -9,7 +9,7 @@ use skerry_protocol::api::Request;
 use skerry_protocol::{Digest, Identity, UserName};
 
 pub(crate) use self::caller::Caller;
-use crate::api::Api;
+use crate::api::{Api, Reply};
 use crate::directory::Directory;
 use crate::state::State;
 use crate::store::Key;
@@ -41,6 +41,14 @@ impl Api {
 
     async fn user(&self, name: &UserName) -> Result<Caller, Status> {
         (name.as_str() == caller::ADMIN).then(Caller::admin).ok_or_else(unauthorized)
+    }
+
+    /// For a user whose key the MQTT door has checked.
+    pub(crate) async fn call_as(&self, user: &UserName, request: Request) -> Reply {
+        match self.user(user).await {
+            Ok(caller) => self.call(&caller, request).await,
+            Err(status) => status.into(),
+        }
     }
 
     /// Returns whom the request acts as.

@@ -17,6 +17,8 @@ use tokio::sync::mpsc;
 use super::read::{self, Cursor, Page, Selection};
 use super::route::Route;
 use super::{Reply, body, connect, metrics, number, restore, watch, write};
+use crate::access::Caller;
+use crate::access::Caller;
 use crate::backup::{self, Backups};
 use crate::core::Core;
 use crate::engine::Engine;
@@ -28,7 +30,6 @@ use crate::store::Key;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
-/// The caller has been authenticated. Every user is an administrator.
 #[derive(Clone)]
 pub(crate) struct Api {
     pub engine: Engine,
@@ -40,8 +41,9 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    pub(crate) async fn call(&self, request: Request) -> Reply {
-        self.route(request).await.unwrap_or_else(Reply::from)
+    pub(crate) async fn call(&self, caller: &Caller, request: Request) -> Reply {
+        let reply = async { self.route(self.authorize(caller, &request).await?, request).await };
+        reply.await.unwrap_or_else(Reply::from)
     }
 
     /// Puts a query to a node that answers it with one encoded value.
@@ -54,7 +56,7 @@ impl Api {
         decode(&answer).ok()
     }
 
-    async fn route(&self, request: Request) -> Result<Reply, Status> {
+    async fn route(&self, _caller: Caller, request: Request) -> Result<Reply, Status> {
         match (request.method, Route::parse(&request.path)?) {
             (Method::Get, Route::Collection(scope)) if request.flag("watch") => {
                 self.watch(Selection::of(scope, &request)?, number(&request, "resourceVersion")?)

@@ -107,7 +107,10 @@ fn an_idle_cluster_writes_and_sends_nothing_even_across_a_restart() {
     bench.connect("a");
     bench.wait(600);
     assert_eq!((bench.commits, bench.device("a").assignments_received), (commits, received));
-    assert_eq!(bench.device("a").site.as_ref().unwrap().services[0].ports[0].endpoints.len(), 2);
+    assert_eq!(
+        bench.device("a").site.as_ref().unwrap().plan.services[0].ports[0].endpoints.len(),
+        2
+    );
 }
 
 #[test]

@@ -44,7 +44,13 @@ impl Records {
 
     /// `is_reached` is `None` for a node that is away, which is taken to have had what it should
     /// when the controller started.
-    pub(super) fn want(&mut self, node: &NodeName, content: Digest, is_reached: Option<bool>, now: Duration) {
+    pub(super) fn want(
+        &mut self,
+        node: &NodeName,
+        content: Digest,
+        is_reached: Option<bool>,
+        now: Duration,
+    ) {
         let record = self.0.entry(node.clone()).or_default();
         if is_reached.unwrap_or(record.reached.is_none_or(|reached| reached == content)) {
             (record.reached, record.behind_since) = (Some(content), None);
@@ -67,7 +73,11 @@ impl Records {
                 ready: node.ready,
                 last_seen: if node.ready { Some(state.now.wall) } else { node.ready_changed },
                 lag: behind_since.map_or(Duration::ZERO, |at| state.now.uptime.saturating_sub(at)),
-                restarts: state.view.pods_of_node(name).map(|(_, pod)| u64::from(pod.restarts)).sum(),
+                restarts: state
+                    .view
+                    .pods_of_node(name)
+                    .map(|(_, pod)| u64::from(pod.restarts))
+                    .sum(),
                 reported: record.and_then(|record| record.reported),
             }
         });

@@ -113,6 +113,9 @@ fn container(spec: &Object, source: &Object, role: Role, pins: &Pins) -> Option<
             .unwrap_or_else(|| Value::Text(owned(&variable["value"])));
         (owned(&variable["name"]), value)
     };
+    // The agent sets it to the pod's name, and a later value wins.
+    let hostname =
+        spec["hostname"].as_str().map(|name| ("HOSTNAME".into(), Value::Text(name.into())));
     let mount = |mount: &Object| Mount {
         volume: owned(&mount["name"]),
         path: owned(&mount["mountPath"]),
@@ -131,7 +134,7 @@ fn container(spec: &Object, source: &Object, role: Role, pins: &Pins) -> Option<
         command: strings(&source["command"]),
         args: strings(&source["args"]),
         env_from: source["envFrom"].items().iter().filter_map(env_from).collect(),
-        env: source["env"].items().iter().map(variable).collect(),
+        env: hostname.into_iter().chain(source["env"].items().iter().map(variable)).collect(),
         ports: ports(source).collect(),
         requests: amounts(&source["resources"]["requests"]),
         limits: amounts(&source["resources"]["limits"]),

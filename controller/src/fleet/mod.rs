@@ -33,9 +33,9 @@ use crate::authority::Authority;
 use crate::events::{self, Event};
 use crate::gateway::Peer;
 use crate::network::{Network, Planner};
-use crate::view::SiteId;
 use crate::output::Output;
 use crate::state::State;
+use crate::view::SiteId;
 use crate::work::Work;
 
 /// How long a session has to answer before a second one with its key takes over. A device that lost
@@ -311,7 +311,8 @@ impl Fleet {
             return Ok(());
         }
         let (now, signer) = (state.now.uptime, &self.authority.signing_key);
-        let (assignment, contents) = assignment::assignment(&state.view, name, state.store.version());
+        let (assignment, contents) =
+            assignment::assignment(&state.view, name, state.store.version());
         let held = assignment.held();
         let Some(link) = self.links.get_mut(name) else {
             self.records.want(name, held.content, None, now);
@@ -340,7 +341,8 @@ impl Fleet {
         for name in view.sites.members(site).filter(|name| only.is_none_or(|only| only == *name)) {
             let Some(link) = self.links.get_mut(name) else { continue };
             let planner = planner.get_or_insert_with(|| Planner::new(network, view, site));
-            let document = Site { node: name.clone(), version, plan: planner.plan(&state.store, name)? };
+            let document =
+                Site { node: name.clone(), version, plan: planner.plan(&state.store, name)? };
             let sign = || Down::Site(self.authority.signing_key.sign(&document));
             link.site.offer(document.held(), state.now.uptime, sign);
             state.queue.wake(Work::Link(name.clone()));

@@ -15,7 +15,9 @@ use crate::events::{self, Event};
 use crate::json::{Json, Labels, set_condition, truth};
 use crate::state::State;
 use crate::store::Key;
-use crate::view::{CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, PEER_PORT, Stage};
+use crate::view::{
+    CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, PEER_PORT, Stage,
+};
 
 /// Each node's share of 240.0.0.0/5, a /22. That is enough for 131,072 nodes.
 pub(crate) const BLOCK_ADDRESSES: u32 = 1 << (32 - Block::PREFIX);
@@ -40,7 +42,9 @@ pub(super) fn ensure(state: &mut State, name: &NodeName) -> Result<(), Status> {
     }
     if state.view.node(name).is_none_or(|node| node.block.is_none()) {
         let blocks = &state.view.blocks;
-        let next = blocks.last_key_value().map_or(POD_NETWORK.start, |(last, _)| last.to_bits() + BLOCK_ADDRESSES);
+        let next = blocks
+            .last_key_value()
+            .map_or(POD_NETWORK.start, |(last, _)| last.to_bits() + BLOCK_ADDRESSES);
         let candidates =
             (next..POD_NETWORK.end).chain(POD_NETWORK).step_by(BLOCK_ADDRESSES as usize);
         let block = candidates.map(Ipv4Addr::from_bits).find(|block| !blocks.contains_key(block));

@@ -187,12 +187,13 @@ impl Gateway {
             return;
         };
         // The controller may publish anywhere, so a user must not be able to aim it elsewhere.
-        let own = Route::Result(user);
+        let own = Route::Result(user.clone());
         let asked = incoming
             .response_topic
             .clone()
             .filter(|topic| self.topics.route(topic).as_ref() == Some(&own));
         self.plain.submit(Submission {
+            user,
             answer_topic: asked.unwrap_or_else(|| self.topics.topic(&own)),
             incoming,
             publisher,
@@ -200,16 +201,17 @@ impl Gateway {
     }
 
     fn request(&mut self, peer: Peer, id: StreamId, request: Request) {
-        match self.exchanges(&peer).calls.admit(id) {
-            Admission::Ignore => {}
-            Admission::Repeat(response) => self.send(&peer, &Down::Response { id, response }),
-            Admission::Run if matches!(peer.identity, Identity::User(_)) => {
+        match (self.exchanges(&peer).calls.admit(id), peer.identity.clone()) {
+            (Admission::Ignore, _) => {}
+            (Admission::Repeat(response), _) => self.send(&peer, &Down::Response { id, response }),
+            (Admission::Run, Identity::User(user)) => {
                 let api = self.api.clone();
                 tokio::spawn(async move {
-                    api.gateway.submit(Command::Reply(peer, id, api.call(request).await)).await
+                    let reply = api.call_as(&user, request).await;
+                    api.gateway.submit(Command::Reply(peer, id, reply)).await
                 });
             }
-            Admission::Run => {
+            (Admission::Run, _) => {
                 self.reply(&peer, id, Status::forbidden("only a user may call the API").into())
             }
         }

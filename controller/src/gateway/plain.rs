@@ -4,6 +4,7 @@
 use serde_json::{Value, json};
 use skerry_io::{Incoming, Publisher};
 use skerry_objects::{Status, manifest};
+use skerry_protocol::UserName;
 use skerry_protocol::api::{Method, Request};
 use tokio::sync::mpsc;
 
@@ -16,6 +17,7 @@ const QUEUE: usize = 64;
 const MAX_RESULT_BYTES: usize = 60 * 1024;
 
 pub(super) struct Submission {
+    pub user: UserName,
     pub incoming: Incoming,
     pub answer_topic: String,
     pub publisher: Publisher,
@@ -35,7 +37,7 @@ impl PlainDoor {
         let (sender, mut submissions) = mpsc::channel::<Submission>(QUEUE);
         tokio::spawn(async move {
             while let Some(submission) = submissions.recv().await {
-                let result = apply(&api, &submission.incoming.payload).await;
+                let result = apply(&api, &submission.user, &submission.incoming.payload).await;
                 submission.answer(&shortened(result));
             }
         });
@@ -60,7 +62,7 @@ fn failure(line: Option<usize>, message: &str) -> Value {
     json!({ "applied": false, "errors": [error] })
 }
 
-async fn apply(api: &Api, payload: &[u8]) -> Value {
+async fn apply(api: &Api, user: &UserName, payload: &[u8]) -> Value {
     let documents = match manifest::parse(payload) {
         Ok(documents) if documents.is_empty() => {
             return failure(None, "the message holds no objects");
@@ -71,7 +73,7 @@ async fn apply(api: &Api, payload: &[u8]) -> Value {
     let items: Vec<&Value> = documents.iter().map(|document| &document.value).collect();
     let request =
         Request::new(Method::Post, APPLY_PATH).with_body("", to_bytes(&json!({ "items": items })));
-    let Content::Whole(body) = api.call(request).await.content else {
+    let Content::Whole(body) = api.call_as(user, request).await.content else {
         return failure(None, "the API gave no result");
     };
     let mut result: Value = serde_json::from_slice(&body).unwrap_or_default();

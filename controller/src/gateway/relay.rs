@@ -49,7 +49,12 @@ impl Relay {
         }
     }
 
-    async fn open(&self, api: &Api, asker: Peer, dial: Dial) -> Result<(Duplex, [Seat; 2]), Verdict> {
+    async fn open(
+        &self,
+        api: &Api,
+        asker: Peer,
+        dial: Dial,
+    ) -> Result<(Duplex, [Seat; 2]), Verdict> {
         let near = self.seat(&asker)?;
         let routed = api.engine.read(move |core, _| {
             Ok(match &asker.identity {

@@ -18,7 +18,8 @@ use crate::view::{Entry, FROM_PODS, MANAGED_BY, SERVICE_NAME, ServiceView, View}
 /// The manager of the slices that repeat an Endpoints object which a person wrote.
 const MIRRORED: &str = "endpointslicemirroring-controller.k8s.io";
 const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
-const ENDPOINTS_MANAGER: (&str, &str) = ("endpoints.kubernetes.io/managed-by", "endpoint-controller");
+const ENDPOINTS_MANAGER: (&str, &str) =
+    ("endpoints.kubernetes.io/managed-by", "endpoint-controller");
 const HEADLESS: &str = "service.kubernetes.io/headless";
 const OVER_CAPACITY: &str = "endpoints.kubernetes.io/over-capacity";
 /// As in Kubernetes.
@@ -54,7 +55,12 @@ pub(super) fn reconcile(state: &mut State, key: &Key) -> Result<(), Status> {
                 entry.meta.labels.get(SKIP_MIRROR).is_none_or(|skip| skip != "true")
             }) {
                 let groups = from_endpoints(&object);
-                wanted.extend(slices((&endpoints_key, entry), &entry.meta.labels, MIRRORED, &groups));
+                wanted.extend(slices(
+                    (&endpoints_key, entry),
+                    &entry.meta.labels,
+                    MIRRORED,
+                    &groups,
+                ));
             }
         }
         None => {}
@@ -141,7 +147,10 @@ fn from_endpoints(object: &Value) -> Vec<Group> {
     let group = |subset: &Value| {
         let listed = |field: &str, ready: bool| {
             subset[field].items().iter().map(move |address| {
-                carry_over(address, json!({ "addresses": [address["ip"]], "conditions": { "ready": ready } }))
+                carry_over(
+                    address,
+                    json!({ "addresses": [address["ip"]], "conditions": { "ready": ready } }),
+                )
             })
         };
         let all = listed("addresses", true).chain(listed("notReadyAddresses", false));
@@ -159,10 +168,12 @@ fn endpoints(groups: &[Group]) -> Value {
         let mut subset = json!({});
         for (field, ready) in [("addresses", true), ("notReadyAddresses", false)] {
             let mut listed = group.endpoints.iter().filter(|it| {
-                it["conditions"]["ready"] == ready && (ready || it["conditions"]["terminating"] != true)
+                it["conditions"]["ready"] == ready
+                    && (ready || it["conditions"]["terminating"] != true)
             });
             let taken = listed.by_ref().take(room);
-            let addresses: Vec<_> = taken.map(|it| carry_over(it, json!({ "ip": it["addresses"][0] }))).collect();
+            let addresses: Vec<_> =
+                taken.map(|it| carry_over(it, json!({ "ip": it["addresses"][0] }))).collect();
             room -= addresses.len();
             subset.set(field, addresses.into());
             if listed.next().is_some() {
@@ -171,7 +182,10 @@ fn endpoints(groups: &[Group]) -> Value {
         }
         if subset != json!({}) {
             let mut ports = group.ports.clone();
-            ports.iter_mut().filter(|port| port["name"] == "").for_each(|port| port.set("name", Value::Null));
+            ports
+                .iter_mut()
+                .filter(|port| port["name"] == "")
+                .for_each(|port| port.set("name", Value::Null));
             subset.set("ports", ports.into());
             subsets.push(subset);
         }
@@ -195,7 +209,8 @@ fn slices(
     groups: &[Group],
 ) -> BTreeMap<Key, Value> {
     let mut labels = labels.clone();
-    labels.extend([(SERVICE_NAME.into(), key.name.to_string()), (MANAGED_BY.into(), manager.into())]);
+    labels
+        .extend([(SERVICE_NAME.into(), key.name.to_string()), (MANAGED_BY.into(), manager.into())]);
     let mut slices = BTreeMap::new();
     for (index, group) in groups.iter().enumerate() {
         let count = match group.endpoints.len() {
@@ -209,7 +224,8 @@ fn slices(
         }
         for (part, endpoints) in parts.into_iter().enumerate() {
             let Digest(hash) = Digest::of(format!("{} {index} {part}", owner.meta.uid).as_bytes());
-            let letter = |byte: &u8| char::from(NAME_ALPHABET[usize::from(*byte) % NAME_ALPHABET.len()]);
+            let letter =
+                |byte: &u8| char::from(NAME_ALPHABET[usize::from(*byte) % NAME_ALPHABET.len()]);
             // Ten letters, since nothing looks for a clash among thousands of slices.
             let suffix: String = hash.iter().take(10).map(letter).collect();
             let slice = json!({
@@ -218,7 +234,8 @@ fn slices(
                 "ports": group.ports,
                 "endpoints": endpoints,
             });
-            slices.insert(key.sibling(Kind::EndpointSlice, &format!("{}-{suffix}", key.name)), slice);
+            slices
+                .insert(key.sibling(Kind::EndpointSlice, &format!("{}-{suffix}", key.name)), slice);
         }
     }
     slices

@@ -24,7 +24,8 @@ pub(super) fn merge(view: &View, store: &Store) -> Result<Ingress, Status> {
             backend: lower(view, key, backend),
         };
         let rules = ingress.rules.iter();
-        routes.extend(rules.clone().map(|(host, path, backend)| route(host, path.clone(), backend)));
+        routes
+            .extend(rules.clone().map(|(host, path, backend)| route(host, path.clone(), backend)));
         if let Some(backend) = &ingress.default_backend {
             let hosts = rules.map(|(host, ..)| host.as_str()).chain([""]);
             fallbacks.extend(hosts.map(|host| route(host, PathRule::Prefix("/".into()), backend)));

@@ -47,7 +47,10 @@ impl Lender {
     }
 }
 
-fn picks<'a>(ring: &'a Ring, site: &SiteId) -> impl Iterator<Item = (&'a PodUid, &'a Key)> + use<'a> {
+fn picks<'a>(
+    ring: &'a Ring,
+    site: &SiteId,
+) -> impl Iterator<Item = (&'a PodUid, &'a Key)> + use<'a> {
     let Digest(hash) = Digest::of(site.to_string().as_bytes());
     let point = PodUid(std::array::from_fn(|at| hash[at]));
     ring.range(point..).chain(ring.range(..point)).take(PICKS)

@@ -47,7 +47,8 @@ impl<'a> Planner<'a> {
             let will_do = |it: &Placed| {
                 it.is_ready(service) || (it.pod.stage == Stage::Unknown && !view.is_cut_off(it.pod))
             };
-            let picks = if own.iter().any(will_do) { Vec::new() } else { network.lender.picks(key, site) };
+            let picks =
+                if own.iter().any(will_do) { Vec::new() } else { network.lender.picks(key, site) };
             let picks = picks.into_iter().filter_map(|key| Placed::of(view, key));
             let borrowed = picks.filter(|pick| own.iter().all(|it| it.ip != pick.ip)).collect();
             Backed { service, own, borrowed, slices: view.written_slices(key).collect() }
@@ -121,7 +122,8 @@ impl Backed<'_> {
             }
         }
         for port in &view.ports {
-            let pods = pods().filter_map(|it| Some((it.ip, it.pod.port(port.transport, &port.target)?)));
+            let pods =
+                pods().filter_map(|it| Some((it.ip, it.pod.port(port.transport, &port.target)?)));
             let written = written.iter().filter_map(|(slice, endpoint)| {
                 let mut ports = slice.ports.iter();
                 let (.., number) = ports.find(|it| it.0 == port.name && it.1 == port.transport)?;

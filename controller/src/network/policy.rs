@@ -63,7 +63,9 @@ impl<'a> Resolver<'a> {
             let Some(all) = all else { continue };
             let (mut ingress, mut egress) = (None, None);
             for resolved in all.iter().filter(|one| one.policy.selector.matches(it.labels)) {
-                for (list, allowances) in [(&mut ingress, &resolved.ingress), (&mut egress, &resolved.egress)] {
+                for (list, allowances) in
+                    [(&mut ingress, &resolved.ingress), (&mut egress, &resolved.egress)]
+                {
                     let Some(allowances) = allowances else { continue };
                     let permits = allowances.iter().map(|allowance| index(allowance.on(it.pod)));
                     list.get_or_insert_with(Vec::new).extend(permits);
@@ -72,7 +74,8 @@ impl<'a> Resolver<'a> {
             guards.push(Guard { pod: it.pod.uid, ingress, egress });
         }
         guards.sort_by_key(|guard| guard.pod);
-        let mut namespaces: Vec<_> = self.view.all(Kind::NetworkPolicy).map(|(key, _)| key.namespace.to_string()).collect();
+        let mut namespaces: Vec<_> =
+            self.view.all(Kind::NetworkPolicy).map(|(key, _)| key.namespace.to_string()).collect();
         namespaces.dedup();
         Policies { namespaces, guards, ..policies }
     }
@@ -97,12 +100,14 @@ fn allowances<'a>(
         rule.pods.iter().any(|(namespaces, pods)| {
             pods.matches(other.labels)
                 && namespaces.as_ref().map_or(&*other.key.namespace == namespace, |selector| {
-                    let home = view.objects.get(&Key::cluster(Kind::Namespace, &other.key.namespace));
+                    let home =
+                        view.objects.get(&Key::cluster(Kind::Namespace, &other.key.namespace));
                     home.is_some_and(|home| selector.matches(&home.meta.labels))
                 })
         })
     };
-    let pods: BTreeSet<Ipv4Addr> = others.iter().filter(|it| is_picked(it)).map(|it| it.ip).collect();
+    let pods: BTreeSet<Ipv4Addr> =
+        others.iter().filter(|it| is_picked(it)).map(|it| it.ip).collect();
     // A port's name is that on the pod which is dialled: for egress, each peer's own.
     let mut by_port: BTreeMap<PortRange, BTreeSet<Ipv4Addr>> = BTreeMap::new();
     if direction == Direction::Egress {
@@ -118,7 +123,8 @@ fn allowances<'a>(
         names,
     };
     let names = (direction == Direction::Ingress).then_some(rule);
-    let named = by_port.into_iter().map(|(port, pods)| allowance(pods, Vec::new(), vec![port], None));
+    let named =
+        by_port.into_iter().map(|(port, pods)| allowance(pods, Vec::new(), vec![port], None));
     named.chain([allowance(pods, rule.blocks.clone(), rule.ports.clone(), names)]).collect()
 }
 

@@ -30,7 +30,7 @@ pub(crate) fn route<'a>(
     }
     let relays = |node| network.relay && view.node(node).is_some_and(|node| !node.no_relay);
     let target = find(to).filter(|it| it.node != asker && relays(asker) && relays(it.node));
-    let target = target.ok_or(Verdict::Unreachable)?;
+    let target = target.filter(|it| !view.is_cut_off(it.pod)).ok_or(Verdict::Unreachable)?;
 
     let ends: Vec<_> = source.into_iter().chain([target]).collect();
     let policies = Resolver::new(view, &ends, &ends).for_pods(ends.iter().copied());

@@ -27,7 +27,8 @@ fn addresses(view: &View, of: impl Fn(&NodeView) -> Option<IpAddr>) -> Value {
 
 pub(super) fn balancer(state: &mut State, key: &Key) -> Result<(), Status> {
     let Some(service) = state.view.service(key) else { return Ok(()) };
-    let balancer = if service.balanced { addresses(&state.view, NodeView::host_ip) } else { json!({}) };
+    let balancer =
+        if service.balanced { addresses(&state.view, NodeView::host_ip) } else { json!({}) };
     state.edit(key, |service| service["status"]["loadBalancer"] = balancer)
 }
 
@@ -43,12 +44,20 @@ pub(crate) fn ingress(state: &mut State, key: &Key) -> Result<(), Status> {
         for backend in it.rules.iter().map(|(.., backend)| backend).chain(&it.default_backend) {
             if ingress::lower(&state.view, key, backend).port.is_none() {
                 let (service, port) = (&backend.service, &backend.port);
-                troubles.insert(("NoBackend", format!("there is no Service {service} with the TCP port {port}")));
+                troubles.insert((
+                    "NoBackend",
+                    format!("there is no Service {service} with the TCP port {port}"),
+                ));
             }
         }
         for (hosts, name) in &it.tls {
-            if ingress::certificate(&state.store, &key.sibling(Kind::Secret, name), hosts)?.is_none() {
-                troubles.insert(("NoCertificate", format!("there is no Secret {name} with tls.crt and tls.key")));
+            if ingress::certificate(&state.store, &key.sibling(Kind::Secret, name), hosts)?
+                .is_none()
+            {
+                troubles.insert((
+                    "NoCertificate",
+                    format!("there is no Secret {name} with tls.crt and tls.key"),
+                ));
             }
         }
     }

@@ -13,8 +13,12 @@ pub(crate) fn after_change(view: &View, key: &Key, before: Option<&Entry>, queue
     let both = || before.into_iter().chain(after);
     // The view does not hold all that is in these, so any write counts.
     match key.kind {
-        Kind::Service | Kind::Endpoints => queue.wake(Work::Service(key.sibling(Kind::Service, &key.name))),
-        Kind::EndpointSlice => queue.wake_all(both().filter_map(|it| it.served(key)).map(Work::Service)),
+        Kind::Service | Kind::Endpoints => {
+            queue.wake(Work::Service(key.sibling(Kind::Service, &key.name)))
+        }
+        Kind::EndpointSlice => {
+            queue.wake_all(both().filter_map(|it| it.served(key)).map(Work::Service))
+        }
         _ => {}
     }
     if before == after {
@@ -65,10 +69,18 @@ fn ingress(view: &View, key: &Key, queue: &mut Queue) {
     queue.wake_all(nodes.map(|(name, _)| Work::Plan(name.clone())));
 }
 
-fn node(view: &View, name: &NodeName, old: Option<&NodeView>, new: Option<&NodeView>, queue: &mut Queue) {
+fn node(
+    view: &View,
+    name: &NodeName,
+    old: Option<&NodeView>,
+    new: Option<&NodeView>,
+    queue: &mut Queue,
+) {
     let is_member = |node: &&NodeView| node.can(capability::PODS);
     let [was, is] = [old, new].map(|node| {
-        node.map(|it| (it.zone(), it.block, it.peer_address(), it.certificate, it.no_relay, &it.capabilities))
+        node.map(|it| {
+            (it.zone(), it.block, it.peer_address(), it.certificate, it.no_relay, &it.capabilities)
+        })
     });
     if was != is {
         queue.wake(Work::Plan(name.clone()));
@@ -78,7 +90,8 @@ fn node(view: &View, name: &NodeName, old: Option<&NodeView>, new: Option<&NodeV
         }
     }
     if was != is || old.map(|it| it.ready) != new.map(|it| it.ready) {
-        for (pod, entry) in view.pods_on.get(name).filter_map(|pod| view.objects.get_key_value(pod)) {
+        for (pod, entry) in view.pods_on.get(name).filter_map(|pod| view.objects.get_key_value(pod))
+        {
             for service in view.services_of(&pod.namespace, &entry.meta.labels) {
                 queue.wake_all([Work::Service(service.clone()), Work::Site(view.site_of(name))]);
             }

@@ -49,10 +49,7 @@ const FILTERS: &[Filter] = &[
             .then_some("node(s) were out of service")
     },
     |pod, it| {
-        let lacking = pod
-            .capabilities
-            .iter()
-            .find(|needed| !it.node.can(needed))?;
+        let lacking = pod.capabilities.iter().find(|needed| !it.node.can(needed))?;
         Some(match *lacking {
             capability::HOST_PATH => {
                 "node(s) allow no hostPath volumes (start the agent with --allow-path)"

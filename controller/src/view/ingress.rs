@@ -38,7 +38,8 @@ impl IngressView {
         let rules = spec["rules"].items().iter().flat_map(|rule| {
             rule["http"]["paths"].items().iter().filter_map(|path| {
                 let text = path["path"].text().to_owned();
-                let matcher = if path["pathType"] == "Exact" { PathRule::Exact } else { PathRule::Prefix };
+                let matcher =
+                    if path["pathType"] == "Exact" { PathRule::Exact } else { PathRule::Prefix };
                 Some((rule["host"].text().to_owned(), matcher(text), backend(&path["backend"])?))
             })
         });

@@ -22,15 +22,20 @@ use skerry_protocol::pod::Source;
 use skerry_protocol::{Digest, NodeName};
 
 use index::Index;
+pub(crate) use ingress::{BackendView, IngressView};
 use meta::Owner;
 pub(crate) use meta::{Meta, Uid};
-pub(crate) use ingress::{BackendView, IngressView};
-pub(crate) use node::{CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, NodeView, OWNED_ANNOTATIONS, PEER_PORT, Usage};
+pub(crate) use node::{
+    CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, NodeView,
+    OWNED_ANNOTATIONS, PEER_PORT, Usage,
+};
+pub(crate) use pod::{Demands, Gate, Placement, PodView, Stage, Template, WRITTEN_OFF};
 pub(crate) use policy::{PolicyView, Rule};
+pub(crate) use service::{
+    FROM_PODS, MANAGED_BY, SERVICE_NAME, ServiceView, SliceView, Target, WrittenEndpoint,
+};
 pub(crate) use sites::SiteId;
 use sites::Sites;
-pub(crate) use pod::{Demands, Gate, Placement, PodView, Stage, Template, WRITTEN_OFF};
-pub(crate) use service::{FROM_PODS, MANAGED_BY, SERVICE_NAME, ServiceView, SliceView, Target, WrittenEndpoint};
 
 use crate::fleet::lower;
 use crate::json::Labels;
@@ -165,7 +170,9 @@ impl View {
 
     /// Nothing new may be made in it.
     pub(crate) fn is_closing(&self, namespace: &str) -> bool {
-        self.objects.get(&Key::cluster(Kind::Namespace, namespace)).is_none_or(|it| it.meta.deleting)
+        self.objects
+            .get(&Key::cluster(Kind::Namespace, namespace))
+            .is_none_or(|it| it.meta.deleting)
     }
 
     pub(crate) fn pods_of_node(

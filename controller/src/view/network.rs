@@ -3,7 +3,9 @@
 use skerry_objects::Kind;
 use skerry_protocol::NodeName;
 
-use super::{Detail, Entry, IngressView, PolicyView, SERVICE_NAME, ServiceView, SiteId, SliceView, View};
+use super::{
+    Detail, Entry, IngressView, PolicyView, SERVICE_NAME, ServiceView, SiteId, SliceView, View,
+};
 use crate::json::Labels;
 use crate::store::Key;
 
@@ -14,7 +16,8 @@ impl Entry {
 
     /// The Service that an EndpointSlice is for.
     pub(crate) fn served(&self, key: &Key) -> Option<Key> {
-        let name = self.meta.labels.get(SERVICE_NAME).filter(|_| key.kind == Kind::EndpointSlice)?;
+        let name =
+            self.meta.labels.get(SERVICE_NAME).filter(|_| key.kind == Kind::EndpointSlice)?;
         Some(key.sibling(Kind::Service, name))
     }
 }
@@ -38,7 +41,10 @@ impl View {
         services.filter_map(|(key, entry)| entry.service()?.selects(labels).then_some(key))
     }
 
-    pub(crate) fn written_slices(&self, service: &Key) -> impl Iterator<Item = &SliceView> + use<'_> {
+    pub(crate) fn written_slices(
+        &self,
+        service: &Key,
+    ) -> impl Iterator<Item = &SliceView> + use<'_> {
         self.slices.get(service).filter_map(|key| match &self.objects.get(key)?.detail {
             Detail::Slice(slice) => Some(&**slice),
             _ => None,
@@ -53,7 +59,10 @@ impl View {
         })
     }
 
-    pub(crate) fn policies_in(&self, namespace: &str) -> impl Iterator<Item = &PolicyView> + use<'_> {
+    pub(crate) fn policies_in(
+        &self,
+        namespace: &str,
+    ) -> impl Iterator<Item = &PolicyView> + use<'_> {
         let policies = self.objects.range(Key::span(Kind::NetworkPolicy, namespace));
         policies.filter_map(|(_, entry)| match &entry.detail {
             Detail::Policy(policy) => Some(&**policy),
@@ -62,7 +71,8 @@ impl View {
     }
 
     pub(crate) fn site_of(&self, name: &NodeName) -> SiteId {
-        self.node(name).map_or_else(|| SiteId::Alone(name.clone()), |node| self.sites.of(name, node))
+        self.node(name)
+            .map_or_else(|| SiteId::Alone(name.clone()), |node| self.sites.of(name, node))
     }
 
     pub(super) fn index_network(&mut self, key: &Key, entry: &Entry, present: bool) {

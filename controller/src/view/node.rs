@@ -22,7 +22,8 @@ pub(crate) const CERTIFICATE: &str = "skerry.dev/certificate";
 pub(crate) const PEER_PORT: &str = "skerry.dev/peer-port";
 pub(crate) const INGRESS_ADDRESS: &str = "skerry.dev/ingress-address";
 /// These decide what a device is sent and whom it trusts, so only the controller sets them.
-pub(crate) const OWNED_ANNOTATIONS: [&str; 4] = [CAPABILITIES, CERTIFICATE, PEER_PORT, INGRESS_ADDRESS];
+pub(crate) const OWNED_ANNOTATIONS: [&str; 4] =
+    [CAPABILITIES, CERTIFICATE, PEER_PORT, INGRESS_ADDRESS];
 /// Set to "false" by a person: none of the node's traffic is relayed.
 const RELAY: &str = "skerry.dev/relay";
 const ZONE: &str = "topology.kubernetes.io/zone";

@@ -31,7 +31,8 @@ impl PolicyView {
         let rules = |name: &str, field: &str, peers: &str| {
             let applies = spec["policyTypes"].items().iter().any(|it| it == name);
             let rules = spec[field].items().iter();
-            applies.then(|| rules.map(|it| Rule::of(it[peers].items(), it["ports"].items())).collect())
+            applies
+                .then(|| rules.map(|it| Rule::of(it[peers].items(), it["ports"].items())).collect())
         };
         Self {
             selector: LabelSelector::from_value(&spec["podSelector"]),

@@ -107,7 +107,8 @@ mod tests {
             .collect();
         let mut sites = Sites::default();
         let alone = |sites: &Sites| -> Vec<usize> {
-            let is_alone = |at: &usize| matches!(sites.of(&nodes[*at].0, &nodes[*at].1), SiteId::Alone(_));
+            let is_alone =
+                |at: &usize| matches!(sites.of(&nodes[*at].0, &nodes[*at].1), SiteId::Alone(_));
             (0..nodes.len()).filter(is_alone).collect()
         };
         nodes.iter().rev().for_each(|(name, node)| sites.set(name, node, true));
