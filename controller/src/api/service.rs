@@ -18,7 +18,6 @@ use super::read::{self, Cursor, Page, Selection};
 use super::route::Route;
 use super::{Reply, body, connect, metrics, number, restore, watch, write};
 use crate::access::Caller;
-use crate::access::Caller;
 use crate::backup::{self, Backups};
 use crate::core::Core;
 use crate::engine::Engine;
