@@ -19,6 +19,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use rustix::process::Signal;
 use skerry_agent::compiler;
+use skerry_agent::settings::Settings;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -27,6 +28,12 @@ const SERVER_THREADS: usize = 2;
 const DISK_THREADS: usize = 16;
 /// How long a write that is under way may delay the exit. Any write is safe to cut short.
 const LAST_WRITES: Duration = Duration::from_secs(2);
+
+const SETTINGS: Settings = Settings {
+    commands: &["controller"],
+    prefix: "SKERRY_CONTROLLER_",
+    default_file: "/etc/skerry/controller.toml",
+};
 
 /// Runs WebAssembly pods on small, distant devices, from Kubernetes manifests.
 #[derive(Parser)]
@@ -53,7 +60,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { options, command } = match Cli::try_parse() {
+    let Cli { options, command } = match SETTINGS.parse() {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();

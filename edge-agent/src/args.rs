@@ -9,6 +9,8 @@ use skerry_protocol::{Millicores, NodeName};
 use crate::link::keep_alive;
 
 const DEFAULT_MAX_PODS: u32 = 110;
+/// A node's block of addresses has room for a few more.
+const MOST_PODS: u32 = 1000;
 /// Just under the five minutes for which most carriers keep an idle connection.
 const METERED_SECONDS: &str = "270";
 /// An hour already leaves a dead node unnoticed for an hour and a half.
@@ -20,14 +22,17 @@ const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
 #[derive(Clone, clap::Args)]
 pub struct RunArgs {
     /// Where the agent keeps its identity, assignment, images and volumes
-    #[arg(long, env = "SKERRY_DATA_DIR", value_name = "DIR")]
+    #[arg(long, value_name = "DIR")]
     pub data_dir: PathBuf,
-    /// The node's name, fixed when it joins [default: the host name]
+    /// The node's name, fixed when it joins [default: the host name, and the board's serial number after a stock one]
     #[arg(long)]
     pub name: Option<NodeName>,
     /// A token from `skerry token create`. Needed once, and ignored afterwards
-    #[arg(long, env = "SKERRY_JOIN", hide_env_values = true, value_name = "TOKEN")]
+    #[arg(long, value_name = "TOKEN")]
     pub join: Option<String>,
+    /// Without --join, take the token from this file if it is there
+    #[arg(long, value_name = "FILE")]
+    pub join_file: Option<PathBuf>,
     /// A label for the node; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     pub labels: Vec<(String, String)>,
@@ -65,9 +70,12 @@ pub struct RunArgs {
     /// Let hostPath volumes reach this directory and what is beneath it; may be repeated
     #[arg(long = "allow-path", value_name = "DIR")]
     pub allow_paths: Vec<PathBuf>,
-    /// The most pods that the node takes
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_PODS)]
-    pub max_pods: u32,
+    /// The most pods that the node takes [default: 110, or --max-containers if that is more]
+    #[arg(long, value_name = "N")]
+    pub max_pods: Option<u32>,
+    /// The most containers at once. Past what fits the address space at full speed, all run slower [default: what fits]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_containers: Option<u32>,
     /// The CPU to offer pods, as 2 or 1500m [default: every core]
     #[arg(long, value_name = "CORES", value_parser = cpu)]
     pub cpu: Option<Millicores>,
@@ -117,6 +125,7 @@ impl RunArgs {
             data_dir: data_dir.into(),
             name: None,
             join: None,
+            join_file: None,
             labels: Vec::new(),
             broker: None,
             metered: None,
@@ -127,7 +136,8 @@ impl RunArgs {
             ingress_https_port: INGRESS_PORTS.1,
             metrics_listen: None,
             allow_paths: Vec::new(),
-            max_pods: DEFAULT_MAX_PODS,
+            max_pods: None,
+            max_containers: None,
             cpu: None,
             memory: None,
             pod_logs: PodLogs::default(),
@@ -135,6 +145,11 @@ impl RunArgs {
             compile: Compile::default(),
             compile_memory: None,
         }
+    }
+
+    pub(crate) fn pod_limit(&self) -> u32 {
+        let implied = self.max_containers.unwrap_or(0).clamp(DEFAULT_MAX_PODS, MOST_PODS);
+        self.max_pods.unwrap_or(implied)
     }
 
     pub(crate) fn listen_address(&self) -> IpAddr {

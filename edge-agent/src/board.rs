@@ -25,12 +25,19 @@ pub(crate) struct Board {
     clock: Clock,
     snapshot: Mutex<Arc<Snapshot>>,
     events: Mutex<Events>,
+    vitals: Mutex<Vitals>,
     news: Notify,
 }
 
 impl Board {
     pub(crate) fn new(clock: Clock) -> Self {
-        Self { clock, snapshot: Mutex::default(), events: Mutex::default(), news: Notify::new() }
+        Self {
+            clock,
+            snapshot: Mutex::default(),
+            events: Mutex::default(),
+            vitals: Mutex::default(),
+            news: Notify::new(),
+        }
     }
 
     pub(crate) fn post(&self, snapshot: Snapshot) {
@@ -48,6 +55,18 @@ impl Board {
             self.news.notify_one();
         }
         is_news
+    }
+
+    /// Unless they are news, they wait for a status that has another cause.
+    pub(crate) fn post_vitals(&self, vitals: Vitals, is_news: bool) {
+        *lock(&self.vitals) = vitals;
+        if is_news {
+            self.news.notify_one();
+        }
+    }
+
+    pub(crate) fn vitals(&self) -> Vitals {
+        *lock(&self.vitals)
     }
 
     /// Resolves when there is something to tell the controller.
@@ -70,7 +89,7 @@ impl Board {
             events: lock(&self.events).outgoing(sequence),
             pressures: snapshot.pressures.clone(),
             totals,
-            vitals: Vitals::default(),
+            vitals: self.vitals(),
         }
     }
 

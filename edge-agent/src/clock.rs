@@ -10,7 +10,12 @@ use tokio::time::Instant;
 const SUSPEND_CHECK: Duration = Duration::from_millis(500);
 
 fn since_boot() -> Duration {
-    Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
+    #[cfg(target_os = "linux")]
+    let clock = ClockId::Boottime;
+    // On macOS it is this one that goes on during sleep.
+    #[cfg(not(target_os = "linux"))]
+    let clock = ClockId::Monotonic;
+    Duration::try_from(clock_gettime(clock)).unwrap_or_default()
 }
 
 /// Counts from the start of this run of the agent.

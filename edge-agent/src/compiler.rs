@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Output, Stdio};
 
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
-use skerry_sandbox::Target;
+use skerry_sandbox::{Layout, Target};
 use tokio::sync::Semaphore;
 
 use crate::machine;
@@ -36,6 +36,9 @@ pub struct ChildArgs {
     /// A target triple [default: this very machine]
     #[arg(long)]
     target: Option<String>,
+    /// For the compact layout of the address space
+    #[arg(long)]
+    compact: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,11 +68,11 @@ pub async fn compile_for(
     target: &str,
     engine: &str,
 ) -> Result<(), CompileError> {
-    let ours = Target::new(target).fingerprint();
-    if ours != engine {
-        return Err(CompileError::Engine { wanted: engine.to_owned(), ours });
-    }
-    compile(wasm, out, Some(target), default_memory()).await
+    let ours = |layout| Target::new(target).with_layout(layout).fingerprint();
+    let layout = [Layout::Fast, Layout::Compact].into_iter().find(|it| ours(*it) == engine);
+    let layout = layout
+        .ok_or_else(|| CompileError::Engine { wanted: engine.into(), ours: ours(Layout::Fast) })?;
+    compile(wasm, out, Some(target), layout, default_memory()).await
 }
 
 pub(crate) fn default_memory() -> u64 {
@@ -80,6 +83,7 @@ pub(crate) async fn compile(
     wasm: &Path,
     out: &Path,
     target: Option<&str>,
+    layout: Layout,
     memory: u64,
 ) -> Result<(), CompileError> {
     let _turn = TURN.acquire().await;
@@ -89,6 +93,7 @@ pub(crate) async fn compile(
     let mut child = tokio::process::Command::new(program.unwrap_or("/proc/self/exe".into()))
         .args(["compile", &format!("--memory={memory}")])
         .args(target.map(|target| format!("--target={target}")))
+        .args((layout == Layout::Compact).then_some("--compact"))
         .arg("--")
         .args([wasm, out])
         .env_remove("RUST_BACKTRACE")
@@ -130,7 +135,8 @@ pub fn child_main(args: ChildArgs) -> ExitCode {
         eprintln!("cannot limit the compiler: {error}");
         return ExitCode::FAILURE;
     }
-    let target = args.target.map_or_else(Target::host, Target::new);
+    let layout = if args.compact { Layout::Compact } else { Layout::Fast };
+    let target = args.target.map_or_else(Target::host, Target::new).with_layout(layout);
     let disk = |error: io::Error| (EXIT_DISK, error.to_string());
     let outcome = std::fs::read(&args.wasm)
         .map_err(disk)

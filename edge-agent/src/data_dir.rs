@@ -2,12 +2,15 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use skerry_io::files::{SCRATCH_PREFIX, create_private_dir};
 
 use crate::AgentError;
+
+pub(crate) const LOCK: &str = "agent.lock";
+pub(crate) const IDENTITY: &str = "identity";
 
 /// Directories carry their format in their names. Files carry theirs inside.
 pub(crate) struct DataDir {
@@ -20,7 +23,7 @@ impl DataDir {
         let unusable = |error| AgentError::DataDir(path.to_owned(), error);
         create_private_dir(path).map_err(unusable)?;
         let root = path.canonicalize().map_err(unusable)?;
-        let lock = open_private(&root.join("agent.lock")).map_err(unusable)?;
+        let lock = open_private(&root.join(LOCK)).map_err(unusable)?;
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Err(AgentError::Locked(path.to_owned())),
@@ -38,7 +41,7 @@ impl DataDir {
     }
 
     pub(crate) fn identity(&self) -> PathBuf {
-        self.root.join("identity")
+        self.root.join(IDENTITY)
     }
 
     pub(crate) fn cache(&self) -> PathBuf {
@@ -64,6 +67,13 @@ impl DataDir {
     pub(crate) fn logs(&self) -> PathBuf {
         self.root.join("logs-v1")
     }
+}
+
+/// The user and group that own a data directory, if this is root and they are someone else. What
+/// root made in it, their agent could not use.
+pub fn other_owner(dir: &Path) -> Option<(u32, u32)> {
+    let found = fs::metadata(dir).ok().filter(|_| rustix::process::geteuid().is_root())?;
+    (found.uid() != 0).then(|| (found.uid(), found.gid()))
 }
 
 /// Opens a file to read and write, and makes it with mode 0600 if it is new.

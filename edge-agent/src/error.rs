@@ -20,6 +20,20 @@ pub enum AgentError {
     #[error("this device has not joined a cluster; pass --join a token from `skerry token create`")]
     NotJoined,
     #[error(
+        "cannot read the join token in {0:?}: {1}; save the line from `skerry token create` there again"
+    )]
+    TokenFile(PathBuf, String),
+    #[error("this device has joined another cluster; to move it, run `skerry-agent reset` first")]
+    OtherCluster,
+    #[error(
+        "cannot reach the broker at {0}: {1}; check the network and that the controller runs, or give another address with --broker"
+    )]
+    Unreachable(String, LinkError),
+    #[error(
+        "the broker at {0} answers, but the controller does not; check that it runs, and uses this broker"
+    )]
+    NoController(String),
+    #[error(
         "cannot read the identity in {0:?} or its copy: {1}; restore one, or delete both and the Node, and join again"
     )]
     Identity(PathBuf, String),
@@ -45,4 +59,11 @@ pub enum AgentError {
     PodLogs(io::Error),
     #[error(transparent)]
     Sandbox(#[from] skerry_sandbox::SetupError),
+}
+
+impl AgentError {
+    /// Whether another start would end the same way, until someone gives the device a good token.
+    pub fn needs_token(&self) -> bool {
+        matches!(self, Self::NotJoined | Self::Token(_) | Self::TokenFile(..))
+    }
 }

@@ -6,6 +6,9 @@ use skerry_sandbox::Sandbox;
 
 use crate::{AgentError, RunArgs, machine};
 
+/// Says how guests run, so that a `nodeSelector` can keep heavy ones off an interpreter.
+const ENGINE_LABEL: &str = "skerry.dev/engine";
+
 pub(crate) fn hello(
     args: &RunArgs,
     sandbox: &Sandbox,
@@ -17,6 +20,12 @@ pub(crate) fn hello(
     let ingress = args.ingress_address.map(|_| capability::INGRESS);
     let fingerprint = sandbox.fingerprint();
     let engine = fingerprint.split('-').next().unwrap_or_default();
+    let runs_by = if sandbox.target().is_interpreted() { "pulley" } else { "cranelift" };
+    let given = args.labels.iter().filter(|(key, _)| key != ENGINE_LABEL).cloned();
+    if args.max_containers.is_some_and(|wanted| wanted > capacity.containers) {
+        let fit = capacity.containers;
+        tracing::warn!("--max-containers is more than the address space holds; offering {fit}");
+    }
     Ok(Hello {
         run: u64::from_le_bytes(keys::random()?),
         agent_version: env!("CARGO_PKG_VERSION").into(),
@@ -33,7 +42,7 @@ pub(crate) fn hello(
         runtime: engine.replacen("wasmtime", "wasmtime://", 1),
         capacity,
         allocatable,
-        labels: args.labels.clone(),
+        labels: [(ENGINE_LABEL.into(), runs_by.into())].into_iter().chain(given).collect(),
         host_address: args.host_address,
         peer_port: None,
         ingress_address: args.ingress_address,

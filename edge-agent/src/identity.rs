@@ -9,10 +9,17 @@ use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken};
 use skerry_protocol::keys::{SecretKey, TlsKey};
 use skerry_protocol::{Identity, NodeName};
 
+use crate::clock::Clock;
+use crate::data_dir::DataDir;
+use crate::join::Patience;
 use crate::link::Health;
 use crate::sealed_file::{self, Stored};
 use crate::task::blocking;
-use crate::{AgentError, RunArgs, join, machine};
+use crate::{AgentError, RunArgs, join, machine, settings, systemd};
+
+/// What images of operating systems call a board until someone names it.
+const STOCK_HOST_NAMES: [&str; 6] =
+    ["raspberrypi", "debian", "dietpi", "ubuntu", "localhost", "localhost.localdomain"];
 
 #[derive(Clone, Serialize, Deserialize)]
 struct IdentityFile {
@@ -51,28 +58,48 @@ pub(crate) async fn establish(
     args: &RunArgs,
     health: &Health,
 ) -> Result<Member, AgentError> {
-    let url = args.broker.as_deref().map(str::parse::<BrokerUrl>).transpose()?;
-    let through = |broker: BrokerAccess| match &url {
-        Some(url) => BrokerAccess { url: url.expose().to_owned(), ..broker },
-        None => broker,
-    };
+    let patience = if systemd::is_watching() { Patience::Endless } else { Patience::UntilRefused };
+    establish_with(path, args, health, patience).await
+}
+
+/// `skerry-agent join`: makes one try, and returns what to tell the person who asked.
+pub async fn join_once(args: &RunArgs) -> Result<String, AgentError> {
+    let (data_dir, health) = (DataDir::open(&args.data_dir)?, Health::new(Clock::start()));
+    if let Some(IdentityFile { membership: Some(known), .. }) = load(&data_dir.identity()).await? {
+        return match token(args) {
+            Ok(token) if token.cluster != known.cluster => Err(AgentError::OtherCluster),
+            Ok(_) | Err(AgentError::NotJoined) => {
+                Ok(format!("This device has already joined, as {}.", known.name))
+            }
+            Err(error) => Err(error),
+        };
+    }
+    let member = establish_with(data_dir.identity(), args, &health, Patience::OneTry).await?;
+    Ok(format!("This device has joined as {}.", member.name))
+}
+
+async fn establish_with(
+    path: PathBuf,
+    args: &RunArgs,
+    health: &Health,
+    patience: Patience,
+) -> Result<Member, AgentError> {
     let (keys, membership) = match load(&path).await? {
         Some(IdentityFile { keys, membership: Some(membership) }) => {
             warn_of_ignored(args, &membership);
             (keys, membership)
         }
         unjoined => {
-            let text = args.join.as_ref().filter(|text| !text.trim().is_empty());
-            let mut token: JoinToken = text.ok_or(AgentError::NotJoined)?.parse()?;
-            token.broker = through(token.broker);
-            let name = args.name.clone().map_or_else(|| node_name(&machine::host_name()), Ok)?;
+            let (token, name) = (token(args)?, name(args)?);
             let keys = match unjoined {
                 Some(file) => file.keys,
                 None => Keys { session: SecretKey::generate()?, tls: TlsKey::generate()? },
             };
             // If the answer is lost to a power cut, the same keys can ask for the name again.
             save(&path, IdentityFile { keys: keys.clone(), membership: None }).await?;
-            let certificate = join::join(&token, &name, &keys, health).await?;
+            // The rest of the boot must not wait for a network.
+            systemd::ready();
+            let certificate = join::join(&token, &name, &keys, health, patience).await?;
             let JoinToken { cluster, broker, .. } = token;
             let membership = Membership { name, cluster, broker, certificate };
             save(&path, IdentityFile { keys: keys.clone(), membership: Some(membership.clone()) })
@@ -81,10 +108,53 @@ pub(crate) async fn establish(
             (keys, membership)
         }
     };
+    member(args, keys, membership)
+}
+
+/// The member that the device is, if it has joined. This writes nothing.
+pub(crate) fn peek(path: &Path, args: &RunArgs) -> Result<Option<Member>, AgentError> {
+    let [first, second] = copies(path).map(|path| sealed_file::read::<IdentityFile>(&path));
+    let file = match (first, second) {
+        (Ok(Some(file)), _) | (_, Ok(Some(file))) => file,
+        (Ok(None), Ok(None)) => return Ok(None),
+        (Err(error), _) | (_, Err(error)) => {
+            return Err(AgentError::Identity(path.to_owned(), error.to_string()));
+        }
+    };
+    file.membership.map(|membership| member(args, file.keys, membership)).transpose()
+}
+
+/// The token that the settings give, by way of the broker that they name.
+pub(crate) fn token(args: &RunArgs) -> Result<JoinToken, AgentError> {
+    let given = args.join.as_ref().filter(|text| !text.trim().is_empty());
+    let token: JoinToken = match (given, &args.join_file) {
+        (Some(text), _) => text.parse()?,
+        (None, Some(file)) if file.try_exists().unwrap_or(true) => {
+            let bad = |why: &dyn ToString| AgentError::TokenFile(file.clone(), why.to_string());
+            let text = settings::read_text(file).map_err(|error| bad(&error))?;
+            text.parse().map_err(|_| bad(&"it is cut short, mistyped or no token at all"))?
+        }
+        (None, _) => return Err(AgentError::NotJoined),
+    };
+    Ok(JoinToken { broker: through(args, token.broker)?, ..token })
+}
+
+/// The name under which the device would join.
+pub(crate) fn name(args: &RunArgs) -> Result<NodeName, AgentError> {
+    let own = || node_name(&machine::host_name(), machine::serial_number().as_deref());
+    args.name.clone().map_or_else(own, Ok)
+}
+
+fn through(args: &RunArgs, broker: BrokerAccess) -> Result<BrokerAccess, AgentError> {
+    let Some(url) = &args.broker else { return Ok(broker) };
+    Ok(BrokerAccess { url: url.parse::<BrokerUrl>()?.expose().to_owned(), ..broker })
+}
+
+fn member(args: &RunArgs, keys: Keys, membership: Membership) -> Result<Member, AgentError> {
     let Membership { name, cluster, broker, certificate } = membership;
     let credentials = Credentials {
         cluster,
-        broker: through(broker),
+        broker: through(args, broker)?,
         identity: Identity::Node(name.clone()),
         key: keys.session,
         login: Login::Certificate(ClientCertificate { der: certificate, key: keys.tls }),
@@ -96,8 +166,7 @@ fn warn_of_ignored(args: &RunArgs, membership: &Membership) {
     if args.name.as_ref().is_some_and(|name| *name != membership.name) {
         tracing::warn!("--name is ignored: this device joined as {}", membership.name);
     }
-    let token = args.join.as_ref().and_then(|text| text.parse::<JoinToken>().ok());
-    if token.is_some_and(|token| token.cluster != membership.cluster) {
+    if token(args).is_ok_and(|token| token.cluster != membership.cluster) {
         tracing::warn!(
             "--join is ignored: this device belongs to another cluster; \
              to move it, start it on an empty data directory"
@@ -141,11 +210,15 @@ async fn save(path: &Path, file: IdentityFile) -> Result<(), AgentError> {
     blocking(write).await.map_err(|error| AgentError::DataDir(dir, error))
 }
 
-/// The host name, with what a node's name cannot hold turned into dashes.
-fn node_name(host: &str) -> Result<NodeName, AgentError> {
+/// The host name, with what a node's name cannot hold turned into dashes. Every card made from one
+/// image has the same stock name, so there the serial number tells them apart.
+fn node_name(host: &str, serial: Option<&str>) -> Result<NodeName, AgentError> {
     let plain = host.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
     let first_label = plain.split('.').next().unwrap_or_default();
-    let name = plain.parse().or_else(|_| first_label.trim_matches('-').parse());
+    let name = match serial.filter(|_| STOCK_HOST_NAMES.contains(&plain.as_str())) {
+        Some(serial) => format!("{first_label}-{serial}").parse(),
+        None => plain.parse().or_else(|_| first_label.trim_matches('-').parse()),
+    };
     name.map_err(|_| AgentError::HostName(host.to_owned()))
 }
 
@@ -159,9 +232,11 @@ mod tests {
     fn host_names_become_node_names() {
         for (host, name) in [("Pi_4", "pi-4"), ("a.example.com", "a.example.com"), ("_x_.lan", "x")]
         {
-            assert_eq!(node_name(host).unwrap().as_str(), name);
+            assert_eq!(node_name(host, Some("a1")).unwrap().as_str(), name);
         }
-        assert!(node_name("").is_err());
+        assert_eq!(node_name("raspberrypi", Some("a1")).unwrap().as_str(), "raspberrypi-a1");
+        assert_eq!(node_name("raspberrypi", None).unwrap().as_str(), "raspberrypi");
+        assert!(node_name("", None).is_err());
     }
 
     #[tokio::test]

@@ -13,13 +13,26 @@ use crate::link::{CONNECT_WITHIN, Health, NO_CONTROLLER, RECONNECT, keep_alive};
 use crate::task::Complaint;
 
 const RESEND: Backoff = Backoff::new(Duration::from_secs(3), Duration::from_secs(300));
+/// A token may outlast a captive portal or a name that was taken. A wrong one costs little data.
+const AFTER_REFUSAL: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(4 * 3600));
+/// How long a person waits for the controller, once the broker has answered.
+pub(crate) const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 
-/// Returns the node's certificate. It keeps trying until it has that, or a refusal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    OneTry,
+    UntilRefused,
+    /// For a service, which nobody is there to start again.
+    Endless,
+}
+
+/// Returns the node's certificate.
 pub(crate) async fn join(
     token: &JoinToken,
     name: &NodeName,
     keys: &Keys,
     health: &Health,
+    patience: Patience,
 ) -> Result<Vec<u8>, AgentError> {
     let broker = token.broker.url.parse::<BrokerUrl>()?.to_string();
     let credentials = Credentials::joiner(token, keys.session.clone());
@@ -28,23 +41,38 @@ pub(crate) async fn join(
         name: name.clone(),
         tls_public_key: keys.tls.public()?,
     };
-    let (mut retry, mut complaint) = (RECONNECT, Complaint::default());
+    let (mut retry, mut refused, mut complaint) = (RECONNECT, AFTER_REFUSAL, Complaint::default());
     loop {
         health.connecting(&broker, keep_alive::USUAL);
-        match ask(&credentials, &request, health, &mut complaint).await {
-            Ok(answer) => return answer,
-            Err(
-                error @ (LinkError::Unreachable(_)
-                | LinkError::Lost(_)
-                | LinkError::Unanswered { .. }),
-            ) => {
-                complaint.raise(format!("cannot reach {broker} to join: {error}; still trying"));
-                let wait = retry.jittered(fastrand::u64(..));
-                health.down(error, Some(wait));
-                sleep(wait).await;
+        let answer = tokio::select! {
+            answer = ask(&credentials, &request, health, &mut complaint) => answer,
+            () = sleep(CONNECT_WITHIN + ANSWER_WITHIN), if patience == Patience::OneTry => {
+                return Err(AgentError::NoController(broker));
             }
-            Err(error) => return Err(AgentError::Broker(broker, error)),
+        };
+        let error = match answer {
+            Ok(Ok(certificate)) => return Ok(certificate),
+            Ok(Err(refusal)) => refusal,
+            Err(error) => broker_error(&broker, error),
+        };
+        let backoff = match (&error, patience) {
+            (AgentError::Unreachable(..), Patience::UntilRefused | Patience::Endless) => &mut retry,
+            (_, Patience::Endless) => &mut refused,
+            _ => return Err(error),
+        };
+        complaint.raise(format!("{error} (still trying to join)"));
+        let wait = backoff.jittered(fastrand::u64(..));
+        health.down(error, Some(wait));
+        sleep(wait).await;
+    }
+}
+
+pub(crate) fn broker_error(broker: &str, error: LinkError) -> AgentError {
+    match error {
+        LinkError::Unreachable(_) | LinkError::Lost(_) | LinkError::Unanswered { .. } => {
+            AgentError::Unreachable(broker.to_owned(), error)
         }
+        _ => AgentError::Broker(broker.to_owned(), error),
     }
 }
 

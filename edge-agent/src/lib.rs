@@ -6,8 +6,10 @@
 //! the node starts from the ledger, and nothing on that path touches the network.
 
 pub mod compiler;
+pub mod settings;
 #[doc(hidden)]
 pub mod simulation;
+pub mod systemd;
 
 mod agent;
 mod args;
@@ -15,6 +17,7 @@ mod board;
 mod cache;
 mod clock;
 mod data_dir;
+mod doctor;
 mod error;
 mod events;
 mod eviction;
@@ -41,15 +44,21 @@ mod peers;
 mod planner;
 mod pod;
 mod queries;
+mod reset;
 mod sealed_file;
 mod services;
 mod survey;
 mod task;
+mod vitals;
 mod volumes;
 
 pub use agent::run;
 pub use args::{Compile, PodLogs, RunArgs};
+pub use data_dir::other_owner;
+pub use doctor::doctor;
 pub use error::AgentError;
+pub use identity::join_once;
 pub use last_stop::Shutdown;
 pub use local::{LocalCommand, LocalError, LogArgs, Place, ask};
 pub use logging::init_logging;
+pub use reset::{ResetArgs, ResetError, reset};

@@ -54,7 +54,7 @@ pub enum LocalCommand {
 #[derive(Debug, Clone, clap::Args)]
 pub struct Place {
     /// The agent's data directory
-    #[arg(long, env = "SKERRY_DATA_DIR", value_name = "DIR")]
+    #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use skerry_protocol::{Millicores, Resources};
+use skerry_sandbox::Floor;
 
 use crate::RunArgs;
 
@@ -44,14 +45,36 @@ pub(crate) fn total_memory() -> u64 {
     limits.chain(memory().map(|memory| memory.total)).min().unwrap_or(ASSUMED_MEMORY)
 }
 
+/// How many bytes of addresses this process can use.
+pub(crate) fn address_space() -> u64 {
+    let whole = read_to_string("/proc/self/maps").ok().and_then(|maps| span(&maps));
+    let whole = whole.unwrap_or(if cfg!(target_pointer_width = "32") { 2 << 30 } else { 1 << 47 });
+    getrlimit(Resource::As).current.map_or(whole, |limit| limit.min(whole))
+}
+
+/// The first stack lies a random way below the top. Rounding gives the same answer at every boot.
+fn span(maps: &str) -> Option<u64> {
+    let stack = maps.lines().find(|line| line.ends_with(" [stack]"))?;
+    let top = u64::from_str_radix(stack.split([' ', '-']).nth(1)?, 16).ok()?;
+    if top <= 1 << 32 {
+        Some(top.next_multiple_of(1 << 30))
+    } else {
+        top.checked_next_power_of_two()
+    }
+}
+
+pub(crate) fn floor(args: &RunArgs) -> Floor {
+    Floor::plan(address_space(), args.max_containers)
+}
+
 /// The capacity, and the part of it that pods may request.
 pub(crate) fn resources(args: &RunArgs) -> (Resources, Resources) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
     let capacity = Resources {
         cpu: args.cpu.unwrap_or(Millicores(cores * 1000)),
         memory_bytes: args.memory.unwrap_or_else(total_memory),
-        pods: args.max_pods,
-        containers: u32::MAX,
+        pods: args.pod_limit(),
+        containers: floor(args).containers,
     };
     let total = capacity.memory_bytes;
     let reserve = match args.memory {
@@ -84,6 +107,21 @@ pub(crate) fn boot_id() -> String {
 
 pub(crate) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// The board's own number, where its firmware gives one.
+pub(crate) fn serial_number() -> Option<String> {
+    let read = |file| read_to_string(file).unwrap_or_default();
+    serial(&read("/sys/firmware/devicetree/base/serial-number"), &read("/proc/cpuinfo"))
+}
+
+fn serial(device_tree: &str, cpuinfo: &str) -> Option<String> {
+    let listed = cpuinfo.lines().find_map(|line| line.strip_prefix("Serial")).unwrap_or_default();
+    [device_tree, listed].into_iter().find_map(|text| {
+        let plain = text.replace(|c: char| !c.is_ascii_alphanumeric(), "").to_lowercase();
+        // A board without a number gives zeros.
+        Some(plain.trim_start_matches('0').to_owned()).filter(|number| !number.is_empty())
+    })
 }
 
 pub(crate) fn kernel() -> String {
@@ -146,6 +184,32 @@ mod tests {
         let text = "MemTotal:  2048 kB\nMemFree: 1 kB\nMemAvailable:   1024 kB\n";
         assert_eq!(parse_meminfo(text), Some(Memory { total: 2 << 20, available: 1 << 20 }));
         assert_eq!(parse_meminfo("MemTotal: many"), None);
+    }
+
+    #[test]
+    fn the_stack_shows_how_much_address_space_there_is() {
+        let rows = [
+            ("7ffc1e5d4000", 1 << 47),
+            ("7fd8a41000", 1 << 39),
+            ("bee0b000", 3 << 30),
+            ("ffe35000", 4 << 30),
+            ("7ec51000", 2 << 30),
+        ];
+        for (top, expected) in rows {
+            let maps = format!(
+                "1000-{top} rw-p 00000000 00:00 0   [stack]\n\
+                 ffffffffff600000-ffffffffff601000 --xp 00000000 00:00 0   [vsyscall]\n"
+            );
+            assert_eq!(span(&maps), Some(expected), "{top}");
+        }
+    }
+
+    #[test]
+    fn the_serial_number_is_from_the_device_tree_or_else_cpuinfo() {
+        let cpuinfo = "Hardware\t: BCM2835\nSerial\t\t: 00000000a1b2c3d4\nModel\t: Pi\n";
+        assert_eq!(serial("10000000ABCD0123\0", cpuinfo).unwrap(), "10000000abcd0123");
+        assert_eq!(serial("", cpuinfo).unwrap(), "a1b2c3d4");
+        assert_eq!(serial("", "Serial\t: 0000000000000000\n"), None);
     }
 
     #[test]

@@ -1,15 +1,29 @@
 use std::error::Error;
+use std::fmt::Display;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
-use skerry_agent::{LocalCommand, RunArgs, Shutdown, compiler};
+use skerry_agent::settings::Settings;
+use skerry_agent::{AgentError, LocalCommand, ResetArgs, RunArgs, Shutdown, compiler, systemd};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Threads for the disk. A card does one thing at a time, so more would only cost memory.
 const DISK_THREADS: usize = 8;
 /// How long a write that is under way may delay the exit. Any write is safe to cut short.
 const LAST_WRITES: Duration = Duration::from_secs(2);
+/// The exit code for what only other settings can cure, as clap gives it for a wrong flag. The
+/// systemd unit does not start the agent again after it.
+const BAD_SETTINGS: u8 = 2;
+
+const SETTINGS: Settings = Settings {
+    commands: &["run", "join", "doctor", "reset", "status", "pods", "logs", "restart"],
+    prefix: "SKERRY_",
+    default_file: "/etc/skerry/agent.toml",
+};
 
 /// Runs the pods that a Skerry controller assigns to this device.
 #[derive(Parser)]
@@ -17,51 +31,98 @@ const LAST_WRITES: Duration = Duration::from_secs(2);
 enum Command {
     /// Join a cluster if need be, and run this node's pods
     Run(Box<RunArgs>),
+    /// Join a cluster, or say why that fails, and run nothing
+    Join {
+        /// A token from `skerry token create` [default: that of --join or --join-file]
+        token: Option<String>,
+        #[command(flatten)]
+        args: Box<RunArgs>,
+    },
+    /// Check the clock, the disk, the address space and the way to the controller
+    Doctor(Box<RunArgs>),
+    /// Forget this device's identity, images and volumes, so that its card can be cloned
+    Reset(ResetArgs),
     #[command(flatten)]
     Local(LocalCommand),
     #[command(hide = true)]
     Compile(compiler::ChildArgs),
 }
 
+type Outcome = Result<(), Box<dyn Error>>;
+
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let outcome = match SETTINGS.parse().unwrap_or_else(|error| error.exit()) {
         Command::Compile(args) => return compiler::child_main(args),
-        Command::Run(args) => run(*args),
-        Command::Local(command) => ask(command),
+        Command::Run(args) => as_owner(&args.data_dir).and_then(|()| run(*args)),
+        Command::Join { token, args } => join(RunArgs { join: token.or(args.join), ..*args }),
+        Command::Doctor(args) => doctor(&args),
+        Command::Reset(args) => reset(args),
+        Command::Local(command) => block_on(skerry_agent::ask(command)),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {error}");
+    if error.downcast_ref().is_some_and(AgentError::needs_token) {
+        return BAD_SETTINGS.into();
     }
+    ExitCode::FAILURE
 }
 
-fn ask(command: LocalCommand) -> Result<(), Box<dyn Error>> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    Ok(runtime.block_on(skerry_agent::ask(command))?)
+/// Under sudo, starts this command again as the user whose data directory it is.
+fn as_owner(dir: &Path) -> Outcome {
+    let Some((user, group)) = skerry_agent::other_owner(dir) else { return Ok(()) };
+    let mut again = std::process::Command::new(std::env::current_exe()?);
+    let error = again.args(std::env::args_os().skip(1)).uid(user).gid(group).exec();
+    Err(format!("cannot run as the owner of {dir:?}: {error}; run it as that user").into())
 }
 
-fn run(args: RunArgs) -> Result<(), Box<dyn Error>> {
-    skerry_agent::init_logging();
+/// A reader that has left, such as `head`, is no reason to fail.
+fn say(line: &dyn Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+fn block_on(work: impl Future<Output = Result<(), impl Into<Box<dyn Error>>>>) -> Outcome {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .max_blocking_threads(DISK_THREADS)
         .enable_all()
         .build()?;
-    let outcome = runtime.block_on(async {
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_timeout(LAST_WRITES);
+    outcome.map_err(Into::into)
+}
+
+fn join(args: RunArgs) -> Outcome {
+    as_owner(&args.data_dir)?;
+    block_on(async { skerry_agent::join_once(&args).await.map(|report| say(&report)) })
+}
+
+fn doctor(args: &RunArgs) -> Outcome {
+    as_owner(&args.data_dir)?;
+    block_on(async {
+        skerry_agent::doctor(args, say).await.then_some(()).ok_or("a check has failed")
+    })
+}
+
+fn reset(args: ResetArgs) -> Outcome {
+    as_owner(&args.data_dir)?;
+    say(&skerry_agent::reset(args)?);
+    Ok(())
+}
+
+fn run(args: RunArgs) -> Outcome {
+    skerry_agent::init_logging();
+    block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let shutdown = async {
             tokio::select! {
                 _ = terminate.recv() => Shutdown::Signal("SIGTERM"),
                 _ = interrupt.recv() => Shutdown::Signal("SIGINT"),
+                // The link and every supervisor run on this thread, so it turns only if they can.
+                never = systemd::feed_watchdog(async || {}) => never,
             }
         };
-        Ok(skerry_agent::run(args, shutdown).await?)
-    });
-    runtime.shutdown_timeout(LAST_WRITES);
-    outcome
+        Outcome::Ok(skerry_agent::run(args, shutdown).await?)
+    })
 }
 
 #[cfg(test)]

@@ -44,8 +44,13 @@ impl Scratch {
 
     /// One of Skerry's programs, run in this directory and blind to the user's own settings.
     pub fn command(&self, name: &str) -> Command {
-        let mut command = Command::new(binary(name));
+        self.isolate(Command::new(binary(name)))
+    }
+
+    /// The same, for a command that leads to one of them.
+    pub fn isolate(&self, mut command: Command) -> Command {
         command.current_dir(self.directory.path()).env_clear().env("HOME", self.path("home"));
+        command.env("SKERRY_SETTINGS", "/dev/null").env("SKERRY_CONTROLLER_SETTINGS", "/dev/null");
         for variable in ["PATH", "RUST_BACKTRACE"] {
             command.envs(std::env::var_os(variable).map(|value| (variable, value)));
         }

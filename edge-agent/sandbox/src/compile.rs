@@ -40,7 +40,7 @@ pub fn compile(wasm: &[u8], target: &Target) -> Result<Vec<u8>, CompileError> {
     };
     let code = code.map_err(|error| CompileError::Invalid(format!("{error:#}")))?;
     if target.runs_here() {
-        match Linkers::for_host().map_err(unsupported)?.check(&code) {
+        match Linkers::for_host(target.layout()).map_err(unsupported)?.check(&code) {
             Ok(()) => {}
             Err(LoadError::Link(error)) => return Err(error.into()),
             Err(LoadError::Unusable(reason)) => return Err(CompileError::Invalid(reason)),

@@ -8,6 +8,7 @@ use skerry_podnet::PodNet;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::layout::Room;
 use crate::memory::Budget;
 use crate::program::Entry;
 use crate::{Config, Exit, Program, Running, Sandbox, command, cpu, http};
@@ -46,6 +47,7 @@ pub(crate) struct Container {
     pub(crate) program: Program,
     pub(crate) config: Config,
     pub(crate) client: http::Client,
+    pub(crate) room: Room,
     _alive: watch::Sender<()>,
 }
 
@@ -95,8 +97,15 @@ pub(crate) fn start(
     });
     let (sender, alive) = watch::channel(());
     let client = http::Client::new(sandbox.tls.clone());
-    let container =
-        Arc::new(Container { control: control.clone(), program, config, client, _alive: sender });
+    let room = Room::new(sandbox.loans.clone());
+    let container = Arc::new(Container {
+        control: control.clone(),
+        program,
+        config,
+        client,
+        room,
+        _alive: sender,
+    });
     let this = container.clone();
     container.spawn(async move {
         let (Ok(exit) | Err(exit)) = match &this.program.0 {

@@ -16,6 +16,7 @@ mod cpu;
 mod exit;
 mod http;
 mod instance;
+mod layout;
 mod memory;
 mod output;
 mod program;
@@ -30,6 +31,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use compile::{CompileError, compile};
 pub use config::{Config, Cpu, Mount};
 pub use exit::Exit;
+pub use layout::{Floor, Layout};
 pub use output::{Output, Stream};
 pub use program::{Kind, LinkError, LoadError, Program};
 pub use running::{Running, Usage};
@@ -59,11 +61,19 @@ pub struct Sandbox {
     linkers: Arc<program::Linkers>,
     pool: Arc<cpu::Pool>,
     tls: Arc<http::Tls>,
+    layout: Layout,
+    loans: Arc<tokio::sync::Semaphore>,
 }
 
 impl Sandbox {
+    /// For a machine with address space to spare.
     pub fn new(options: Options) -> Result<Self, SetupError> {
-        let linkers = program::Linkers::for_host()
+        Self::on(Floor::plan(u64::MAX, None), options)
+    }
+
+    /// The caller keeps to the floor's number of containers.
+    pub fn on(floor: Floor, options: Options) -> Result<Self, SetupError> {
+        let linkers = program::Linkers::for_host(floor.layout)
             .map_err(|error| SetupError::Engine(format!("{error:#}")))?;
         let engine = linkers.engine().clone();
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
@@ -72,12 +82,19 @@ impl Sandbox {
             linkers: Arc::new(linkers),
             pool: cpu::Pool::new(threads, move || engine.increment_epoch())?,
             tls: Arc::new(http::Tls::new(options.extra_roots)),
+            layout: floor.layout,
+            loans: floor.loans(),
         })
+    }
+
+    /// What the code that this sandbox loads is compiled for.
+    pub fn target(&self) -> Target {
+        Target::host().with_layout(self.layout)
     }
 
     /// The [`Target::fingerprint`] of the code that this sandbox loads.
     pub fn fingerprint(&self) -> String {
-        Target::host().fingerprint()
+        self.target().fingerprint()
     }
 
     /// Maps a file that holds the output of [`compile`]. This blocks for about a millisecond.

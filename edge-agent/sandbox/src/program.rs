@@ -13,7 +13,7 @@ use wasmtime_wasi::{I32Exit, random::WasiRandomCtx};
 use wasmtime_wasi_http::p2::bindings::ProxyPre;
 
 use crate::instance::State;
-use crate::{Target, sockets};
+use crate::{Layout, Target, sockets};
 
 /// How a program is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,8 +94,8 @@ pub(crate) struct Linkers {
 }
 
 impl Linkers {
-    pub(crate) fn for_host() -> wasmtime::Result<Self> {
-        let engine = Target::host().engine()?;
+    pub(crate) fn for_host(layout: Layout) -> wasmtime::Result<Self> {
+        let engine = Target::host().with_layout(layout).engine()?;
         Ok(Self { components: component_linker(&engine)?, modules: module_linker(&engine)? })
     }
 

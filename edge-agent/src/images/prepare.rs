@@ -179,8 +179,9 @@ impl Job {
     async fn compile(&self) -> Result<Program, Failure> {
         let (Workshop { shelf, compile_memory, .. }, began) = (&*self.workshop, Instant::now());
         let out = self.on_shelf(Shelf::scratch).await?;
-        compiler::compile(&shelf.wasm(self.image.digest), out.path(), None, *compile_memory)
-            .await?;
+        let (wasm, layout) =
+            (shelf.wasm(self.image.digest), self.workshop.sandbox.target().layout());
+        compiler::compile(&wasm, out.path(), None, layout, *compile_memory).await?;
         let code = self.on_shelf(|shelf, image| shelf.keep_code(image, out)).await?;
         tracing::info!("compiled the image {:?} in {:.1?}", self.image.name, began.elapsed());
         Ok(self.load(code).await?)
@@ -276,7 +277,8 @@ pub(crate) fn size(bytes: u64) -> String {
     match bytes as f64 / 1024.0 {
         ..1.0 => format!("{bytes} B"),
         kibibytes @ ..1024.0 => format!("{kibibytes:.1} KiB"),
-        kibibytes => format!("{:.1} MiB", kibibytes / 1024.0),
+        kibibytes @ ..1_048_576.0 => format!("{:.1} MiB", kibibytes / 1024.0),
+        kibibytes => format!("{:.1} GiB", kibibytes / 1_048_576.0),
     }
 }
 

@@ -1,0 +1,98 @@
+//! `skerry-agent reset`: makes a card forget who it is, so that each copy of it joins by itself.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use skerry_io::files::{SCRATCH_PREFIX, sync_parent};
+use skerry_protocol::NodeName;
+
+use crate::data_dir::{DataDir, IDENTITY, LOCK, entries, remove};
+use crate::{AgentError, RunArgs, identity};
+
+#[derive(clap::Args)]
+pub struct ResetArgs {
+    /// The agent's data directory
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    /// Here only so that a name in the settings is noticed.
+    #[arg(long, hide = true)]
+    name: Option<NodeName>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ResetError {
+    #[error(
+        "an agent is running on {0:?}; stop it first, as with `sudo systemctl stop skerry-agent`"
+    )]
+    Running(PathBuf),
+    #[error("nothing was removed; to remove this device's identity, images and volumes, add --yes")]
+    NotConfirmed,
+    #[error(
+        "cannot remove {0:?}, so the card is not ready to be cloned; remove it as root, and try again"
+    )]
+    Stays(PathBuf),
+    #[error(transparent)]
+    Agent(#[from] AgentError),
+}
+
+/// The directory may be one that the agent shares, so only its own files go.
+fn is_the_agents(name: &str) -> bool {
+    let is_versioned = name.rsplit_once("-v").is_some_and(|(word, version)| {
+        word.bytes().all(|c| c.is_ascii_lowercase()) && version == "1"
+    });
+    let named =
+        ["identity", "identity.copy", "cache.redb", "cache.damaged", "last-run", "agent.sock"];
+    is_versioned || named.contains(&name) || name.starts_with(SCRATCH_PREFIX)
+}
+
+/// Returns what to tell the person who asked.
+pub fn reset(ResetArgs { data_dir: dir, yes, name }: ResetArgs) -> Result<String, ResetError> {
+    let unusable = |error| AgentError::DataDir(dir.clone(), error);
+    let has = |name| dir.join(name).try_exists().map_err(unusable);
+    if !has(LOCK)? && !has(IDENTITY)? {
+        return Ok(format!("No agent has run on {dir:?}, so there is nothing to remove."));
+    }
+    let data_dir = match DataDir::open(&dir) {
+        Err(AgentError::Locked(dir)) => return Err(ResetError::Running(dir)),
+        other => other?,
+    };
+    let member = identity::peek(&data_dir.identity(), &RunArgs::new(&dir)).ok().flatten();
+    if !yes && !is_confirmed() {
+        return Err(ResetError::NotConfirmed);
+    }
+    let mut own: Vec<_> =
+        entries(data_dir.root()).filter(|(name, _)| is_the_agents(name)).collect();
+    // The identity goes last, so that after a power cut no new one inherits the old one's volumes.
+    own.sort_by_key(|(name, _)| name.starts_with(IDENTITY));
+    for (_, path) in own {
+        remove(&path);
+        if path.symlink_metadata().is_ok() {
+            return Err(ResetError::Stays(path));
+        }
+        sync_parent(&path).map_err(unusable)?;
+    }
+
+    let mut report = "The device has forgotten its identity, images and volumes. Shut it down and \
+                      copy the card before the agent starts again."
+        .to_owned();
+    if let Some(member) = member {
+        report += &format!("\nTo free its name: skerry delete node {}", member.name);
+    }
+    if let Some(name) = name {
+        report += &format!(
+            "\nThe settings name the node {name}. Remove that, or every copy asks for the same name."
+        );
+    }
+    Ok(report)
+}
+
+fn is_confirmed() -> bool {
+    io::stdin().is_terminal() && {
+        eprint!("Remove this device's identity, its images and its pods' volumes? [y/N] ");
+        let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+    }
+}
