@@ -8,15 +8,16 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 
 /// Package, target, and the file's name in `prebuilt/`.
-const GUESTS: [(&str, &str, &str); 4] = [
+const GUESTS: [(&str, &str, &str); 5] = [
     ("hello", "wasm32-wasip2", "hello.wasm"),
     ("handler", "wasm32-wasip2", "handler.wasm"),
+    ("sockets", "wasm32-wasip2", "sockets.wasm"),
     ("toolbox", "wasm32-wasip2", "toolbox.wasm"),
     ("toolbox", "wasm32-wasip1", "toolbox-p1.wasm"),
 ];
 /// What the guests are built from, under `workloads/`.
-pub(crate) const SOURCES: [&str; 6] =
-    ["Cargo.lock", "Cargo.toml", "handler", "hello", "toolbox", "web"];
+pub(crate) const SOURCES: [&str; 7] =
+    ["Cargo.lock", "Cargo.toml", "handler", "hello", "sockets", "toolbox", "web"];
 const HASH_FILE: &str = "prebuilt/sources.hash";
 /// Every rebuild stays in the repository's history, and some guests are embedded in `skerry`.
 const MAX_TOTAL_BYTES: u64 = 1_000_000;

@@ -15,7 +15,7 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use crate::container::Container;
 use crate::memory::Limiter;
 use crate::output::Pipe;
-use crate::sockets::Sockets;
+use crate::sockets::{Quota, Sockets};
 use crate::{Config, Exit, Stream, cpu, http};
 
 /// What the host spends on an instance before it does anything: its stack and its context.
@@ -36,6 +36,7 @@ pub(crate) struct State {
     wasi: WasiP1Ctx,
     http: WasiHttpCtx,
     limiter: Limiter,
+    sockets: Quota,
     audited: Instant,
     /// Last, because it keeps the container alive until all of the above is gone.
     hooks: http::Hooks,
@@ -47,7 +48,8 @@ impl State {
     }
 
     pub(crate) fn pod_sockets(&mut self) -> Sockets<'_> {
-        Sockets { table: self.wasi.ctx().table, net: &self.hooks.container.control.net }
+        let net = &self.hooks.container.control.net;
+        Sockets { table: self.wasi.ctx().table, net, quota: &self.sockets }
     }
 
     /// Charges for what the host holds. WASI's own code makes handles without asking, so they
@@ -88,6 +90,7 @@ pub(crate) fn new_store(container: &Arc<Container>) -> Result<Store<State>, Exit
         wasi: wasi_context(&container.config).map_err(Exit::from_start)?,
         http: http::context(),
         limiter: Limiter::new(budget).map_err(|_| Exit::OutOfMemory)?,
+        sockets: Quota::default(),
         audited: Instant::now(),
         hooks: http::Hooks { container: container.clone() },
     };

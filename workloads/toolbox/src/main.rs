@@ -37,7 +37,6 @@
 //! | `tcp-send ADDR KIB`   | Sends that much, half-closes, and prints how many bytes came back |
 //! | `udp-echo PORT`       | Sends each datagram back                                          |
 //! | `udp-send ADDR WORD`  | Sends a datagram and prints the answer                            |
-//! | `socket-states`       | Calls `wasi:sockets` in and out of turn, and prints each outcome  |
 //! | `handles COUNT`       | Makes that many host handles and keeps them                       |
 //! | `headers COUNT`       | Makes the host keep that many HTTP header sets of 32 KiB          |
 //! | `random BYTES`        | Asks for that many random bytes in one call                       |

@@ -1,27 +1,22 @@
 //! `wasi:sockets/ip-name-lookup`.
 
 use std::net::IpAddr;
-use std::pin::Pin;
 
-use futures::FutureExt;
-use futures::future::{BoxFuture, MaybeDone, maybe_done};
 use skerry_podnet::NetError;
 use wasmtime::component::Resource;
 use wasmtime_wasi::p2::bindings::sockets::ip_name_lookup::{self, ResolveAddressStream};
 use wasmtime_wasi::p2::bindings::sockets::network::{ErrorCode, IpAddress, Network};
 use wasmtime_wasi::p2::{DynPollable, Pollable, SocketResult};
 
-use super::{Sockets, Tag, code, no_wait};
+use super::attempt::Attempt;
+use super::{Quota, Sockets, Tag, code};
 
-type Answer = Result<std::vec::IntoIter<IpAddr>, NetError>;
+/// Four bytes for each character of the longest name. Converting takes time that grows with it.
+const MAX_NAME_BYTES: usize = 1024;
 
-pub(super) struct Lookup(MaybeDone<BoxFuture<'static, Answer>>);
-
-impl Lookup {
-    fn answer(&mut self) -> Option<&mut Answer> {
-        let _ = self.0.poll_unpin(&mut no_wait());
-        Pin::new(&mut self.0).output_mut()
-    }
+pub(super) struct Lookup {
+    answer: Attempt<Result<std::vec::IntoIter<IpAddr>, NetError>>,
+    _share: Quota,
 }
 
 impl Tag for ResolveAddressStream {
@@ -31,7 +26,7 @@ impl Tag for ResolveAddressStream {
 #[async_trait::async_trait]
 impl Pollable for Lookup {
     async fn ready(&mut self) {
-        (&mut self.0).await;
+        self.answer.finished().await;
     }
 }
 
@@ -41,13 +36,19 @@ impl ip_name_lookup::Host for Sockets<'_> {
         _: Resource<Network>,
         name: String,
     ) -> SocketResult<Resource<ResolveAddressStream>> {
-        let net = self.net.clone();
-        let answer = async move { net.resolve(&name).await.map(Vec::into_iter) };
-        let mut lookup = Lookup(maybe_done(answer.boxed()));
-        if let Some(Err(NetError::InvalidAddress)) = lookup.answer() {
+        if name.len() > MAX_NAME_BYTES {
             return Err(ErrorCode::InvalidArgument.into());
         }
-        Ok(self.push(lookup)?)
+        let share = self.quota.share().ok_or(ErrorCode::TemporaryResolverFailure)?;
+        // This does IDNA, and reads `127.1` as C does. The network judges whatever it refuses.
+        let name = url::Host::parse(&name).map_or(name, |host| host.to_string());
+        let net = self.net.clone();
+        let mut answer =
+            Attempt::start(async move { net.resolve(&name).await.map(Vec::into_iter) });
+        if let Some(Err(NetError::InvalidAddress)) = answer.outcome() {
+            return Err(ErrorCode::InvalidArgument.into());
+        }
+        Ok(self.push(Lookup { answer, _share: share })?)
     }
 }
 
@@ -56,7 +57,7 @@ impl ip_name_lookup::HostResolveAddressStream for Sockets<'_> {
         &mut self,
         this: Resource<ResolveAddressStream>,
     ) -> SocketResult<Option<IpAddress>> {
-        match self.get(&this)?.answer().ok_or(ErrorCode::WouldBlock)? {
+        match self.get(&this)?.answer.outcome().ok_or(ErrorCode::WouldBlock)? {
             Ok(addresses) => Ok(addresses.next().map(IpAddress::from)),
             Err(error) => Err(code(*error).into()),
         }

@@ -3,6 +3,7 @@
 //! This implements the traits that wasmtime-wasi generates. Their signatures name its own socket
 //! types, but those serve only as tags on handles: what the table holds is ours.
 
+mod attempt;
 mod lookup;
 mod options;
 mod streams;
@@ -10,9 +11,10 @@ mod tcp;
 mod udp;
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::task::{Context, Waker};
 
-use skerry_podnet::{NetError, PodNet};
+use skerry_podnet::{Limits, NetError, PodNet};
 use wasmtime::component::{HasData, Linker, Resource, ResourceTable, ResourceTableError};
 use wasmtime_wasi::p2::bindings::sockets as wasi;
 use wasmtime_wasi::p2::bindings::sockets::network::{
@@ -25,6 +27,18 @@ use crate::instance::State;
 pub(crate) struct Sockets<'a> {
     pub(crate) table: &'a mut ResourceTable,
     pub(crate) net: &'a PodNet,
+    pub(crate) quota: &'a Quota,
+}
+
+/// Counts an instance's sockets and lookups, each of which holds a share. The pod's own limit
+/// sees a socket only once it is bound, and a program expects to be refused when it makes one.
+#[derive(Default)]
+pub(crate) struct Quota(Arc<()>);
+
+impl Quota {
+    fn share(&self) -> Option<Self> {
+        (Arc::strong_count(&self.0) <= Limits::default().sockets).then(|| Self(self.0.clone()))
+    }
 }
 
 struct HasSockets;

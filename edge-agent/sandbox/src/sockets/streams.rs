@@ -1,7 +1,12 @@
 //! A TCP connection as a pair of `wasi:io` streams.
+//!
+//! The pod network knows at once when a peer has gone. A real socket learns that only by writing,
+//! and programs count on it: C's `send` is a write and then a flush, which must not fail because
+//! the peer has read those bytes and closed. So only a write reports the peer's end.
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Poll;
 
 use bytes::Bytes;
@@ -10,84 +15,119 @@ use wasmtime_wasi::p2::{InputStream, OutputStream, Pollable, StreamError, Stream
 
 use super::no_wait;
 
-/// A stream reports its failure once, and is closed from then on.
-fn failure(failed: &mut bool, error: NetError) -> StreamError {
-    if std::mem::replace(failed, true) || error == NetError::BrokenPipe {
-        StreamError::Closed
-    } else {
-        StreamError::LastOperationFailed(error.into())
+/// What may be written to a peer that has gone, and is dropped.
+const LAST_WRITE: usize = 64 << 10;
+
+/// What a socket and its two streams share.
+pub(super) struct Connection {
+    pub(super) stream: TcpStream,
+    /// The output stream is closed, by a shutdown or after a failure.
+    done_writing: AtomicBool,
+    /// Either stream has told the guest of a failure.
+    has_failed: AtomicBool,
+}
+
+impl Connection {
+    pub(super) fn new(stream: TcpStream) -> Arc<Self> {
+        Arc::new(Self { stream, done_writing: false.into(), has_failed: false.into() })
+    }
+
+    pub(super) fn shutdown_write(&self) {
+        self.done_writing.store(true, Relaxed);
+        self.stream.shutdown_write();
+    }
+
+    /// A failure is reported once, and both streams are closed from then on.
+    fn failure(&self, error: NetError) -> StreamError {
+        if self.has_failed.swap(true, Relaxed) || error == NetError::BrokenPipe {
+            StreamError::Closed
+        } else {
+            StreamError::LastOperationFailed(error.into())
+        }
     }
 }
 
-pub(super) struct Reader {
-    stream: Arc<TcpStream>,
-    failed: bool,
-}
-
-impl Reader {
-    pub(super) fn new(stream: Arc<TcpStream>) -> Self {
-        Self { stream, failed: false }
-    }
-}
+pub(super) struct Reader(pub(super) Arc<Connection>);
 
 #[async_trait::async_trait]
 impl Pollable for Reader {
     async fn ready(&mut self) {
-        poll_fn(|cx| self.stream.poll_readable(cx).map(drop)).await;
+        poll_fn(|cx| self.0.stream.poll_readable(cx).map(drop)).await;
     }
 }
 
 impl InputStream for Reader {
     fn read(&mut self, size: usize) -> StreamResult<Bytes> {
-        match self.stream.poll_readable(&mut no_wait()) {
+        match self.0.stream.poll_readable(&mut no_wait()) {
             Poll::Pending => Ok(Bytes::new()),
             Poll::Ready(Ok(0)) => Err(StreamError::Closed),
-            Poll::Ready(Ok(_)) => Ok(self.stream.receive(size).into()),
-            Poll::Ready(Err(error)) => Err(failure(&mut self.failed, error)),
+            Poll::Ready(Ok(_)) => Ok(self.0.stream.receive(size).into()),
+            Poll::Ready(Err(error)) => Err(self.0.failure(error)),
         }
     }
 }
 
 pub(super) struct Writer {
-    stream: Arc<TcpStream>,
+    connection: Arc<Connection>,
     /// What is left of the last `check-write`.
     permit: usize,
-    failed: bool,
+    /// It has had its one write after the peer closed.
+    has_overrun: bool,
 }
 
 impl Writer {
-    pub(super) fn new(stream: Arc<TcpStream>) -> Self {
-        Self { stream, permit: 0, failed: false }
+    pub(super) fn new(connection: Arc<Connection>) -> Self {
+        Self { connection, permit: 0, has_overrun: false }
+    }
+
+    fn check_open(&self) -> StreamResult<()> {
+        if self.connection.done_writing.load(Relaxed) { Err(StreamError::Closed) } else { Ok(()) }
     }
 }
 
 #[async_trait::async_trait]
 impl Pollable for Writer {
     async fn ready(&mut self) {
-        poll_fn(|cx| self.stream.poll_writable(cx).map(drop)).await;
+        poll_fn(|cx| self.connection.stream.poll_writable(cx).map(drop)).await;
     }
 }
 
 #[async_trait::async_trait]
 impl OutputStream for Writer {
     fn check_write(&mut self) -> StreamResult<usize> {
-        self.permit = match self.stream.poll_writable(&mut no_wait()) {
+        self.check_open()?;
+        self.permit = match self.connection.stream.poll_writable(&mut no_wait()) {
             Poll::Pending => 0,
-            Poll::Ready(room) => room.map_err(|error| failure(&mut self.failed, error))?,
+            Poll::Ready(room) => room.unwrap_or(LAST_WRITE),
         };
         Ok(self.permit)
     }
 
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        self.check_open()?;
         let left = self.permit.checked_sub(bytes.len());
         self.permit =
             left.ok_or_else(|| StreamError::trap("wrote more than check-write allowed"))?;
-        self.stream.send(bytes.into()).map_err(|error| failure(&mut self.failed, error))
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        match self.connection.stream.send(bytes.into()) {
+            Ok(()) => Ok(()),
+            Err(NetError::BrokenPipe) if !std::mem::replace(&mut self.has_overrun, true) => Ok(()),
+            Err(error) => {
+                self.connection.done_writing.store(true, Relaxed);
+                // A reset that follows the end of the peer's stream is only its close.
+                match self.connection.stream.poll_readable(&mut no_wait()) {
+                    Poll::Ready(Ok(0)) if error == NetError::Reset => Err(StreamError::Closed),
+                    _ => Err(self.connection.failure(error)),
+                }
+            }
+        }
     }
 
     /// What is written is already with the peer.
     fn flush(&mut self) -> StreamResult<()> {
-        Ok(())
+        self.check_open()
     }
 
     /// Unlike the default, this does not go on to wait for room for a further write.
@@ -96,6 +136,6 @@ impl OutputStream for Writer {
             let count = self.write_ready().await?.min(bytes.len());
             self.write(bytes.split_to(count))?;
         }
-        Ok(())
+        self.flush()
     }
 }

@@ -5,9 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::task::Poll;
 
-use futures::future::{BoxFuture, MaybeDone, maybe_done};
-use futures::{FutureExt, TryFutureExt};
-use skerry_podnet::{NetError, TcpBinding, TcpListener, TcpStream};
+use futures::TryFutureExt;
+use skerry_podnet::{NetError, TcpBinding, TcpListener};
 use wasmtime::component::Resource;
 use wasmtime_wasi::p2::bindings::sockets::network::{
     ErrorCode, IpAddressFamily, IpSocketAddress, Network,
@@ -16,12 +15,12 @@ use wasmtime_wasi::p2::bindings::sockets::tcp::{self, ShutdownType, TcpSocket};
 use wasmtime_wasi::p2::bindings::sockets::tcp_create_socket;
 use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, DynPollable, Pollable, SocketResult};
 
+use super::attempt::Attempt;
 use super::options::{self, Options, accessors};
-use super::streams::{Reader, Writer};
-use super::{Sockets, Tag, code, local_address, no_wait, remote_address};
+use super::streams::{Connection, Reader, Writer};
+use super::{Quota, Sockets, Tag, code, local_address, no_wait, remote_address};
 
 type Streams = (Resource<DynInputStream>, Resource<DynOutputStream>);
-type Attempt = MaybeDone<BoxFuture<'static, Result<Arc<TcpStream>, NetError>>>;
 
 enum Phase {
     Unbound,
@@ -29,8 +28,8 @@ enum Phase {
     Bound(TcpBinding),
     ListenStarted(TcpListener),
     Listening(TcpListener),
-    Connecting(SocketAddr, Attempt),
-    Connected(Arc<TcpStream>),
+    Connecting(SocketAddr, Attempt<Result<Arc<Connection>, NetError>>),
+    Connected(Arc<Connection>),
     Closed,
 }
 
@@ -50,6 +49,8 @@ pub(super) struct Socket {
     family: IpAddressFamily,
     phase: Phase,
     options: Options,
+    /// An accepted socket has none: the pod's limit on incoming connections counts it.
+    _share: Option<Quota>,
 }
 
 impl Socket {
@@ -75,7 +76,7 @@ impl Tag for TcpSocket {
 impl Pollable for Socket {
     async fn ready(&mut self) {
         match &mut self.phase {
-            Phase::Connecting(_, attempt) => attempt.await,
+            Phase::Connecting(_, attempt) => attempt.finished().await,
             Phase::Listening(listener) => poll_fn(|cx| listener.poll_ready(cx)).await,
             _ => {}
         }
@@ -84,11 +85,11 @@ impl Pollable for Socket {
 
 impl Sockets<'_> {
     fn streams(&mut self, socket: &Resource<TcpSocket>) -> SocketResult<Streams> {
-        let Phase::Connected(stream) = &self.get(socket)?.phase else {
+        let Phase::Connected(connection) = &self.get(socket)?.phase else {
             return Err(ErrorCode::InvalidState.into());
         };
-        let input: DynInputStream = Box::new(Reader::new(stream.clone()));
-        let output: DynOutputStream = Box::new(Writer::new(stream.clone()));
+        let input: DynInputStream = Box::new(Reader(connection.clone()));
+        let output: DynOutputStream = Box::new(Writer::new(connection.clone()));
         Ok((self.table.push_child(input, socket)?, self.table.push_child(output, socket)?))
     }
 }
@@ -99,7 +100,13 @@ fn is_unicast(ip: IpAddr) -> bool {
 
 impl tcp_create_socket::Host for Sockets<'_> {
     fn create_tcp_socket(&mut self, family: IpAddressFamily) -> SocketResult<Resource<TcpSocket>> {
-        Ok(self.push(Socket { family, phase: Phase::Unbound, options: Options::default() })?)
+        let _share = Some(self.quota.share().ok_or(ErrorCode::NewSocketLimit)?);
+        Ok(self.push(Socket {
+            family,
+            phase: Phase::Unbound,
+            options: Options::default(),
+            _share,
+        })?)
     }
 }
 
@@ -153,23 +160,20 @@ impl tcp::HostTcpSocket for Sockets<'_> {
                 other => return Err((other.refusal(), other)),
             };
             let local = binding.local_addr();
-            let mut attempt = maybe_done(binding.connect(to).map_ok(Arc::new).boxed());
-            // The attempt starts now, whether or not the guest ever asks how it went.
-            let _ = attempt.poll_unpin(&mut no_wait());
-            Ok(Phase::Connecting(local, attempt))
+            Ok(Phase::Connecting(
+                local,
+                Attempt::start(binding.connect(to).map_ok(Connection::new)),
+            ))
         })
     }
 
     fn finish_connect(&mut self, this: Resource<TcpSocket>) -> SocketResult<Streams> {
         self.get(&this)?.advance(|phase| match phase {
-            Phase::Connecting(local, mut attempt) => {
-                let _ = attempt.poll_unpin(&mut no_wait());
-                match attempt {
-                    MaybeDone::Done(Ok(stream)) => Ok(Phase::Connected(stream)),
-                    MaybeDone::Done(Err(error)) => Err((code(error), Phase::Closed)),
-                    _ => Err((ErrorCode::WouldBlock, Phase::Connecting(local, attempt))),
-                }
-            }
+            Phase::Connecting(local, mut attempt) => match attempt.outcome() {
+                Some(Ok(connection)) => Ok(Phase::Connected(connection.clone())),
+                Some(Err(error)) => Err((code(*error), Phase::Closed)),
+                None => Err((ErrorCode::WouldBlock, Phase::Connecting(local, attempt))),
+            },
             other => Err((ErrorCode::NotInProgress, other)),
         })?;
         self.streams(&this)
@@ -196,25 +200,29 @@ impl tcp::HostTcpSocket for Sockets<'_> {
         this: Resource<TcpSocket>,
     ) -> SocketResult<(Resource<TcpSocket>, Resource<DynInputStream>, Resource<DynOutputStream>)>
     {
-        let Socket { family, phase: Phase::Listening(listener), options } = self.get(&this)? else {
+        let Socket { family, phase: Phase::Listening(listener), options, .. } = self.get(&this)?
+        else {
             return Err(ErrorCode::InvalidState.into());
         };
         let Poll::Ready(stream) = listener.poll_accept(&mut no_wait()) else {
             return Err(ErrorCode::WouldBlock.into());
         };
-        let phase = Phase::Connected(Arc::new(stream.map_err(code)?));
-        let accepted = Socket { family: *family, phase, options: *options };
+        let phase = Phase::Connected(Connection::new(stream.map_err(code)?));
+        let accepted = Socket { family: *family, phase, options: *options, _share: None };
         let accepted = self.push(accepted)?;
         let (input, output) = self.streams(&accepted)?;
         Ok((accepted, input, output))
     }
 
     fn local_address(&mut self, this: Resource<TcpSocket>) -> SocketResult<IpSocketAddress> {
-        let address = match &self.get(&this)?.phase {
+        let address = match &mut self.get(&this)?.phase {
             Phase::Bound(binding) => binding.local_addr(),
             Phase::ListenStarted(listener) | Phase::Listening(listener) => listener.local_addr(),
-            Phase::Connecting(local, _) => *local,
-            Phase::Connected(stream) => stream.local_addr(),
+            Phase::Connecting(bound, attempt) => match attempt.outcome() {
+                Some(Ok(connection)) => connection.stream.local_addr(),
+                _ => *bound,
+            },
+            Phase::Connected(connection) => connection.stream.local_addr(),
             _ => return Err(ErrorCode::InvalidState.into()),
         };
         Ok(address.into())
@@ -222,7 +230,7 @@ impl tcp::HostTcpSocket for Sockets<'_> {
 
     fn remote_address(&mut self, this: Resource<TcpSocket>) -> SocketResult<IpSocketAddress> {
         match &self.get(&this)?.phase {
-            Phase::Connected(stream) => Ok(stream.peer_addr().into()),
+            Phase::Connected(connection) => Ok(connection.stream.peer_addr().into()),
             _ => Err(ErrorCode::InvalidState.into()),
         }
     }
@@ -273,19 +281,24 @@ impl tcp::HostTcpSocket for Sockets<'_> {
     }
 
     fn shutdown(&mut self, this: Resource<TcpSocket>, how: ShutdownType) -> SocketResult<()> {
-        let Phase::Connected(stream) = &self.get(&this)?.phase else {
+        let Phase::Connected(connection) = &self.get(&this)?.phase else {
             return Err(ErrorCode::InvalidState.into());
         };
         if how != ShutdownType::Send {
-            stream.shutdown_read();
+            connection.stream.shutdown_read();
         }
         if how != ShutdownType::Receive {
-            stream.shutdown_write();
+            connection.shutdown_write();
         }
         Ok(())
     }
 
     fn drop(&mut self, this: Resource<TcpSocket>) -> wasmtime::Result<()> {
+        // As with wasmtime's own sockets, the peer reads to a clean end even if data is left
+        // unread here. A server that ignores a request's body still gets its answer through.
+        if let Phase::Connected(connection) = &self.get(&this)?.phase {
+            connection.shutdown_write();
+        }
         self.delete(this)
     }
 }

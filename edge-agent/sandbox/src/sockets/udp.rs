@@ -18,7 +18,7 @@ use wasmtime_wasi::p2::bindings::sockets::udp_create_socket;
 use wasmtime_wasi::p2::{DynPollable, Pollable, SocketError, SocketResult};
 
 use super::options::{Options, accessors};
-use super::{Sockets, Tag, code, local_address, no_wait, remote_address};
+use super::{Quota, Sockets, Tag, code, local_address, no_wait, remote_address};
 
 /// Datagrams moved by one call, which bounds the time that it takes.
 const MAX_BATCH: u64 = 16;
@@ -35,6 +35,7 @@ pub(super) struct Socket {
     family: IpAddressFamily,
     phase: Phase,
     options: Options,
+    _share: Quota,
 }
 
 impl Socket {
@@ -101,7 +102,13 @@ impl udp_create_socket::Host for Sockets<'_> {
         &mut self,
         family: IpAddressFamily,
     ) -> SocketResult<Resource<UdpSocket>> {
-        Ok(self.push(Socket { family, phase: Phase::Unbound, options: Options::default() })?)
+        let _share = self.quota.share().ok_or(ErrorCode::NewSocketLimit)?;
+        Ok(self.push(Socket {
+            family,
+            phase: Phase::Unbound,
+            options: Options::default(),
+            _share,
+        })?)
     }
 }
 
@@ -182,9 +189,11 @@ impl udp::HostIncomingDatagramStream for Sockets<'_> {
         most: u64,
     ) -> SocketResult<Vec<IncomingDatagram>> {
         let Incoming(socket) = self.get(&this)?;
-        let mut received = Vec::new();
+        let (mut received, peer) = (Vec::new(), socket.peer_addr());
         for _ in 0..most.min(MAX_BATCH) {
             match socket.poll_recv(&mut no_wait()) {
+                // It came before the socket had a peer, and the stream is for that peer alone.
+                Poll::Ready(Ok(datagram)) if peer.is_some_and(|peer| peer != datagram.from) => {}
                 Poll::Ready(Ok(Datagram { from, data })) => {
                     received.push(IncomingDatagram { data, remote_address: from.into() });
                 }

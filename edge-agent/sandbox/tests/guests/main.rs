@@ -8,3 +8,5 @@ mod limits;
 mod mounts;
 mod network;
 mod rig;
+mod sockets;
+mod stock;

@@ -74,37 +74,6 @@ async fn guests_stream_with_half_close_and_exchange_datagrams() {
 }
 
 #[tokio::test]
-async fn sockets_follow_the_specified_states() {
-    let expected = "\
-        address while unbound: invalid-state
-        listen while unbound: invalid-state
-        finish a bind never started: not-in-progress
-        bind to a foreign address: address-not-bindable
-        bind to multicast: invalid-argument
-        bind: ok
-        listen during bind: concurrency-conflict
-        finish bind: ok
-        bind again: invalid-state
-        accept before listen: invalid-state
-        hop limit of zero: invalid-argument
-        listen: ok
-        accept with nobody there: would-block
-        connect to port zero: invalid-argument
-        shutdown while unconnected: invalid-state
-        bind to a taken port: address-in-use
-        finish connect: ok
-        connect again: invalid-state
-        accept: ok
-        connect to a closed port: connection-refused
-        connect after a failure: invalid-state";
-    let seen = Pod::alone().toolbox("socket-states").result().await.unwrap();
-    assert_eq!(
-        seen.lines().collect::<Vec<_>>(),
-        expected.lines().map(str::trim).collect::<Vec<_>>()
-    );
-}
-
-#[tokio::test]
 async fn the_host_is_reached_only_with_a_grant() {
     let outside = Pod::alone();
     let _server = outside.toolbox("serve 80").printed("listening").await;

@@ -22,6 +22,7 @@ pub(crate) static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| {
 });
 pub(crate) static HELLO: LazyLock<Program> = LazyLock::new(|| program("hello"));
 pub(crate) static HANDLER: LazyLock<Program> = LazyLock::new(|| program("handler"));
+pub(crate) static SOCKETS: LazyLock<Program> = LazyLock::new(|| program("sockets"));
 pub(crate) static TOOLBOX: LazyLock<Program> = LazyLock::new(|| program("toolbox"));
 pub(crate) static TOOLBOX_P1: LazyLock<Program> = LazyLock::new(|| program("toolbox-p1"));
 
