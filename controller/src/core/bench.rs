@@ -20,6 +20,7 @@ use skerry_protocol::{
 use super::{Core, Input, Setup};
 use crate::api::{APPLY_PATH, Content, Reply, Route, list, mutate};
 use crate::authority::Authority;
+use crate::directory::{self, Credential};
 use crate::gateway::Peer;
 use crate::json::{Json, to_bytes};
 use crate::output::Output;
@@ -150,6 +151,8 @@ impl Bench {
     /// A new connection. A known device keeps what it holds.
     pub(super) fn connect(&mut self, name: &str) {
         let peer = self.peer(name);
+        let keys = Credential::Keys { session: peer.key, certificate: digest(name) };
+        directory::register(&mut self.core.state, peer.identity.clone(), keys).unwrap();
         let blank = Device {
             peer: peer.clone(),
             run: 1,
@@ -200,7 +203,11 @@ impl Bench {
     }
 
     fn deliver(&mut self, output: Output) {
-        let Output::Send(peer, message) = &output else { return self.spilled.push(output) };
+        let (peer, message) = match &output {
+            Output::Send(peer, message) => (peer, message),
+            Output::Register(..) => return,
+            _ => return self.spilled.push(output),
+        };
         let Some(device) =
             self.devices.values_mut().find(|device| device.peer == *peer && !device.deaf)
         else {

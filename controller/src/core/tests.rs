@@ -13,6 +13,7 @@ use crate::pins::Pins;
 
 mod absence;
 mod awkward;
+mod network;
 mod returns;
 
 fn deployment(replicas: u32, container: &str) -> String {

@@ -243,6 +243,35 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn a_tunnel_carries_a_half_close_and_a_reset() {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+        let (wire, mut carried) = mpsc::unbounded_channel();
+        let ends = [0, 1].map(|from| {
+            let wire = wire.clone();
+            Streams::new(move |id, frame| drop(wire.send((1 - from, id, frame))))
+        });
+        let id = StreamId::of_client(1);
+        let (mut asker, mut asked) = (ends[0].dial(id), ends[1].accept(id).unwrap());
+        assert!(ends[1].accept(id).is_none());
+        tokio::spawn(async move {
+            while let Some((to, id, frame)) = carried.recv().await {
+                Streams::deliver(&ends[to], id, frame);
+            }
+        });
+        let (sent, mut got) = (vec![7; 300_000], Vec::new());
+        let write = async { asker.write_all(&sent).await.and(asker.shutdown().await) };
+        tokio::try_join!(write, asked.read_to_end(&mut got)).unwrap();
+        assert!(got == sent);
+
+        crate::write_record(&mut asked, b"late").await.unwrap();
+        drop(asked);
+        assert_eq!(crate::read_record(&mut asker).await.unwrap().unwrap(), "late");
+        let reset = asker.read_u8().await.unwrap_err();
+        assert_eq!(reset.kind(), std::io::ErrorKind::ConnectionReset);
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn both_ends_give_up_on_a_dead_wire() {
         let (input, mut output) = stream(|_| true);
         assert_eq!(output.recv().await, Some(Err("the other end stopped answering".into())));
