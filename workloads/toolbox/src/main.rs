@@ -17,7 +17,7 @@
 //! | `alloc MIB`           | Takes memory, fills it and keeps it                               |
 //! | `flood [LINES]`       | Prints `line 1`, `line 2` and so on, by default for ever          |
 //! | `tick SECONDS`        | Prints `tick 1`, `tick 2` and so on at that interval, for ever    |
-//! | `cat PATH`            | Prints a file                                                     |
+//! | `cat PATH`            | Prints a file, or with `-` the input                              |
 //! | `ls PATH`             | Prints a directory's names, sorted                                |
 //! | `write PATH WORD...`  | Replaces a file with the words and a newline                      |
 //! | `append PATH WORD...` | Adds the words and a newline to a file                            |
@@ -117,6 +117,7 @@ impl Shell<'_> {
             ["tick", time] => (1_u64..).try_for_each(|n| {
                 writeln!(out, "tick {n}").and(seconds(time)).map(thread::sleep)
             })?,
+            ["cat", "-"] => _ = io::copy(&mut io::stdin(), out)?,
             ["cat", path] => out.write_all(&fs::read(path)?)?,
             ["ls", path] => {
                 let names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name()));
