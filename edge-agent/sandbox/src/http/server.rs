@@ -104,7 +104,7 @@ impl Server {
         if host.to_str().is_err() {
             return Ok(plain(StatusCode::BAD_REQUEST, "the Host header is not valid\n"));
         }
-        let pass = self.gate.enter().await;
+        let pass = (self.gate.enter().await, self.container.room.take().await);
         let (reply, replied) = oneshot::channel();
         let crashed = Arc::new(AtomicBool::new(false));
         let (server, flag) = (self.clone(), crashed.clone());
