@@ -61,7 +61,8 @@ pub(crate) fn library(name: &str) -> Option<PathBuf> {
     )
 }
 
-pub(crate) fn found_or_skipped(name: &str, found: Option<PathBuf>) -> Option<PathBuf> {
+/// Announces the skip if `name` was not found, or fails with `CI=true`.
+pub fn found_or_skipped(name: &str, found: Option<PathBuf>) -> Option<PathBuf> {
     if found.is_none() {
         let why = format!("{name} is missing; `cargo xtask test` provides it where it can");
         assert!(!env::var("CI").is_ok_and(|value| value == "true"), "{why}");

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check_install;
+mod dist;
 mod guests;
 mod shell;
 mod simulate;
@@ -18,6 +19,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   test [ARGS]     build everything and run every test; ARGS go to `cargo test`
   bench [NAMES]   measure the release build against its targets
   simulate [ARGS] run seeded faults in virtual time: --seeds N, --from SEED, --replay SEED, --plant
+  dist [ARGS]     make tarballs, .deb packages and checksums in target/dist: --target T, --agent-only
+  boards          build the ARM agents and the packages that tests run, from a debug build
   tools           install the outside programs that tests need, under target/tools
   guests          build the Go, Python and JavaScript examples into target/guests
   workloads       rebuild the Rust guests in workloads/prebuilt
@@ -40,6 +43,11 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["bench", names @ ..] => bench::run(names),
         ["simulate", "--plant"] => simulate::plant(),
         ["simulate", rest @ ..] => simulate::run(rest),
+        ["dist", rest @ ..] => dist::run(rest),
+        ["boards"] => {
+            dist::trial_packages(&shell::target()?.join("debug"))?;
+            dist::emulation_tools().and_then(|()| dist::emulated_agents())
+        }
         ["tools"] => tools::install_all(),
         ["guests"] => guests::build_all(),
         ["workloads"] => workloads::run(shell::checkout()),

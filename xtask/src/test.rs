@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::guests::GUESTS;
 use crate::shell::{self, cargo};
-use crate::tools;
+use crate::{dist, tools};
 
 const PROGRAMS: &[&str] = &[
     "etcd",
@@ -27,6 +27,7 @@ const PROGRAMS: &[&str] = &[
     "docker-registry",
     "openssl",
     "oras",
+    "script",
 ];
 
 /// Both the build and the tests select the same packages, with their test targets. Cargo then
@@ -49,6 +50,10 @@ pub(crate) fn run(arguments: &[&str]) -> Result<()> {
             }
         }
     }
+    match dist::emulation_tools() {
+        Ok(()) => dist::emulated_agents()?,
+        Err(error) => missing.push(error),
+    }
     let skipped: String = missing.iter().map(|error| format!("\n  {error:#}")).collect();
     let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");
     ensure!(missing.is_empty() || !in_ci, "with CI=true no test may be skipped:{skipped}");
@@ -57,6 +62,10 @@ pub(crate) fn run(arguments: &[&str]) -> Result<()> {
     let mut build = cargo();
     build.arg("build").args(SELECTION).args(["--bins", "--tests"]);
     shell::run(build.args(profile(arguments)))?;
+    // Without it, the tests of the packages say that they are skipped.
+    if shell::on_system("dpkg-deb").is_some() {
+        dist::trial_packages(&shell::target()?.join(directory(&profile(arguments))))?;
+    }
     let mut test = cargo();
     if std::env::var_os("RUST_TEST_THREADS").is_none() {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -81,14 +90,25 @@ fn profile<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
     }
 }
 
+/// Where cargo puts what it builds with the arguments that [`profile`] gives.
+fn directory<'a>(profile: &[&'a str]) -> &'a str {
+    match profile.last().map(|last| last.trim_start_matches("--profile=")) {
+        None | Some("dev" | "test") => "debug",
+        Some("--release" | "-r" | "bench") => "release",
+        Some(name) => name,
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::profile;
+    use super::*;
 
     #[test]
     fn the_programs_are_built_in_the_profile_of_the_tests() {
         assert_eq!(profile(&["--test", "e2e", "--release"]), ["--release"]);
         assert_eq!(profile(&["--profile", "small", "apply"]), ["--profile", "small"]);
         assert!(profile(&["apply", "--", "--release"]).is_empty());
+        let profiles = [&[][..], &["-r"], &["--profile=dev"], &["--profile", "small"]];
+        assert_eq!(profiles.map(directory), ["debug", "release", "debug", "small"]);
     }
 }

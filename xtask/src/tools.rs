@@ -16,6 +16,8 @@ use crate::shell::{checkout, on_system, read, run, target, unless_fresh};
 enum Source {
     /// A Debian package, unless the system has the program already.
     Debian(&'static str),
+    /// Debian's qemu-user, with the package of the emulated machine's C library, and its triple.
+    Qemu(&'static str, &'static str),
     /// A conda-forge package. Tests count on its version, so the system's copy will not do.
     Conda(&'static str),
     /// Pinned in workloads/python/requirements.txt.
@@ -41,6 +43,11 @@ const TOOLS: &[(&str, Source)] = &[
     ("prometheus", Source::Debian("prometheus")),
     ("promtool", Source::Debian("prometheus")),
     ("wrk", Source::Debian("wrk")),
+    ("readelf", Source::Debian("binutils")),
+    ("script", Source::Debian("bsdutils")),
+    ("qemu-aarch64", Source::Qemu("libc6-arm64-cross", "aarch64-linux-gnu")),
+    ("qemu-arm", Source::Qemu("libc6-armhf-cross", "arm-linux-gnueabihf")),
+    ("zig", Source::Conda("zig=0.15.2")),
     ("etcd", Source::Conda("etcd")),
     ("helm", Source::Conda("kubernetes-helm=4")),
     ("k9s", Source::Conda("k9s")),
@@ -71,13 +78,19 @@ pub(crate) fn install(name: &str) -> Result<PathBuf> {
     let _ = fs::remove_file(&launcher);
 
     let mut environment = Vec::new();
+    let (debian, root) = (tools.join("debian"), tools.join("debian/root"));
+    let libraries = root.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
     let program = match (*source, on_system(name).filter(|found| *found != launcher)) {
         (Source::Debian(_), Some(program)) => Ok(program),
         (Source::Debian(package), None) => {
-            let root = tools.join("debian/root");
-            let libraries = root.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
             environment.push(("LD_LIBRARY_PATH", libraries.display().to_string()));
-            from_debian(&tools.join("debian"), package, name)
+            from_debian(&debian, package, name)
+        }
+        (Source::Qemu(libc, triple), _) => {
+            environment.push(("LD_LIBRARY_PATH", libraries.display().to_string()));
+            environment
+                .push(("QEMU_LD_PREFIX", root.join("usr").join(triple).display().to_string()));
+            unpack(&debian, libc).and_then(|()| from_debian(&debian, "qemu-user", name))
         }
         (Source::Conda(package), _) => from_conda(&tools.join("conda"), package, name),
         (Source::PyPi, _) => from_pypi(&tools.join("python"), name),
@@ -111,11 +124,17 @@ fn write_launcher(launcher: &Path, program: &Path, environment: &[(&str, String)
     Ok(fs::set_permissions(launcher, fs::Permissions::from_mode(0o755))?)
 }
 
+fn from_debian(directory: &Path, package: &str, name: &str) -> Result<PathBuf> {
+    unpack(directory, package)?;
+    let places = ["usr/bin", "usr/sbin", "bin", "sbin"];
+    let mut places = places.iter().map(|place| directory.join("root").join(place).join(name));
+    places.find(|place| place.exists()).with_context(|| format!("{package} does not have it"))
+}
+
 /// Unpacks the package, and whatever it needs that the system lacks. Installing it would start
 /// its service and enable it at boot.
-fn from_debian(directory: &Path, package: &str, name: &str) -> Result<PathBuf> {
+fn unpack(directory: &Path, package: &str) -> Result<()> {
     let root = directory.join("root");
-    let places = ["usr/bin", "usr/sbin"].map(|place| root.join(place).join(name));
     let unpacked = directory.join(format!("{package}.unpacked"));
     unless_fresh(&unpacked, package.as_bytes(), || {
         eprintln!("xtask: unpacking Debian's {package}");
@@ -150,11 +169,7 @@ fn from_debian(directory: &Path, package: &str, name: &str) -> Result<PathBuf> {
             }
         }
         Ok(fs::write(&unpacked, "")?)
-    })?;
-    places
-        .into_iter()
-        .find(|place| place.exists())
-        .with_context(|| format!("{package} does not have it"))
+    })
 }
 
 fn from_conda(directory: &Path, package: &str, name: &str) -> Result<PathBuf> {
