@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
-use skerry_controller::Kubeconfig;
+use skerry_controller::{Kubeconfig, KubeconfigError};
 use skerry_io::files::{create_private_dir, write_private};
 use skerry_objects::manifest;
 
@@ -42,17 +42,25 @@ impl Options {
     }
 
     pub(crate) fn load(&self) -> Result<(PathBuf, Kubeconfig)> {
+        self.read(Kubeconfig::parse)
+    }
+
+    /// Gives the config in use, and the context that was asked for, to `parse`.
+    pub(crate) fn read<T>(
+        &self,
+        parse: impl FnOnce(&[u8], Option<&str>) -> Result<T, KubeconfigError>,
+    ) -> Result<(PathBuf, T)> {
         let (path, origin) = match (self.config.clone(), from_environment()) {
             (Some(path), _) => (path, "--config"),
             (None, Some(path)) => (path, VARIABLE),
             (None, None) => (last_dev()?, "the last `skerry dev`"),
         };
-        let read = || -> Result<Kubeconfig> {
+        let read = || -> Result<T> {
             if path.is_dir() {
                 bail!("it is a directory; name the admin.conf inside the data directory");
             }
             let bytes = read_up_to(&path, manifest::MAX_BYTES as u64)?;
-            Ok(Kubeconfig::parse(&bytes, self.context.as_deref())?)
+            Ok(parse(&bytes, self.context.as_deref())?)
         };
         let config = read()
             .with_context(|| format!("cannot use the config {} (from {origin})", path.display()))?;

@@ -1,4 +1,5 @@
-//! Where devices, users and the controller itself find the embedded broker.
+//! Where devices, users and the controller itself find the embedded broker. The HTTPS door is
+//! found by the same rules.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 

@@ -3,19 +3,23 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
     PublicKeyData, SignatureAlgorithm,
 };
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
-use skerry_io::{ClientCertificate, files};
+use skerry_io::{ClientCertificate, EMBEDDED_BROKER_NAME, files};
 use skerry_protocol::enrol::Cluster;
 use skerry_protocol::keys::{self, KeyError, SecretKey, SigningKey, TlsKey};
 use skerry_protocol::{ClusterName, Digest, IdError, Identity, UserName, decode, encode};
+use tokio_rustls::TlsAcceptor;
 
 use crate::directory::Credential;
 
@@ -153,6 +157,49 @@ impl Authority {
         params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
         Ok((params.signed_by(&key, &self.issuer)?, key))
     }
+
+    /// For the embedded broker, with the names by which other MQTT clients may dial it.
+    pub(crate) fn broker_tls(&self, mut names: Vec<String>) -> Result<TlsAcceptor, rustls::Error> {
+        names.push(EMBEDDED_BROKER_NAME.to_owned());
+        self.server_tls("broker", names)
+    }
+
+    /// For the HTTPS door. Agents take any certificate of this CA that has the broker's name for the
+    /// broker's, so this one has neither that name nor a wildcard that covers it.
+    pub(crate) fn door_tls(&self, mut names: Vec<String>) -> Result<TlsAcceptor, rustls::Error> {
+        names.retain(|name| !could_name_broker(name));
+        self.server_tls("api", names)
+    }
+
+    /// With a certificate that lasts for one run. A client may show one of this CA, or none.
+    fn server_tls(&self, subject: &str, names: Vec<String>) -> Result<TlsAcceptor, rustls::Error> {
+        fn general(error: impl std::error::Error) -> rustls::Error {
+            rustls::Error::General(error.to_string())
+        }
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(general)?;
+        let mut params = leaf_params(subject, ExtendedKeyUsagePurpose::ServerAuth);
+        params.subject_alt_names =
+            CertificateParams::new(names).map_err(general)?.subject_alt_names;
+        let certificate = params.signed_by(&key, &self.issuer).map_err(general)?;
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(self.ca_pem.as_bytes()).map_err(general)?)?;
+        let provider = skerry_io::crypto_provider();
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(clients.allow_unauthenticated().build().map_err(general)?)
+            .with_single_cert(
+                vec![certificate.der().clone()],
+                PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
+            )?;
+        // No client resumes, and tickets would only cost metered bytes.
+        config.send_tls13_tickets = 0;
+        Ok(Arc::new(config).into())
+    }
+}
+
+fn could_name_broker(name: &str) -> bool {
+    name.contains('*') || name.trim_end_matches('.').eq_ignore_ascii_case(EMBEDDED_BROKER_NAME)
 }
 
 fn generate() -> Result<Stored, AuthorityError> {

@@ -2,16 +2,18 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use rcgen::KeyPair;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use serde_json::{Value, json};
-use skerry_io::{ClientCertificate, Credentials, Login};
+use skerry_io::{BrokerUrl, ClientCertificate, Credentials, Login};
 use skerry_objects::manifest;
 use skerry_protocol::enrol::{BrokerAccess, Cluster, Trust};
 use skerry_protocol::keys::{PublicKey, SecretKey, TlsKey, VerifyingKey};
-use skerry_protocol::{Identity, decode, encode};
+use skerry_protocol::{Identity, UserName, decode, encode};
 
 use crate::authority::{Authority, User};
+use crate::json::Json;
 
 const EXTENSION: &str = "skerry.dev/mqtt";
 const FORMAT: u64 = 1;
@@ -39,6 +41,18 @@ pub struct Kubeconfig {
     pub namespace: Option<String>,
 }
 
+/// Whom [`Kubeconfig::for_user`] writes for.
+pub struct NewUser {
+    pub name: UserName,
+    pub key: SecretKey,
+    pub tls_key: TlsKey,
+    pub certificate_pem: String,
+    pub namespace: Option<String>,
+    /// These two replace the addresses that are copied.
+    pub server: Option<String>,
+    pub broker: Option<BrokerUrl>,
+}
+
 pub(crate) fn write(
     authority: &Authority,
     grantee: &User,
@@ -46,43 +60,95 @@ pub(crate) fn write(
     server: &str,
 ) -> String {
     let Authority { cluster, ca_pem, .. } = authority;
-    let (name, user) = (cluster.name.as_str(), format!("{}@{}", grantee.name, cluster.name));
-    let extensions = |extension: Value| json!([{ "name": EXTENSION, "extension": extension }]);
+    let entry = json!({
+        "server": server,
+        "certificate-authority-data": STANDARD.encode(ca_pem),
+        "extensions": extensions(json!({
+            "version": FORMAT,
+            "cluster": cluster.name.as_str(),
+            "broker": broker.url,
+            "broker-trust": STANDARD.encode(encode(&broker.trust)),
+            "session-key": STANDARD.encode(cluster.session_key.0),
+            "signing-key": STANDARD.encode(cluster.signing_key.0),
+        })),
+    });
+    let User { name, key, certificate_pem, tls_key_pem, .. } = grantee;
+    let login = login(name, key, certificate_pem, tls_key_pem);
+    document((cluster.name.as_str(), entry), (name, login), None)
+}
+
+fn extensions(extension: Value) -> Value {
+    json!([{ "name": EXTENSION, "extension": extension }])
+}
+
+fn login(name: &UserName, key: &SecretKey, certificate_pem: &str, tls_key_pem: &str) -> Value {
+    json!({
+        "client-certificate-data": STANDARD.encode(certificate_pem),
+        "client-key-data": STANDARD.encode(tls_key_pem),
+        "extensions": extensions(json!({
+            "version": FORMAT,
+            "user": name.as_str(),
+            "key": STANDARD.encode(key.0),
+        })),
+    })
+}
+
+fn document(
+    (name, cluster): (&str, Value),
+    (user, login): (&UserName, Value),
+    namespace: Option<&str>,
+) -> String {
+    let user = format!("{user}@{name}");
+    let mut context = json!({ "cluster": name, "user": user });
+    context.set("namespace", namespace.into());
     manifest::to_yaml(&json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": user,
-        "contexts": [{ "name": user, "context": { "cluster": name, "user": user } }],
-        "clusters": [{ "name": name, "cluster": {
-            "server": server,
-            "certificate-authority-data": STANDARD.encode(ca_pem),
-            "extensions": extensions(json!({
-                "version": FORMAT,
-                "cluster": name,
-                "broker": broker.url,
-                "broker-trust": STANDARD.encode(encode(&broker.trust)),
-                "session-key": STANDARD.encode(cluster.session_key.0),
-                "signing-key": STANDARD.encode(cluster.signing_key.0),
-            })),
-        }}],
-        "users": [{ "name": user, "user": {
-            "client-certificate-data": STANDARD.encode(&grantee.certificate_pem),
-            "client-key-data": STANDARD.encode(&grantee.tls_key_pem),
-            "extensions": extensions(json!({
-                "version": FORMAT,
-                "user": grantee.name.as_str(),
-                "key": STANDARD.encode(grantee.key.0),
-            })),
-        }}],
+        "contexts": [{ "name": user, "context": context }],
+        "clusters": [{ "name": name, "cluster": cluster }],
+        "users": [{ "name": user, "user": login }],
     }))
 }
 
+fn read(bytes: &[u8]) -> Result<Value, KubeconfigError> {
+    let documents =
+        manifest::parse(bytes).map_err(|error| KubeconfigError::Unreadable(error.to_string()))?;
+    Ok(documents.into_iter().next().map(|document| document.value).unwrap_or_default())
+}
+
 impl Kubeconfig {
+    /// A kubeconfig for another user of the cluster that a context of `own` names.
+    pub fn for_user(
+        own: &[u8],
+        context: Option<&str>,
+        user: &NewUser,
+    ) -> Result<String, KubeconfigError> {
+        let config = &read(own)?;
+        let context_name = context.map_or_else(|| text(config, "current-context"), Ok)?;
+        let name = text(entry(&config["contexts"], "context", context_name)?, "cluster")?;
+        let mut cluster = entry(&config["clusters"], "cluster", name)?.clone();
+        let mut door = extension(&cluster, context_name)?.clone();
+        door["broker"] = match &user.broker {
+            Some(url) => url.expose().into(),
+            // Without its password, which at an outside broker is the controller's.
+            None => {
+                let url = text(&door, "broker")?.parse::<BrokerUrl>();
+                url.map_err(damaged("broker"))?.to_string().into()
+            }
+        };
+        cluster["extensions"] = extensions(door);
+        if let Some(server) = &user.server {
+            cluster["server"] = server.as_str().into();
+        }
+        let tls_key = KeyPair::try_from(&user.tls_key.0[..]).map_err(damaged("client-key-data"))?;
+        let login = login(&user.name, &user.key, &user.certificate_pem, &tls_key.serialize_pem());
+        Ok(document((name, cluster), (&user.name, login), user.namespace.as_deref()))
+    }
+
     /// Reads the named context, or else the current one.
     pub fn parse(bytes: &[u8], context: Option<&str>) -> Result<Self, KubeconfigError> {
-        let documents = manifest::parse(bytes)
-            .map_err(|error| KubeconfigError::Unreadable(error.to_string()))?;
-        let config = documents.first().map_or(&Value::Null, |document| &document.value);
+        let config = &read(bytes)?;
         let context_name = context.map_or_else(|| text(config, "current-context"), Ok)?;
         let context = entry(&config["contexts"], "context", context_name)?;
         let cluster = entry(&config["clusters"], "cluster", text(context, "cluster")?)?;
@@ -150,4 +216,38 @@ fn binary(holder: &Value, field: &'static str) -> Result<Vec<u8>, KubeconfigErro
 
 fn key(holder: &Value, field: &'static str) -> Result<[u8; 32], KubeconfigError> {
     binary(holder, field)?.try_into().map_err(damaged(field))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_user_gets_the_cluster_but_no_secret_of_the_first() {
+        let dir = tempfile::tempdir().unwrap();
+        let authority = Authority::open(&dir.path().join("keys"), true).unwrap();
+        let url = "mqtts://hub:sesame@broker.example:8883".into();
+        let broker = BrokerAccess { url, trust: Trust::System };
+        let own = write(&authority, &authority.admin, &broker, "https://127.0.0.1:6443");
+        let tls_key = TlsKey::generate().unwrap();
+        let certificate = authority.client_certificate("ann", &tls_key.public().unwrap()).unwrap();
+        let user = NewUser {
+            name: "ann".parse().unwrap(),
+            key: SecretKey::generate().unwrap(),
+            tls_key: tls_key.clone(),
+            certificate_pem: certificate.pem(),
+            namespace: Some("shop".into()),
+            server: None,
+            broker: None,
+        };
+        let written = Kubeconfig::for_user(own.as_bytes(), None, &user).unwrap();
+        let Kubeconfig { credentials, namespace } =
+            Kubeconfig::parse(written.as_bytes(), None).unwrap();
+        assert_eq!(namespace, user.namespace);
+        assert_eq!(credentials.cluster, authority.cluster);
+        assert_eq!(credentials.broker.url, "mqtts://broker.example:8883");
+        assert_eq!(credentials.identity, Identity::User(user.name));
+        assert!(matches!(credentials.login, Login::Certificate(it) if it.key == tls_key));
+        assert!(!written.contains(&STANDARD.encode(authority.admin.key.0)));
+    }
 }

@@ -1,4 +1,4 @@
-//! Starts a controller: its keys, store, broker and gateway.
+//! Starts a controller: its keys, store, broker, gateway and HTTPS door.
 
 use std::io;
 use std::net::SocketAddr;
@@ -13,6 +13,7 @@ use skerry_protocol::{Digest, Route, Topics, capability};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
 
 use crate::addresses::Addresses;
 use crate::api::Api;
@@ -25,15 +26,13 @@ use crate::engine::{self, Engine};
 use crate::gateway::{self, GatewayHandle};
 use crate::images::{Blobs, Compiler, Parcels, Registries};
 use crate::store::StoreError;
-use crate::{broker, kubeconfig};
+use crate::{broker, https, kubeconfig};
 
 /// Packets that may wait for the broker: an assignment and a site for every node of a large fleet.
 const SEND_QUEUE: usize = 32_768;
 const IN_FLIGHT: u16 = 1024;
 const KEEP_ALIVE: Duration = Duration::from_secs(25);
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
-/// Kubernetes' usual port. A kubeconfig must name a server, whichever door its user takes.
-const KUBECONFIG_PORT: u16 = 6443;
 
 /// The usual [`Config::replace_after`].
 pub const REPLACE_AFTER: Duration = Duration::from_secs(30);
@@ -45,6 +44,10 @@ pub struct Config {
     pub mqtt_listen: SocketAddr,
     /// `HOST[:PORT]`, as devices and users reach the embedded broker.
     pub advertise: Option<String>,
+    /// Of the HTTPS door.
+    pub api_listen: SocketAddr,
+    /// `HOST[:PORT]`, as users reach that door. Without it, the host is that of `advertise`.
+    pub api_advertise: Option<String>,
     pub outside_broker: Option<OutsideBroker>,
     /// Registries that are pulled from without TLS. One on loopback always is.
     pub insecure_registries: Vec<String>,
@@ -77,8 +80,12 @@ pub enum StartError {
     UnfinishedRestore,
     #[error("cannot listen on {address}")]
     Listen { address: SocketAddr, source: io::Error },
+    #[error("cannot listen for HTTPS on {address}; choose another address with --api-listen")]
+    ApiListen { address: SocketAddr, source: io::Error },
     #[error("--advertise takes HOST or HOST:PORT")]
     Advertise(#[source] UrlError),
+    #[error("--api-advertise takes HOST or HOST:PORT")]
+    ApiAdvertise(#[source] UrlError),
     #[error("cannot set up TLS")]
     Tls(#[from] rustls::Error),
     #[error("cannot use the broker at {url}")]
@@ -91,6 +98,8 @@ pub struct Controller {
     admin_conf: PathBuf,
     broker_url: BrokerUrl,
     listening_on: Option<SocketAddr>,
+    api_url: String,
+    api_address: SocketAddr,
     api: Api,
     /// Closes when the core's thread ends.
     thread_ended: oneshot::Receiver<()>,
@@ -105,6 +114,14 @@ struct Reach {
     trust: Trust,
     /// Where the embedded broker is bound.
     bound: Option<SocketAddr>,
+}
+
+/// The HTTPS door, bound but not yet served.
+struct Doorway {
+    listener: TcpListener,
+    bound: SocketAddr,
+    tls: TlsAcceptor,
+    url: String,
 }
 
 impl Controller {
@@ -165,6 +182,7 @@ impl Controller {
                 .await
                 .map(|(reach, serve)| (reach, Some(serve)))?,
         };
+        let door = open_door(&config, &authority, &reach).await?;
         let admin_conf = data.admin_conf.clone();
         let thread_ended = start_thread(thread, data).await?;
         let access = |url: &BrokerUrl| BrokerAccess {
@@ -182,6 +200,8 @@ impl Controller {
             admin_conf,
             broker_url: reach.devices.clone(),
             listening_on: reach.bound,
+            api_url: door.url,
+            api_address: door.bound,
             api: api.clone(),
             thread_ended,
             tasks: JoinSet::new(),
@@ -211,12 +231,9 @@ impl Controller {
             }
             Ok(connection) => Some(connection),
         };
-        write_admin_files(
-            dir,
-            &authority,
-            &access(&reach.users),
-            &format!("https://{}:{KUBECONFIG_PORT}", reach.users.host),
-        )?;
+        write_admin_files(dir, &authority, &access(&reach.users), &controller.api_url)?;
+        let behind = https::Door::new(api.clone(), directory.clone());
+        controller.tasks.spawn(https::serve(door.listener, door.tls, behind));
 
         let options = gateway::Options {
             dial,
@@ -246,6 +263,16 @@ impl Controller {
         self.listening_on
     }
 
+    /// The HTTPS door, as `admin.conf` names it.
+    pub fn api_url(&self) -> &str {
+        &self.api_url
+    }
+
+    /// Where the HTTPS door is bound.
+    pub fn api_address(&self) -> SocketAddr {
+        self.api_address
+    }
+
     /// The store was restored from a backup, and the devices are sent nothing until it is resumed.
     pub async fn is_held(&self) -> bool {
         self.api.engine.read(|core, _| Ok(core.fleet.is_held())).await.unwrap_or(false)
@@ -254,6 +281,12 @@ impl Controller {
     /// What each node would do if it followed this store. Nodes have `wait` to connect.
     pub async fn preview(&self, wait: Duration) -> Result<Vec<NodePreview>, Status> {
         backup::preview(&self.api, wait).await
+    }
+
+    /// A probe that finishes when the core has taken a turn, and hangs while it is stuck.
+    pub fn pulse(&self) -> impl AsyncFnMut() + use<> {
+        let engine = self.api.engine.clone();
+        async move || drop(engine.read(|_, _| Ok(())).await)
     }
 
     /// Resolves only if the controller dies. Cancel-safe.
@@ -323,7 +356,25 @@ async fn embedded_broker(
         trust: Trust::Cluster(anchor),
         bound: Some(bound),
     };
-    Ok((reach, broker::serve(listener, broker::tls(authority, addresses.names)?, rules)))
+    Ok((reach, broker::serve(listener, authority.broker_tls(addresses.names)?, rules)))
+}
+
+async fn open_door(
+    config: &Config,
+    authority: &Authority,
+    reach: &Reach,
+) -> Result<Doorway, StartError> {
+    let listen_error = |source| StartError::ApiListen { address: config.api_listen, source };
+    let listener = TcpListener::bind(config.api_listen).await.map_err(listen_error)?;
+    let bound = listener.local_addr().map_err(listen_error)?;
+    // The broker's name leads to the door only if the door listens where the broker does.
+    let beside_broker = bound.ip().is_unspecified() || bound.ip() == config.mqtt_listen.ip();
+    let shared = (config.advertise.is_some() && beside_broker).then_some(&reach.users.host);
+    let advertise = config.api_advertise.as_ref().or(shared).map(String::as_str);
+    let Addresses { users, names, .. } =
+        Addresses::of(bound, advertise).map_err(StartError::ApiAdvertise)?;
+    let url = format!("https://{}:{}", users.host, users.port);
+    Ok(Doorway { listener, bound, tls: authority.door_tls(names)?, url })
 }
 
 fn outside_reach(outside: &OutsideBroker) -> Result<Reach, StartError> {

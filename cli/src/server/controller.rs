@@ -1,12 +1,12 @@
 //! `skerry controller`.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use skerry_controller::{Config, Controller, OutsideBroker};
 
-use super::{config, program, shell_path, stop_signal, tell_if_held};
+use super::{API_PORT, config, program, shell_path, stop_signal, tell_if_held};
 use crate::output::say;
 
 #[derive(clap::Args)]
@@ -20,6 +20,13 @@ pub(crate) struct Args {
     /// The address at which devices and users reach the embedded broker
     #[arg(long, value_name = "HOST[:PORT]", conflicts_with = "broker")]
     advertise: Option<String>,
+    /// Where kubectl and other Kubernetes clients connect [default: port 6443 at the address of
+    /// --mqtt-listen, or on loopback with --broker]
+    #[arg(long, value_name = "IP:PORT")]
+    api_listen: Option<SocketAddr>,
+    /// The address at which they reach it [default: the host of --advertise]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    api_advertise: Option<String>,
     /// Use this broker instead of the embedded one: mqtts://[USER:PASSWORD@]HOST[:PORT]
     #[arg(long, value_name = "URL")]
     broker: Option<String>,
@@ -46,8 +53,13 @@ impl Args {
         let outside_broker = self.broker.as_deref().map(str::parse).transpose()?.map(|url| {
             OutsideBroker { url, ca_file: self.broker_ca, plain_apply: self.allow_plain_apply }
         });
+        // Whoever chose an outside broker expects this machine to take no connections from afar.
+        let near =
+            if self.broker.is_some() { Ipv4Addr::LOCALHOST.into() } else { self.mqtt_listen.ip() };
         Ok(Config {
             advertise: self.advertise,
+            api_listen: self.api_listen.unwrap_or((near, API_PORT).into()),
+            api_advertise: self.api_advertise,
             outside_broker,
             insecure_registries: self.insecure_registries,
             replace_after: self.replace_after.unwrap_or(skerry_controller::REPLACE_AFTER),
@@ -74,6 +86,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     } else {
         say(format_args!("The controller is running, with the broker at {url}"));
     }
+    say(format_args!("kubectl reaches it at {}", controller.api_url()));
     say(format_args!(
         "Its admin.conf, which gives full control of the cluster, is {admin_conf}\n\n\
          To add a device:\n  \
@@ -83,8 +96,11 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     ));
     tell_if_held(&controller, &dir).await;
 
+    skerry_agent::systemd::ready();
+    let pulse = controller.pulse();
     tokio::select! {
         error = controller.failed() => return Err(error.into()),
+        never = skerry_agent::systemd::feed_watchdog(pulse) => never,
         () = stop => {}
     }
     controller.stop().await;

@@ -20,12 +20,17 @@ use tracing_subscriber::prelude::*;
 
 use crate::output::{say, shell_word};
 
+/// Kubernetes' usual port.
+const API_PORT: u16 = 6443;
+
 /// A controller with its own broker, and this program as its compiler.
 fn config(data_dir: PathBuf, mqtt_listen: SocketAddr) -> Config {
     Config {
         data_dir,
         mqtt_listen,
         advertise: None,
+        api_listen: (mqtt_listen.ip(), API_PORT).into(),
+        api_advertise: None,
         outside_broker: None,
         insecure_registries: Vec::new(),
         replace_after: skerry_controller::REPLACE_AFTER,

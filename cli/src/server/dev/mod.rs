@@ -5,16 +5,16 @@ mod nodes;
 mod state;
 
 use std::convert::Infallible;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use skerry_controller::{Controller, StartError};
+use skerry_controller::{Config, Controller, StartError};
 use skerry_io::BrokerUrl;
 
 use self::demo::Demo;
 use self::nodes::Agents;
-use self::state::DevDir;
+use self::state::{DevDir, Ports};
 use super::{program, shell_path, stop_signal};
 use crate::api::Api;
 use crate::config::{self, Options};
@@ -35,6 +35,9 @@ pub(crate) struct Args {
     /// Where the cluster is kept [default: ~/.local/share/skerry/dev]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Where kubectl and other Kubernetes clients connect [default: a free port on loopback]
+    #[arg(long, value_name = "IP:PORT")]
+    api_listen: Option<SocketAddr>,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
@@ -45,7 +48,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         Some(dir) => dir.clone(),
         None => config::user_dir()?.join("dev"),
     })?;
-    let mut controller = start_controller(&dir).await?;
+    let mut controller = start_controller(&dir, args.api_listen).await?;
     let (admin_conf, broker) =
         (controller.admin_conf().to_owned(), controller.broker_url().clone());
     let mut agents = Agents::default();
@@ -60,17 +63,24 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     outcome.inspect(|()| say("\nStopped. The same command resumes the cluster."))
 }
 
-/// Listens on the port of the last run if that is free, so that copies of admin.conf stay good.
-async fn start_controller(dir: &DevDir) -> Result<Controller> {
-    let start = |port| {
-        Controller::start(super::config(dir.path.clone(), (Ipv4Addr::LOCALHOST, port).into()))
-    };
-    let controller = match start(dir.port().unwrap_or(0)).await {
-        Err(StartError::Listen { .. }) => start(0).await?,
-        started => started?,
+/// Listens on the ports of the last run if they are free, so that copies of admin.conf stay good.
+async fn start_controller(dir: &DevDir, api_listen: Option<SocketAddr>) -> Result<Controller> {
+    let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    let mut ports = dir.ports().unwrap_or_default();
+    let controller = loop {
+        let config = Config {
+            api_listen: api_listen.unwrap_or(local(ports.api_port)),
+            ..super::config(dir.path.clone(), local(ports.mqtt_port))
+        };
+        match Controller::start(config).await {
+            Err(StartError::Listen { .. }) if ports.mqtt_port != 0 => ports.mqtt_port = 0,
+            Err(StartError::ApiListen { .. }) if ports.api_port != 0 => ports.api_port = 0,
+            started => break started?,
+        }
     };
     super::tell_if_held(&controller, &dir.path).await;
-    dir.keep_port(controller.broker_url().port)?;
+    let (mqtt_port, api_port) = (controller.broker_url().port, controller.api_address().port());
+    dir.keep_ports(Ports { mqtt_port, api_port })?;
     Ok(controller)
 }
 
@@ -104,6 +114,8 @@ async fn serve(
         };
         say("Try these in another terminal:");
         next.iter().for_each(|command| say(format_args!("  {skerry} {command}")));
+        let kubeconfig = shell_path(admin_conf);
+        say(format_args!("\nOr with kubectl:\n  kubectl --kubeconfig {kubeconfig} get all"));
         say("\nCtrl-C stops the cluster and keeps its data.");
         drop(api);
         std::future::pending().await

@@ -13,7 +13,16 @@ const SETTINGS: &str = "dev.json";
 #[derive(Serialize, Deserialize)]
 struct Settings {
     version: u32,
-    mqtt_port: u16,
+    #[serde(flatten)]
+    ports: Ports,
+}
+
+/// Zero is any that is free.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Ports {
+    pub mqtt_port: u16,
+    pub api_port: u16,
 }
 
 /// The data directory, which no other `skerry dev` can use meanwhile.
@@ -40,15 +49,15 @@ impl DevDir {
         }
     }
 
-    /// The broker's port in the last run.
-    pub(super) fn port(&self) -> Option<u16> {
+    /// Those of the last run.
+    pub(super) fn ports(&self) -> Option<Ports> {
         let bytes = std::fs::read(self.path.join(SETTINGS)).ok()?;
         let settings: Settings = serde_json::from_slice(&bytes).ok()?;
-        (settings.version == FORMAT).then_some(settings.mqtt_port)
+        (settings.version == FORMAT).then_some(settings.ports)
     }
 
-    pub(super) fn keep_port(&self, mqtt_port: u16) -> Result<()> {
-        let (path, settings) = (self.path.join(SETTINGS), Settings { version: FORMAT, mqtt_port });
+    pub(super) fn keep_ports(&self, ports: Ports) -> Result<()> {
+        let (path, settings) = (self.path.join(SETTINGS), Settings { version: FORMAT, ports });
         write_private(&path, &serde_json::to_vec(&settings)?)
             .with_context(|| format!("cannot write {}", path.display()))
     }
@@ -63,14 +72,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn keeps_the_port_and_admits_one_cluster_at_a_time() {
+    fn keeps_the_ports_and_admits_one_cluster_at_a_time() {
         let temporary = tempfile::tempdir().unwrap();
         let first = DevDir::open(temporary.path()).unwrap();
-        assert_eq!(first.port(), None);
-        first.keep_port(4242).unwrap();
+        assert_eq!(first.ports(), None);
+        let ports = Ports { mqtt_port: 4242, api_port: 4243 };
+        first.keep_ports(ports).unwrap();
         let error = DevDir::open(temporary.path()).err().unwrap();
         assert!(error.to_string().contains("already running"), "{error}");
         drop(first);
-        assert_eq!(DevDir::open(temporary.path()).unwrap().port(), Some(4242));
+        assert_eq!(DevDir::open(temporary.path()).unwrap().ports(), Some(ports));
     }
 }
