@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
+use skerry_io::Login;
 use skerry_podnet::Network;
 use skerry_protocol::status::Cause;
 use skerry_sandbox::Sandbox;
@@ -25,6 +26,7 @@ use crate::link::{Health, Inbox, Link, Tunnels, Uplink};
 use crate::local::{Desk, Joined};
 use crate::logs::{Destination, Outlet};
 use crate::node::Node;
+use crate::peers::{Peers, Relay};
 use crate::pod::{Context, NodeFacts};
 use crate::queries::Queries;
 use crate::task::{Task, blocking};
@@ -89,7 +91,8 @@ async fn serve(
         Ok::<_, AgentError>((cache, ledger))
     })
     .await?;
-    let sandbox = blocking(|| Sandbox::new(skerry_sandbox::Options::default())).await?;
+    let floor = machine::floor(args);
+    let sandbox = blocking(move || Sandbox::on(floor, skerry_sandbox::Options::default())).await?;
     let destination = match args.pod_logs {
         PodLogs::Memory => None,
         PodLogs::Disk => Some(Destination::Files(data_dir.logs())),
@@ -100,11 +103,19 @@ async fn serve(
     let (board, uplink) = (Arc::new(Board::new(clock)), Arc::new(Uplink::new(clock)));
     let changed = Arc::new(Notify::new());
     let lessee = Arc::new(Lessee::new(clock, changed.clone()));
+    let (network, relay) = (Network::new(), Relay { uplink: uplink.clone(), health: health.clone() });
+    let certificate = match &member.credentials.login {
+        Login::Certificate(certificate) => Some(certificate.clone()),
+        Login::Password { .. } | Login::Anonymous => None,
+    };
+    let peer_address = (args.listen_address(), args.peer_port).into();
+    let peers = Peers::new(network.clone(), relay, certificate, peer_address);
     let context = Arc::new(Context {
         clock,
         board: board.clone(),
         sandbox: sandbox.clone(),
-        network: Network::new(),
+        network,
+        peers: peers.clone(),
         listen: args.listen_address(),
         facts: NodeFacts {
             name: member.name.clone(),
@@ -132,6 +143,9 @@ async fn serve(
     tracing::info!("last stop: {}", last_stop.message.escape_debug());
 
     let node = Node::start(context, cache, ledger, images, inbox.clone()).await;
+    crate::systemd::ready();
+    let _vitals = Task::spawn(crate::vitals::watch(board.clone(), clock, args.data_dir.clone()).await);
+    let _peer_port = Task::spawn(peers.open_port());
     let renewals = lessee.clone().renew(uplink.clone());
     let metered = args.metered.map(|interval| seconds(interval.into()));
     let (restarts, new_restarts) = mpsc::channel(1);

@@ -76,7 +76,7 @@ struct Driver {
     complaint: Complaint,
     bad_document: Complaint,
     /// Those of the current session.
-    streams: Option<Streams>,
+    streams: Option<Arc<Streams>>,
     /// The assignment that was committed when the session began.
     held: Option<Held>,
 }
@@ -195,7 +195,8 @@ impl Driver {
         let host_address = machine::host_address(self.link.hello.host_address);
         let keep_alive_seconds =
             self.keep_alive.interval().as_secs().try_into().unwrap_or(u16::MAX);
-        Hello { assignment, site, host_address, keep_alive_seconds, ..self.link.hello.clone() }
+        let peer_port = self.link.tunnels.context.peers.port();
+        Hello { assignment, site, host_address, peer_port, keep_alive_seconds, ..self.link.hello.clone() }
     }
 
     async fn event(&mut self, event: Event, client: &Client) -> Result<(), Ending> {
@@ -206,7 +207,7 @@ impl Driver {
                 self.held = self.link.inbox.begin_session().await;
                 let sender = client.sender();
                 let transmit = move |id, frame| drop(sender.send(&Up::Stream { id, frame }));
-                self.streams = Some(Streams::new(transmit));
+                self.streams = Some(Arc::new(Streams::new(transmit)));
                 self.input(Input::Established);
             }
             Event::Rejected(Rejection::UnknownSession | Rejection::Busy) => {
@@ -237,7 +238,8 @@ impl Driver {
                 self.link.health.up();
                 self.retiring = None;
                 let compiles = capabilities.iter().any(|name| name == capability::COMPILE);
-                self.link.uplink.set_session(Some(Session { sender: client.sender(), compiles }));
+                let streams = self.streams.as_ref().map(Arc::downgrade).unwrap_or_default();
+ self.link.uplink.set_session(Some(Session { sender: client.sender(), compiles, streams }));
                 self.link.lessee.reconnected();
                 self.input(Input::Welcomed);
             }

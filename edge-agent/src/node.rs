@@ -2,6 +2,7 @@
 //! pods into line with the ledger.
 
 mod pods;
+mod pace;
 mod reserve;
 pub(crate) mod simulation;
 mod space;
@@ -28,6 +29,7 @@ use crate::services::Services;
 use crate::survey::{is_finished, swap};
 use crate::task::blocking;
 use crate::{eviction, machine};
+use pace::Pace;
 use pods::{Pods, readiness};
 use space::Space;
 use store::Store;
@@ -59,6 +61,7 @@ pub(crate) struct Node {
     pending: Option<Delivery>,
     /// The site in force. The ledger's may have an earlier version of the same content.
     site: Option<Held>,
+    site_writes: Pace,
     images: Images,
     services: Services,
     pods: Pods,
@@ -97,6 +100,7 @@ impl Node {
             ledger,
             pending: None,
             site: None,
+            site_writes: Pace::default(),
             images,
             untidy: true,
             cleared: BTreeSet::new(),
@@ -123,6 +127,7 @@ impl Node {
             let deadlines = [
                 self.store.retry_at(),
                 self.services.deadline(),
+                self.site_writes.deadline(),
                 self.check_memory_at,
                 self.memory_short_until,
                 self.post_by,
@@ -150,10 +155,17 @@ impl Node {
 
     fn take_site(&mut self, site: Arc<Verified<Site>>) {
         if self.site.replace(site.held).is_none_or(|old| old.content != site.held.content) {
+            self.context.peers.set(&site.content.plan);
             self.services.set(&site.content);
         }
         if self.ledger.site.as_ref().is_none_or(|stored| stored.held.content != site.held.content) {
-            (self.ledger.site, self.unsaved) = (Some(site), true);
+            let old = self.ledger.site.replace(site.clone());
+            // Any other commit takes it along, so it is never older than the assignment on disk.
+            if old.is_some_and(|old| pace::may_wait(&old.content.plan, &site.content.plan)) {
+                self.site_writes.ask();
+            } else {
+                self.unsaved = true;
+            }
         }
     }
 
@@ -172,6 +184,7 @@ impl Node {
         if swap(&mut self.ledger, &self.catalog, |spec| readiness(spec, &self.images)) {
             (self.catalog, self.unsaved, self.untidy) = (self.ledger.catalog(), true, true);
         }
+        self.unsaved |= self.site_writes.take_due(self.context.clock.now());
         self.persist().await;
         self.evict_for_room().await;
         self.clear_ended(&reports).await;

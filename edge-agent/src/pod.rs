@@ -30,6 +30,7 @@ use crate::lease::Lease;
 use crate::ledger::Pod;
 use crate::lessee::Lessee;
 use crate::logs::{ContainerLogs, Outlet};
+use crate::peers::Peers;
 use crate::planner::Goal;
 use crate::task::lock;
 use crate::volumes::Places;
@@ -43,6 +44,7 @@ pub(crate) struct Context {
     pub(crate) board: Arc<Board>,
     pub(crate) sandbox: Sandbox,
     pub(crate) network: Network,
+    pub(crate) peers: Arc<Peers>,
     /// Where host ports are opened.
     pub(crate) listen: IpAddr,
     pub(crate) facts: NodeFacts,
@@ -56,11 +58,15 @@ pub(crate) struct Context {
 
 impl Context {
     pub(crate) fn event(&self, pod: &Pod, severity: Severity, cause: Cause) {
-        let line = format!("{}: {}", cause.reason, cause.message).replace(char::is_control, " ");
-        match (self.board.event(pod.record.uid, severity, cause), severity) {
-            (true, Severity::Warning) => tracing::warn!("pod {}: {line}", pod.title()),
-            _ => tracing::debug!("pod {}: {line}", pod.title()),
-        }
+        event(&self.board, pod, severity, cause);
+    }
+}
+
+fn event(board: &Board, pod: &Pod, severity: Severity, cause: Cause) {
+    let line = format!("{}: {}", cause.reason, cause.message).replace(char::is_control, " ");
+    match (board.event(pod.record.uid, severity, cause), severity) {
+        (true, Severity::Warning) => tracing::warn!("pod {}: {line}", pod.title()),
+        _ => tracing::debug!("pod {}: {line}", pod.title()),
     }
 }
 

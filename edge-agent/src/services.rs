@@ -1,25 +1,18 @@
-//! Hands the site's Services to the pod network, and keeps their node ports open.
+//! Hands the site's plan to the pod network, and keeps node ports and load balancer ports open.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::time::Duration;
 
-use skerry_podnet::{Door, Network, Protocol};
+use skerry_podnet::{Door, Network};
 use skerry_protocol::Backoff;
 use skerry_protocol::pod::Transport;
-use skerry_protocol::site::{Service, ServicePort, Site};
+use skerry_protocol::site::Site;
 
 use crate::task::Complaint;
 
 /// For a port that another program holds.
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
-
-pub(crate) fn protocol(transport: Transport) -> Protocol {
-    match transport {
-        Transport::Tcp => Protocol::Tcp,
-        Transport::Udp => Protocol::Udp,
-    }
-}
 
 #[derive(Default)]
 struct NodePort {
@@ -38,8 +31,8 @@ pub(crate) struct Closed {
 pub(crate) struct Services {
     network: Network,
     listen: IpAddr,
-    /// By protocol, node port and the Service's own address.
-    ports: BTreeMap<(Protocol, u16, SocketAddrV4), NodePort>,
+    /// By transport, host port and the Service's own address.
+    ports: BTreeMap<(Transport, u16, SocketAddrV4), NodePort>,
     retry: Backoff,
     retry_at: Option<Duration>,
 }
@@ -51,20 +44,20 @@ impl Services {
 
     /// Node ports that stay the same stay open. New ones wait for [`Services::open_due`].
     pub(crate) fn set(&mut self, site: &Site) {
-        self.network.set_services(site.plan.services.iter().map(lower).collect());
+        self.network.set_plan(&site.plan);
         let mut old = std::mem::take(&mut self.ports);
         for service in &site.plan.services {
+            let Some(ip) = service.cluster_ip() else { continue };
             for port in &service.ports {
-                let (Some(ip), Some(node_port)) = (service.cluster_ip(), port.node_port) else {
-                    continue;
-                };
-                let key = (protocol(port.transport), node_port, SocketAddrV4::new(ip, port.port));
-                let node_port = NodePort {
-                    service: format!("{}/{}", service.namespace, service.name),
-                    pods: port.endpoints.iter().map(|endpoint| *endpoint.ip()).collect(),
-                    ..old.remove(&key).unwrap_or_default()
-                };
-                self.ports.insert(key, node_port);
+                for number in port.node_port.into_iter().chain(port.balanced.then_some(port.port)) {
+                    let key = (port.transport, number, SocketAddrV4::new(ip, port.port));
+                    let node_port = NodePort {
+                        service: format!("{}/{}", service.namespace, service.name),
+                        pods: port.endpoints.iter().map(|endpoint| *endpoint.ip()).collect(),
+                        ..old.remove(&key).or_else(|| self.ports.remove(&key)).unwrap_or_default()
+                    };
+                    self.ports.insert(key, node_port);
+                }
             }
         }
         self.retry.reset();
@@ -80,10 +73,10 @@ impl Services {
         if self.retry_at.is_none_or(|at| at > now) {
             return closed;
         }
-        for (&(protocol, number, target), port) in
+        for (&(transport, number, target), port) in
             self.ports.iter_mut().filter(|(_, p)| p.door.is_none())
         {
-            match self.network.open_door(protocol, SocketAddr::new(self.listen, number), target) {
+            match self.network.open_door(transport, SocketAddr::new(self.listen, number), target) {
                 Ok(door) => {
                     tracing::info!("the Service {} is at {}", port.service, door.local_addr());
                     port.door = Some(door);
@@ -101,26 +94,12 @@ impl Services {
     }
 }
 
-fn lower(service: &Service) -> skerry_podnet::Service {
-    let port = |port: &ServicePort| skerry_podnet::ServicePort {
-        protocol: protocol(port.transport),
-        port: port.port,
-        endpoints: port.endpoints.clone(),
-    };
-    skerry_podnet::Service {
-        name: service.name.clone(),
-        namespace: service.namespace.clone(),
-        cluster_ip: service.cluster_ip(),
-        ports: service.ports.iter().map(port).collect(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::net::TcpListener;
 
     use skerry_protocol::Version;
-    use skerry_protocol::site::{Plan, ServiceAddress};
+    use skerry_protocol::site::{Plan, Service, ServiceAddress, ServicePort};
 
     use super::*;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
@@ -13,16 +13,17 @@ use tokio::io::ReadBuf;
 use tokio::task::JoinSet;
 
 use crate::host::{self, Task};
-use crate::limits::{Meter, Slots};
-use crate::route::{Route, route};
-use crate::tcp::connect_local;
-use crate::{GATEWAY, MAX_DATAGRAM, NetError, PodNet, Protocol, UdpSocket, lock};
+use crate::limits::{Meter, Slot, Slots};
+use crate::policy::Origin;
+use crate::route::Route;
+use crate::tcp::follow;
+use crate::{GATEWAY, MAX_DATAGRAM, NetError, PodNet, Transport, UdpSocket, is_virtual, lock};
 
 /// Connections, or UDP clients, that one door carries at once. More are turned away. Each
 /// connection takes one of the agent's file descriptors.
 pub const MAX_DOOR_CONNECTIONS: usize = 1024;
 /// Bytes in transit through one door, before its connections fall back to a small window.
-const MAX_BUFFERED: usize = 4 << 20;
+pub(crate) const MAX_BUFFERED: usize = 4 << 20;
 /// A UDP client that stays silent this long is forgotten, as by a NAT.
 const FLOW_IDLE: Duration = Duration::from_secs(30);
 /// The pause after a failed accept. It mostly means no descriptors are left, which takes time.
@@ -30,23 +31,41 @@ const RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum DoorError {
-    #[error("{0} port {1} is already in use on this node: free it or choose another port")]
-    InUse(Protocol, SocketAddr),
+    #[error("{kind} port {1} is already in use on this node: free it or choose another port", kind = name(.0))]
+    InUse(Transport, SocketAddr),
     #[error(
-        "the agent may not open {0} port {1}: choose a port from 1024 up, \
-         or give the agent CAP_NET_BIND_SERVICE"
-    )]
-    NotPermitted(Protocol, SocketAddr),
-    #[error("cannot open {0} port {1}: this node does not have that address")]
-    NoSuchAddress(Protocol, SocketAddr),
-    #[error("cannot open {0} port {1}: {2}")]
-    Other(Protocol, SocketAddr, io::Error),
+        "the agent may not open {kind} port {1}: choose a port from 1024 up, \
+         or give the agent CAP_NET_BIND_SERVICE", kind = name(.0))]
+    NotPermitted(Transport, SocketAddr),
+    #[error("cannot open {kind} port {1}: this node does not have that address", kind = name(.0))]
+    NoSuchAddress(Transport, SocketAddr),
+    #[error("cannot open {kind} port {1}: {2}", kind = name(.0))]
+    Other(Transport, SocketAddr, io::Error),
+}
+
+fn name(transport: &Transport) -> &'static str {
+    match transport {
+        Transport::Tcp => "TCP",
+        Transport::Udp => "UDP",
+    }
+}
+
+/// An outside client as the policies see it. It must not pass for a pod.
+pub(crate) fn known_as(client: SocketAddr) -> IpAddr {
+    if is_virtual(client.ip()) { GATEWAY.into() } else { client.ip().to_canonical() }
+}
+
+/// An outside TCP client as a pod on this node sees it.
+pub(crate) fn shown_as(client: SocketAddr) -> SocketAddr {
+    let ip = Some(known_as(client)).filter(|ip| ip.is_ipv4() && !ip.is_loopback());
+    SocketAddr::new(ip.unwrap_or(GATEWAY.into()), client.port())
 }
 
 /// An open host port. Dropping it frees the port at once; TCP connections already made go on.
 ///
 /// A pod sees a TCP client's real address. It sees [`GATEWAY`] for UDP clients, and for clients
-/// on the host's loopback, which must not pass for the pod's own.
+/// on the host's loopback, which must not pass for the pod's own. A pod on another node sees this
+/// node's address in the pod network.
 pub struct Door {
     address: SocketAddr,
     socket: Shared,
@@ -65,20 +84,20 @@ type Shared = Arc<Mutex<Socket>>;
 impl Door {
     pub(crate) fn open(
         gateway: PodNet,
-        protocol: Protocol,
+        transport: Transport,
         listen: SocketAddr,
         target: SocketAddr,
     ) -> Result<Self, DoorError> {
-        let (socket, address) = bind(protocol, listen).map_err(|error| match error.kind() {
-            ErrorKind::AddrInUse => DoorError::InUse(protocol, listen),
-            ErrorKind::PermissionDenied => DoorError::NotPermitted(protocol, listen),
-            ErrorKind::AddrNotAvailable => DoorError::NoSuchAddress(protocol, listen),
-            _ => DoorError::Other(protocol, listen, error),
+        let (socket, address) = bind(transport, listen).map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => DoorError::InUse(transport, listen),
+            ErrorKind::PermissionDenied => DoorError::NotPermitted(transport, listen),
+            ErrorKind::AddrNotAvailable => DoorError::NoSuchAddress(transport, listen),
+            _ => DoorError::Other(transport, listen, error),
         })?;
         let socket = Arc::new(Mutex::new(socket));
-        let task = match protocol {
-            Protocol::Tcp => Task::spawn(forward_tcp(socket.clone(), gateway, target)),
-            Protocol::Udp => Task::spawn(forward_udp(socket.clone(), gateway, target)),
+        let task = match transport {
+            Transport::Tcp => Task::spawn(forward_tcp(socket.clone(), gateway, target)),
+            Transport::Udp => Task::spawn(forward_udp(socket.clone(), gateway, target)),
         };
         Ok(Self { address, socket, _task: task })
     }
@@ -95,16 +114,16 @@ impl Drop for Door {
     }
 }
 
-fn bind(protocol: Protocol, listen: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
-    match protocol {
-        Protocol::Tcp => {
+fn bind(transport: Transport, listen: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
+    match transport {
+        Transport::Tcp => {
             let socket = host::tcp_socket(listen)?;
             socket.set_reuseaddr(true)?;
             socket.bind(listen)?;
             let address = socket.local_addr()?;
             Ok((Socket::Tcp(socket.listen(MAX_DOOR_CONNECTIONS as u32)?), address))
         }
-        Protocol::Udp => {
+        Transport::Udp => {
             let socket = std::net::UdpSocket::bind(listen)?;
             socket.set_nonblocking(true)?;
             let address = socket.local_addr()?;
@@ -115,27 +134,18 @@ fn bind(protocol: Protocol, listen: SocketAddr) -> io::Result<(Socket, SocketAdd
 
 async fn forward_tcp(socket: Shared, gateway: PodNet, target: SocketAddr) {
     let (slots, meter) = (Slots::new(MAX_DOOR_CONNECTIONS), Meter::new(MAX_BUFFERED));
-    let connect = |client: SocketAddr| {
-        let slot = slots.take()?;
-        let ip = client.ip().to_canonical();
-        let ip = if ip.is_ipv4() && !ip.is_loopback() { ip } else { GATEWAY.into() };
-        let Route::Local(endpoints) = route(&gateway.pod, Protocol::Tcp, target)? else {
-            return Err(NetError::Denied);
-        };
-        Ok((connect_local(&endpoints, SocketAddr::new(ip, client.port()), &meter)?, slot))
-    };
     loop {
         let accepted = poll_fn(|cx| match &*lock(&socket) {
             Socket::Tcp(listener) => listener.poll_accept(cx),
             _ => Poll::Pending,
         });
         match accepted.await {
-            Ok((stream, client)) => match connect(client) {
-                Ok((end, slot)) => drop(tokio::spawn(host::splice(stream, end, slot))),
-                Err(error) => {
-                    tracing::debug!(%target, %client, %error, "turned a connection away");
-                    let _ = stream.set_zero_linger();
+            Ok((stream, client)) => match slots.take() {
+                Ok(slot) => {
+                    let net = gateway.on_behalf_of(Origin::Door(known_as(client)));
+                    tokio::spawn(serve(stream, client, net, target, meter.clone(), slot));
                 }
+                Err(error) => turn_away(&stream, client, error),
             },
             Err(error) => {
                 tracing::debug!(%target, %error, "cannot accept");
@@ -143,6 +153,28 @@ async fn forward_tcp(socket: Shared, gateway: PodNet, target: SocketAddr) {
             }
         }
     }
+}
+
+async fn serve(
+    stream: tokio::net::TcpStream,
+    client: SocketAddr,
+    net: PodNet,
+    target: SocketAddr,
+    meter: Arc<Meter>,
+    slot: Slot,
+) {
+    let connect = async {
+        follow(&net, Route::to(&net, Transport::Tcp, target)?, shown_as(client), &meter).await
+    };
+    match connect.await {
+        Ok((end, _)) => host::splice(stream, end, slot).await,
+        Err(error) => turn_away(&stream, client, error),
+    }
+}
+
+fn turn_away(stream: &tokio::net::TcpStream, client: SocketAddr, error: NetError) {
+    tracing::debug!(%client, %error, "turned a connection away");
+    let _ = stream.set_zero_linger();
 }
 
 /// One UDP client's stand-in on the pod network.
@@ -167,7 +199,8 @@ async fn forward_udp(socket: Shared, gateway: PodNet, target: SocketAddr) {
         };
         if !flows.contains_key(&client)
             && flows.len() < MAX_DOOR_CONNECTIONS
-            && let Ok(stand_in) = gateway.bind_udp((Ipv4Addr::UNSPECIFIED, 0).into())
+            && let net = gateway.on_behalf_of(Origin::Door(known_as(client)))
+            && let Ok(stand_in) = net.bind_udp((Ipv4Addr::UNSPECIFIED, 0).into())
         {
             stand_in.set_peer(Some(target));
             let flow = Arc::new(Flow { socket: stand_in, heard: false.into() });

@@ -17,7 +17,7 @@ pub enum NetError {
     BrokenPipe,
     #[error("no route to the address")]
     Unreachable,
-    #[error("the address is outside the cluster and the pod has no egress grant for it")]
+    #[error("denied by a NetworkPolicy, or for lack of an egress grant")]
     Denied,
     #[error("timed out")]
     TimedOut,

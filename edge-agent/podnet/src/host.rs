@@ -20,10 +20,12 @@ use crate::{MAX_DATAGRAM, NetError};
 
 /// Long enough for a slow mobile link, and well short of the kernel's two minutes.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// The same while another endpoint could be tried. It allows for one lost packet.
+const MOVE_ON_AFTER: Duration = Duration::from_secs(2);
 /// How long the host's side has to take the last bytes and hang up, once the pod has closed.
 const LINGER: Duration = Duration::from_secs(30);
 /// The most moved by one system call. The buffer exists only while data is on the move.
-const CHUNK: usize = 32 << 10;
+pub(crate) const CHUNK: usize = 32 << 10;
 
 /// A task that ends when this is dropped.
 pub(crate) struct Task(AbortHandle);
@@ -50,11 +52,13 @@ pub(crate) fn tcp_socket(address: SocketAddr) -> io::Result<TcpSocket> {
 /// Dials a real address, and returns the pod's end of the connection.
 pub(crate) async fn connect(
     to: SocketAddr,
-    slot: Slot,
+    slot: Result<Slot, NetError>,
     meter: &Arc<Meter>,
+    is_last: bool,
 ) -> Result<End, NetError> {
+    let (slot, patience) = (slot?, if is_last { CONNECT_TIMEOUT } else { MOVE_ON_AFTER });
     let socket = tcp_socket(to).map_err(NetError::from_host)?;
-    let dialled = tokio::time::timeout(CONNECT_TIMEOUT, socket.connect(to)).await;
+    let dialled = tokio::time::timeout(patience, socket.connect(to)).await;
     let stream = dialled.map_err(|_| NetError::TimedOut)?.map_err(NetError::from_host)?;
     let (near, far) = End::pair(meter);
     tokio::spawn(splice(stream, far, slot));

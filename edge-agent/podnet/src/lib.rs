@@ -1,11 +1,12 @@
-//! The pod network of one node: virtual sockets, Services, DNS and the ways in and out.
+//! The pod network of one node: virtual sockets, Services, DNS, policy and the ways in and out.
 //!
 //! A [`Network`] exists once per node. Each pod is [attached](Network::attach) under its virtual
 //! address and gets a [`PodNet`], which is its own `localhost` and port space. A connection
 //! between pods is a pair of bounded in-memory pipes, so nothing here needs root or kernel state.
 //!
-//! Real sockets appear in two places only: a [`Door`] leads from a host port to a pod or a
-//! Service, and a [`Grant`] lets a pod dial out. Both need a tokio runtime with I/O and timers.
+//! Real sockets appear in two places only: a [`Door`] leads in from a host port, and a [`Grant`]
+//! or a Service's outside endpoint leads out. Traffic for other nodes is handed to a [`Mesh`]. All
+//! three need a tokio runtime with I/O and timers.
 
 mod dns;
 mod door;
@@ -14,27 +15,33 @@ mod error;
 mod grant;
 mod host;
 mod limits;
+mod mesh;
 mod network;
 mod pipe;
 mod pod;
+mod policy;
 mod ports;
 mod route;
 mod services;
 mod tcp;
 #[cfg(test)]
 mod tests;
+mod tunnel;
 mod udp;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use door::{Door, DoorError, MAX_DOOR_CONNECTIONS};
+pub use egress::{Denial, OnDenial};
 pub use error::NetError;
-pub use grant::{Grant, GrantError};
 pub use limits::Limits;
+pub use mesh::{Arrival, Mesh, Opened, Path, Patience, Standing, Tunnel};
 pub use network::{AttachError, Network, PodConfig};
 pub use pod::PodNet;
-pub use services::{Protocol, Service, ServicePort};
+pub use skerry_protocol::Grant;
+pub use skerry_protocol::pod::Transport;
+pub use skerry_protocol::site::{Plan, Service, ServiceAddress, ServicePort};
 pub use tcp::{TcpBinding, TcpListener, TcpStream};
 pub use udp::{Datagram, MAX_DATAGRAM, UdpSocket};
 

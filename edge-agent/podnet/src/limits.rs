@@ -17,15 +17,30 @@ pub struct Limits {
     pub incoming: usize,
     /// Sockets that lead out of the cluster. Each takes one of the agent's file descriptors.
     pub host_sockets: usize,
+    /// Connections and UDP flows that the pod opens to other nodes. Each may hold a tunnel's window
+    /// of unread bytes.
+    pub far_sockets: usize,
+    /// Those of them that go by the relay, which takes few from one node.
+    pub relayed_sockets: usize,
+    /// Connections and UDP flows that come from other nodes.
+    pub visitors: usize,
     /// Bytes in transit. Both directions of a connection count against the pod that dialled, so
     /// a client that never reads costs the server nothing. Past the limit, connections go on
-    /// with a small window and datagrams are dropped.
+    /// with a small window and datagrams are dropped. Visitors share as much again.
     pub buffered_bytes: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { sockets: 1024, incoming: 4096, host_sockets: 64, buffered_bytes: 2 << 20 }
+        Self {
+            sockets: 1024,
+            incoming: 4096,
+            host_sockets: 64,
+            far_sockets: 256,
+            relayed_sockets: 32,
+            visitors: 1024,
+            buffered_bytes: 2 << 20,
+        }
     }
 }
 

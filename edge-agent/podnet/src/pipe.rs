@@ -1,6 +1,7 @@
 //! The two bounded byte queues behind a virtual TCP connection.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
 
@@ -80,6 +81,7 @@ fn wake_both(mut pipe: MutexGuard<'_, Pipe>) {
 
 struct Connection {
     pipes: [Mutex<Pipe>; 2],
+    is_closed: AtomicBool,
     closed: Notify,
     /// Holds up the server's drain until either end has closed.
     serving: Mutex<Option<Serving>>,
@@ -95,8 +97,12 @@ pub(crate) struct End {
 impl End {
     pub(crate) fn pair(meter: &Arc<Meter>) -> (Self, Self) {
         let pipes = [Pipe::new(meter.clone()), Pipe::new(meter.clone())];
-        let connection =
-            Arc::new(Connection { pipes, closed: Notify::new(), serving: Mutex::default() });
+        let connection = Arc::new(Connection {
+            pipes,
+            is_closed: false.into(),
+            closed: Notify::new(),
+            serving: Mutex::default(),
+        });
         (Self { connection: connection.clone(), side: 0 }, Self { connection, side: 1 })
     }
 
@@ -187,6 +193,16 @@ impl End {
         self.end_reading(Reader::Discarding);
     }
 
+    /// From now on the other end's writes fail.
+    pub(crate) fn stop_reading(&self) {
+        self.end_reading(Reader::Gone);
+    }
+
+    /// Whether the other end has reset the connection.
+    pub(crate) fn was_reset(&self) -> bool {
+        self.outgoing().reader == Reader::Reset
+    }
+
     /// As in TCP, closing with unread data is a reset.
     pub(crate) fn close(&self) {
         let unread = !self.incoming().data.is_empty();
@@ -207,12 +223,15 @@ impl End {
 
     fn announce_close(&self) {
         lock(&self.connection.serving).take();
+        self.connection.is_closed.store(true, SeqCst);
         self.connection.closed.notify_one();
     }
 
-    /// Resolves, for one waiter, when either end has closed.
+    /// Resolves, for one waiter at a time, when either end has closed.
     pub(crate) async fn closed(&self) {
-        self.connection.closed.notified().await;
+        if !self.connection.is_closed.load(SeqCst) {
+            self.connection.closed.notified().await;
+        }
     }
 
     fn end_writing(&self, how: Writer) {

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use skerry_protocol::PodUid;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -13,6 +14,7 @@ use crate::egress::Egress;
 use crate::limits::{Meter, Slots};
 use crate::network::Node;
 use crate::pipe::End;
+use crate::policy::Origin;
 use crate::ports::{Ports, wildcard};
 use crate::tcp::Backlog;
 use crate::udp::Inbox;
@@ -22,10 +24,16 @@ pub(crate) struct Pod {
     pub(crate) node: Arc<Node>,
     pub(crate) ip: Ipv4Addr,
     pub(crate) namespace: String,
+    pub(crate) uid: PodUid,
     pub(crate) egress: Egress,
     pub(crate) own_slots: Slots,
     pub(crate) incoming_slots: Slots,
     pub(crate) host_slots: Slots,
+    pub(crate) far_slots: Slots,
+    pub(crate) relay_slots: Slots,
+    pub(crate) visitor_slots: Slots,
+    /// What is in transit for clients on other nodes, whose own meters are out of reach.
+    pub(crate) visitors: Arc<Meter>,
     ready: AtomicBool,
     detached: AtomicBool,
     sockets: Mutex<Sockets>,
@@ -43,7 +51,7 @@ pub(crate) struct Sockets {
 
 impl Pod {
     pub(crate) fn is_ready(&self) -> bool {
-        self.ready.load(SeqCst)
+        self.ready.load(SeqCst) && !self.is_detached()
     }
 
     pub(crate) fn is_detached(&self) -> bool {
@@ -112,6 +120,7 @@ impl Drop for Serving {
 pub struct PodNet {
     pub(crate) pod: Arc<Pod>,
     pub(crate) scope: Arc<Scope>,
+    pub(crate) origin: Origin,
 }
 
 impl fmt::Debug for PodNet {
@@ -122,15 +131,20 @@ impl fmt::Debug for PodNet {
 
 impl PodNet {
     pub(crate) fn new(node: Arc<Node>, config: PodConfig) -> Self {
-        let PodConfig { ip, namespace, egress, limits } = config;
+        let PodConfig { ip, namespace, uid, egress, on_denial, limits } = config;
         let pod = Pod {
             node,
             ip,
             namespace,
-            egress: Egress::new(egress),
+            uid,
+            egress: Egress::new(egress, on_denial),
             own_slots: Slots::new(limits.sockets),
             incoming_slots: Slots::new(limits.incoming),
             host_slots: Slots::new(limits.host_sockets),
+            far_slots: Slots::new(limits.far_sockets),
+            relay_slots: Slots::new(limits.relayed_sockets),
+            visitor_slots: Slots::new(limits.visitors),
+            visitors: Meter::new(limits.buffered_bytes),
             ready: false.into(),
             detached: false.into(),
             sockets: Mutex::default(),
@@ -141,7 +155,11 @@ impl PodNet {
             serving: watch::Sender::new(0),
             parent: None,
         };
-        Self { pod: Arc::new(pod), scope: Arc::new(scope) }
+        Self { pod: Arc::new(pod), scope: Arc::new(scope), origin: Origin::Pod }
+    }
+
+    pub(crate) fn on_behalf_of(&self, origin: Origin) -> Self {
+        Self { origin, ..self.clone() }
     }
 
     /// A handle on the same pod whose [`close_listeners`](Self::close_listeners),
@@ -154,7 +172,7 @@ impl PodNet {
             serving: watch::Sender::new(0),
             parent: Some(self.scope.clone()),
         };
-        Self { pod: self.pod.clone(), scope: Arc::new(scope) }
+        Self { pod: self.pod.clone(), scope: Arc::new(scope), origin: self.origin }
     }
 
     pub fn ip(&self) -> Ipv4Addr {
@@ -163,13 +181,16 @@ impl PodNet {
 
     /// Whether Services send the pod traffic. Its own address answers either way.
     pub fn set_ready(&self, ready: bool) {
-        self.pod.ready.store(ready, SeqCst);
+        if self.pod.ready.swap(ready, SeqCst) != ready {
+            self.pod.node.readiness.send_replace(());
+        }
     }
 
     /// Takes the pod off the network and frees its address. Its connections are reset, and all
     /// that is tried through its handles from now on fails.
     pub fn detach(&self) {
         self.pod.detached.store(true, SeqCst);
+        self.set_ready(false);
         let Sockets { tcp, udp, streams } = std::mem::take(&mut *lock(&self.pod.sockets));
         streams.values().for_each(End::reset);
         tcp.into_values().flatten().for_each(|backlog| backlog.close());
@@ -218,7 +239,8 @@ impl PodNet {
     }
 
     /// Looks up an IP literal, `localhost`, a Service (`svc`, `svc.ns`, `svc.ns.svc` or
-    /// `svc.ns.svc.cluster.local`) or a granted host. The answer is never empty.
+    /// `svc.ns.svc.cluster.local`), a member of a headless one (`host.svc` and so on) or a granted
+    /// host. The answer is never empty.
     pub async fn resolve(&self, name: &str) -> Result<Vec<IpAddr>, NetError> {
         dns::resolve(&self.pod, name).await
     }

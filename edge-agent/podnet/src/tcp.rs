@@ -6,11 +6,13 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
 
+use futures::FutureExt;
+
 use crate::limits::{Meter, Slot};
 use crate::pipe::End;
-use crate::pod::{Scope, Serving, Sockets};
-use crate::route::{Endpoint, Route, route};
-use crate::{NetError, PodNet, Protocol, host, lock};
+use crate::pod::{Pod, Scope, Serving, Sockets};
+use crate::route::{FarEnd, Lead, Near, Route};
+use crate::{NetError, PodNet, Transport, host, lock, tunnel};
 
 mod stream;
 
@@ -47,13 +49,11 @@ impl TcpBinding {
 
     /// Connects to a pod, a Service or a granted address. Within the node this never waits.
     pub async fn connect(self, to: SocketAddr) -> Result<TcpStream, NetError> {
-        let PodNet { pod, scope } = self.net.clone();
-        let from = pod.source(self.address, to)?;
-        let end = match route(&pod, Protocol::Tcp, to)? {
-            Route::Local(endpoints) => connect_local(&endpoints, from, &scope.meter)?,
-            Route::Host => host::connect(to, pod.host_slots.take()?, &scope.meter).await?,
-        };
-        TcpStream::new(end, pod, from, to, Owner::Client { _port: self })
+        let net = &self.net;
+        let from = net.pod.source(self.address, to)?;
+        let route = Route::to(net, Transport::Tcp, to)?;
+        let (end, _) = follow(net, route, from, &net.scope.meter).await?;
+        TcpStream::new(end, net.pod.clone(), from, to, Owner::Client { _port: self })
     }
 }
 
@@ -63,27 +63,71 @@ impl Drop for TcpBinding {
     }
 }
 
-/// Connects to the first endpoint that takes the connection, and returns the caller's end.
-pub(crate) fn connect_local(
-    endpoints: &[Endpoint],
+/// Connects to the first endpoint that takes the connection. Returns the caller's end, and that
+/// endpoint.
+pub(crate) async fn follow(
+    net: &PodNet,
+    mut route: Route,
     from: SocketAddr,
     meter: &Arc<Meter>,
-) -> Result<End, NetError> {
-    endpoints.iter().find_map(|endpoint| offer(endpoint, from, meter)).ok_or(NetError::Refused)
+) -> Result<(End, SocketAddr), NetError> {
+    route.balance(None);
+    while let Some(lead) = route.next(from.port()).await {
+        let (end, endpoint) = match lead {
+            Lead::Near(Near::Pod(pod, to)) => {
+                (offer(&pod, to, from, meter).ok_or(NetError::Refused), to)
+            }
+            Lead::Near(Near::Host(to)) => {
+                let slot = net.pod.host_slots.take();
+                (Box::pin(host::connect(to, slot, meter, route.is_empty())).await, to)
+            }
+            Lead::Far(FarEnd { endpoint, tunnel, slots, .. }) => {
+                let (near, far) = End::pair(meter);
+                net.pod.node.spawn(tunnel::splice(tunnel, far).map(move |()| drop(slots)));
+                (Ok(near), endpoint.into())
+            }
+        };
+        match end {
+            Ok(end) => {
+                route.settle(endpoint);
+                return Ok((end, endpoint));
+            }
+            Err(error) => route.fail(error),
+        }
+    }
+    Err(route.error())
 }
 
-fn offer(to: &Endpoint, from: SocketAddr, meter: &Arc<Meter>) -> Option<End> {
-    let (backlog, local) = listener_for(&*to.pod.sockets().ok()?, to.address)?;
+/// A connection that the agent holds for an outside client, who is shown as `from`.
+pub(crate) async fn dial(
+    net: &PodNet,
+    route: Route,
+    from: SocketAddr,
+    meter: &Arc<Meter>,
+) -> Result<TcpStream, NetError> {
+    let owner = Owner::Counted { _slot: net.pod.own_slots.take()? };
+    let (end, endpoint) = follow(net, route, from, meter).await?;
+    TcpStream::new(end, net.pod.clone(), from, endpoint, owner)
+}
+
+/// Hands a new connection to the listener at `to`, and returns the caller's end.
+pub(crate) fn offer(
+    pod: &Arc<Pod>,
+    to: SocketAddr,
+    from: SocketAddr,
+    meter: &Arc<Meter>,
+) -> Option<End> {
+    let (backlog, local) = listener_for(&*pod.sockets().ok()?, to)?;
     // Counted before the check, so that a drain that has begun cannot miss this connection.
     let serving = Serving::new(backlog.scope.clone());
     if backlog.scope.stopping.is_cancelled() {
         return None;
     }
-    let owner = Owner::Server { _slot: to.pod.incoming_slots.take().ok()? };
+    let owner = Owner::Counted { _slot: pod.incoming_slots.take().ok()? };
     let peer = if local.is_ipv6() { as_ipv6(from) } else { from };
     let (client, server) = End::pair(meter);
     server.count_as(serving);
-    let stream = TcpStream::new(server, to.pod.clone(), local, peer, owner).ok()?;
+    let stream = TcpStream::new(server, pod.clone(), local, peer, owner).ok()?;
     backlog.push(stream).then_some(client)
 }
 

@@ -1,5 +1,6 @@
 //! How the link is doing, for a person at the device.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -28,6 +29,7 @@ pub(crate) struct LinkReport {
 pub(crate) struct Health {
     clock: Clock,
     pub(crate) traffic: Arc<Traffic>,
+    relayed: AtomicU64,
     report: Mutex<LinkReport>,
     /// When the controller left a session open. No event tells of its return to that session.
     left: Mutex<Option<(Duration, Sender)>>,
@@ -37,7 +39,7 @@ impl Health {
     pub(crate) fn new(clock: Clock) -> Self {
         let report =
             LinkReport { trouble: Some("it is being opened".into()), ..Default::default() };
-        Self { clock, traffic: Arc::default(), report: report.into(), left: Mutex::default() }
+        Self { clock, traffic: Arc::default(), relayed: 0.into(), report: report.into(), left: Mutex::default() }
     }
 
     pub(crate) fn connecting(&self, broker: &str, keep_alive: Duration) {
@@ -76,8 +78,12 @@ impl Health {
         }
     }
 
+    pub(crate) fn count_relayed(&self, bytes: usize) {
+        self.relayed.fetch_add(bytes as u64, Relaxed);
+    }
+
     pub(crate) fn totals(&self) -> Totals {
         let (sent, received) = (self.traffic.sent(), self.traffic.received());
-        Totals { sent, received, relayed: 0, written: machine::bytes_written() }
+        Totals { sent, received, relayed: self.relayed.load(Relaxed), written: machine::bytes_written() }
     }
 }

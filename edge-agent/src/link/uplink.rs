@@ -1,9 +1,13 @@
-//! Fetches from the controller, through whichever session is open.
+//! Fetches from the controller and asks it for relays, through whichever session is open.
 
+use std::sync::Weak;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use skerry_io::Sender;
+use skerry_io::{Duplex, Sender, Streams};
 use skerry_protocol::parcel::{Answer, Offer, Parcel, Want};
+use skerry_protocol::stream::StreamId;
+use skerry_protocol::tunnel::Dial;
 use skerry_protocol::{Backoff, Digest, Down, Up};
 use tokio::sync::{broadcast, watch};
 use tokio::time::{Instant, sleep};
@@ -22,6 +26,7 @@ const ASK_AGAIN: Backoff = Backoff::new(Duration::from_secs(3), Duration::from_s
 pub(super) struct Session {
     pub(super) sender: Sender,
     pub(super) compiles: bool,
+    pub(super) streams: Weak<Streams>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,11 +41,12 @@ pub(crate) struct Uplink {
     clock: Clock,
     session: watch::Sender<Option<Session>>,
     answers: broadcast::Sender<Down>,
+    relays: AtomicU64,
 }
 
 impl Uplink {
     pub(crate) fn new(clock: Clock) -> Self {
-        Self { clock, session: watch::Sender::new(None), answers: broadcast::Sender::new(ANSWERS) }
+        Self { clock, session: watch::Sender::new(None), answers: broadcast::Sender::new(ANSWERS), relays: 0.into() }
     }
 
     pub(super) fn set_session(&self, session: Option<Session>) {
@@ -90,6 +96,14 @@ impl Uplink {
             // A message that is not sent is a lost one, and is sent again.
             let _ = session.sender.send(message);
         }
+    }
+
+    /// This end of a new relayed tunnel, and how to ask for it. `None` without a controller.
+    pub(crate) fn relay(&self, dial: Dial) -> Option<(Duplex, impl Fn() + use<>)> {
+        let session = self.session.borrow().clone();
+        let Session { sender, streams, .. } = session.filter(|it| !it.sender.controller_is_gone())?;
+        let id = StreamId::of_client(self.relays.fetch_add(1, Relaxed));
+        Some((streams.upgrade()?.dial(id), move || drop(sender.send(&Up::Relay { id, dial }))))
     }
 
     /// Asks until the controller offers a parcel, or says why it cannot.

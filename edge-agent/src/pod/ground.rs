@@ -3,13 +3,12 @@
 use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 
-use skerry_podnet::{Door, PodConfig, PodNet};
+use skerry_podnet::{Denial, Door, PodConfig, PodNet};
 use skerry_protocol::status::Cause;
-use skerry_protocol::{Grant, GrantTarget};
 
-use super::Context;
+use super::{Context, event};
+use crate::events::Severity::Warning;
 use crate::ledger::Pod;
-use crate::services::protocol;
 use crate::task::blocking;
 use crate::volumes::Volumes;
 
@@ -31,12 +30,17 @@ impl Ground {
             let Some(host) = port.host else { continue };
             let (listen, target) =
                 (SocketAddr::new(context.listen, host), SocketAddrV4::new(ip, port.container));
-            let door = context.network.open_door(protocol(port.transport), listen, target);
+            let door = context.network.open_door(port.transport, listen, target);
             doors.push(door.map_err(|error| failed(&error))?);
         }
-        let egress = pod.spec.egress.iter().map(grant).collect::<Result<_, _>>();
+        let (board, subject, span) = (context.board.clone(), pod.clone(), tracing::Span::current());
+        let on_denial = move |denial: &Denial| {
+            span.in_scope(|| event(&board, &subject, Warning, advice(denial)));
+        };
         let config = PodConfig {
-            egress: egress.map_err(|error| failed(&error))?,
+            uid: pod.record.uid,
+            egress: pod.spec.egress.clone(),
+            on_denial: Some(Arc::new(on_denial)),
             ..PodConfig::new(ip, &pod.record.namespace)
         };
         let net = context.network.attach(config).map_err(|error| failed(&error))?;
@@ -60,29 +64,14 @@ pub(super) async fn volumes(context: &Arc<Context>, pod: &Arc<Pod>) -> Result<Ar
     volumes.map(Arc::new).map_err(|error| Cause::new("FailedMount", error.to_string()))
 }
 
-fn grant(
-    Grant { target, port }: &Grant,
-) -> Result<skerry_podnet::Grant, skerry_podnet::GrantError> {
-    match target {
-        GrantTarget::Host(name) => format!("{name}:{port}"),
-        GrantTarget::Network { address, prefix } if address.is_ipv4() => {
-            format!("{address}/{prefix}:{port}")
-        }
-        GrantTarget::Network { address, prefix } => format!("[{address}/{prefix}]:{port}"),
-    }
-    .parse()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_network_takes_every_form_of_grant() {
-        let sent =
-            Grant::parse_list("Example.com:443, 192.0.2.7:1, 192.0.2.0/24:502, [2001:db8::]/32:53");
-        let meant = "example.com:443, 192.0.2.7:1, 192.0.2.0/24:502, [2001:db8::/32]:53";
-        let taken: Result<Vec<_>, _> = sent.unwrap().iter().map(grant).collect();
-        assert_eq!(taken.unwrap(), skerry_podnet::Grant::parse_list(meant).unwrap());
-    }
+fn advice(denial: &Denial) -> Cause {
+    let (what, grant) = match denial {
+        Denial::Address(address) => (format!("reach {address}"), address.to_string()),
+        Denial::Name(name) => (format!("look up {name}"), format!("{name}:PORT")),
+    };
+    let message = format!(
+        "The pod may not {what}, which is outside the cluster. \
+         To allow it, annotate the pod or its template with skerry.dev/egress: \"{grant}\""
+    );
+    Cause::new("EgressDenied", message)
 }

@@ -16,7 +16,7 @@ use crate::{NetError, TcpBinding};
 /// What a stream keeps reserved while it lives.
 pub(super) enum Owner {
     Client { _port: TcpBinding },
-    Server { _slot: Slot },
+    Counted { _slot: Slot },
 }
 
 /// A connection. Dropping it closes it, with a reset if data is left unread.

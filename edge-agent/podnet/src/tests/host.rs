@@ -6,7 +6,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net as real;
 
 use super::*;
-use crate::route::{Route, route};
+use crate::route::{Near, Route};
 
 const LOOPBACK: &str = "127.0.0.1:0";
 
@@ -43,11 +43,11 @@ async fn is_turned_away(door: SocketAddr) -> bool {
 #[tokio::test]
 async fn a_tcp_door_leads_to_a_service_and_frees_its_port_on_drop() {
     let network = Network::new();
-    network.set_services(vec![web(Protocol::Tcp, &[1])]);
-    let door = network.open_door(Protocol::Tcp, addr(LOOPBACK), WEB).unwrap();
+    serve(&network, vec![web(Transport::Tcp, &[1])]);
+    let door = network.open_door(Transport::Tcp, addr(LOOPBACK), WEB).unwrap();
     let address = door.local_addr();
-    let reopen = || network.open_door(Protocol::Tcp, address, WEB);
-    assert!(matches!(reopen(), Err(DoorError::InUse(Protocol::Tcp, _))));
+    let reopen = || network.open_door(Transport::Tcp, address, WEB);
+    assert!(matches!(reopen(), Err(DoorError::InUse(Transport::Tcp, _))));
     assert!(is_turned_away(address).await, "the Service has no endpoint yet");
 
     let server = pod(&network, 1);
@@ -71,7 +71,7 @@ async fn a_full_door_turns_clients_away_until_one_leaves() {
 
     let network = Network::new();
     let mut listener = pod(&network, 1).listen(any(80)).unwrap();
-    let door = network.open_door(Protocol::Tcp, addr(LOOPBACK), at(1, 80)).unwrap();
+    let door = network.open_door(Transport::Tcp, addr(LOOPBACK), at(1, 80)).unwrap();
     let mut open = Vec::new();
     for _ in 0..MAX_DOOR_CONNECTIONS {
         let client = real::TcpStream::connect(door.local_addr()).await.unwrap();
@@ -90,7 +90,7 @@ async fn a_full_door_turns_clients_away_until_one_leaves() {
 async fn a_udp_door_keeps_its_clients_apart() {
     let network = Network::new();
     let server = pod(&network, 1).bind_udp(any(53)).unwrap();
-    let door = network.open_door(Protocol::Udp, addr(LOOPBACK), at(1, 53)).unwrap();
+    let door = network.open_door(Transport::Udp, addr(LOOPBACK), at(1, 53)).unwrap();
     let mut clients = Vec::new();
     for n in 0..2 {
         let client = real::UdpSocket::bind(LOOPBACK).await.unwrap();
@@ -139,11 +139,38 @@ async fn a_grant_carries_udp_both_ways() {
     assert_eq!(soon(socket.recv()).await, Ok(Datagram { from: address, data: b"ping".into() }));
 }
 
+#[tokio::test]
+async fn a_service_fronts_a_program_on_the_host_without_a_grant() {
+    let network = Network::new();
+    let client = pod(&network, 1);
+    let v4 = |address: std::io::Result<SocketAddr>| address.unwrap().to_string().parse().unwrap();
+    // Bound, so that nobody else has the port, but not listening.
+    let dead = real::TcpSocket::new_v4().unwrap();
+    dead.bind(addr(LOOPBACK)).unwrap();
+    let host = real::TcpListener::bind(LOOPBACK).await.unwrap();
+    let endpoints = vec![v4(dead.local_addr()), v4(host.local_addr())];
+    serve(&network, vec![web_at(Transport::Tcp, endpoints)]);
+    let stream = client.connect(WEB.into()).await.unwrap();
+    echo_through(stream, soon(host.accept()).await.unwrap().0).await;
+    assert_eq!(client.connect(host.local_addr().unwrap()).await.unwrap_err(), NetError::Refused);
+
+    let host = real::UdpSocket::bind(LOOPBACK).await.unwrap();
+    serve(&network, vec![web_at(Transport::Udp, vec![v4(host.local_addr())])]);
+    let socket = client.bind_udp(any(0)).unwrap();
+    socket.send_to(b"ping".into(), WEB.into()).unwrap();
+    let (_, from) = soon(host.recv_from(&mut [0; 4])).await.unwrap();
+    host.send_to(b"pong", from).await.unwrap();
+    assert_eq!(soon(socket.recv()).await, Ok(Datagram { from: WEB.into(), data: b"pong".into() }));
+}
+
 /// Asks only for the decision, so nothing is sent.
 #[test]
 fn no_grant_sends_a_virtual_address_to_the_host() {
     let net = granted(&Network::new(), 1, "0.0.0.0/0:80, [::/0]:80");
-    let decide = |to| route(&net.pod, Protocol::Tcp, addr(to)).map(|to| matches!(to, Route::Host));
+    let decide = |to| {
+        let route = Route::to(&net, Transport::Tcp, addr(to));
+        route.map(|mut route| matches!(route.next_near(), Some(Near::Host(_))))
+    };
     assert_eq!(decide("192.0.2.1:80"), Ok(true));
     assert_eq!(decide("192.0.2.1:81"), Err(NetError::Denied));
     assert_eq!(decide("240.0.9.9:80"), Err(NetError::Unreachable));

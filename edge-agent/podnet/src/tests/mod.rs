@@ -32,14 +32,18 @@ const CLUSTER_IP: Ipv4Addr = Ipv4Addr::new(248, 0, 0, 9);
 const WEB: SocketAddrV4 = SocketAddrV4::new(CLUSTER_IP, 80);
 
 /// `web` in `default`, from port 80 to port 8080 of `pods`.
-fn web(protocol: Protocol, pods: &[u8]) -> Service {
-    let endpoints = pods.iter().map(|&pod| at(pod, 8080)).collect();
-    Service {
-        name: "web".into(),
-        namespace: "default".into(),
-        cluster_ip: Some(CLUSTER_IP),
-        ports: vec![ServicePort { protocol, port: 80, endpoints }],
-    }
+fn web(transport: Transport, pods: &[u8]) -> Service {
+    web_at(transport, pods.iter().map(|&pod| at(pod, 8080)).collect())
+}
+
+fn web_at(transport: Transport, endpoints: Vec<SocketAddrV4>) -> Service {
+    let port = ServicePort { transport, port: 80, node_port: None, balanced: false, endpoints };
+    let address = ServiceAddress::ClusterIp(CLUSTER_IP);
+    Service { ports: vec![port], ..Service::new("default", "web", address) }
+}
+
+fn serve(network: &Network, services: Vec<Service>) {
+    network.set_plan(&Plan { services, ..Plan::default() });
 }
 
 /// Fails the test where it would otherwise hang.

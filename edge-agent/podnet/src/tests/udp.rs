@@ -3,7 +3,7 @@ use super::*;
 #[tokio::test]
 async fn answers_come_back_from_the_service_and_a_socket_keeps_its_endpoint() {
     let network = Network::new();
-    network.set_services(vec![web(Protocol::Udp, &[2, 3])]);
+    serve(&network, vec![web(Transport::Udp, &[2, 3])]);
     let servers = [2, 3].map(|number| {
         let net = pod(&network, number);
         net.set_ready(true);

@@ -1,6 +1,6 @@
 use std::net::Ipv4Addr;
 
-use skerry_podnet::{Network, Protocol, Service, ServicePort};
+use skerry_podnet::{Network, Plan, Service, ServiceAddress, ServicePort, Transport};
 use tokio::io::AsyncWriteExt;
 
 use crate::rig::*;
@@ -16,12 +16,10 @@ async fn ten_pods_bind_port_80_and_are_reached_by_address_and_by_name() {
         pod.net.set_ready(true);
     }
     let endpoints = pods.iter().map(|pod| pod.port(80)).collect();
-    network.set_services(vec![Service {
-        name: "web".into(),
-        namespace: "default".into(),
-        cluster_ip: Some(Ipv4Addr::new(248, 0, 0, 1)),
-        ports: vec![ServicePort { protocol: Protocol::Tcp, port: 80, endpoints }],
-    }]);
+    let (transport, address) = (Transport::Tcp, ServiceAddress::ClusterIp([248, 0, 0, 1].into()));
+    let port = ServicePort { transport, port: 80, node_port: None, balanced: false, endpoints };
+    let web = Service { ports: vec![port], ..Service::new("default", "web", address) };
+    network.set_plan(&Plan { services: vec![web], ..Plan::default() });
 
     let client = Pod::on(&network, 11, "");
     let page = client.toolbox("get http://240.0.0.7/").result().await.unwrap();
@@ -78,7 +76,7 @@ async fn the_host_is_reached_only_with_a_grant() {
     let outside = Pod::alone();
     let _server = outside.toolbox("serve 80").printed("listening").await;
     let loopback = (Ipv4Addr::LOCALHOST, 0).into();
-    let door = outside.network.open_door(Protocol::Tcp, loopback, outside.port(80)).unwrap();
+    let door = outside.network.open_door(Transport::Tcp, loopback, outside.port(80)).unwrap();
     let address = door.local_addr().to_string();
     for (command, refusal) in [("get", "refused"), ("fetch", "ConnectionRefused")] {
         let line = format!("{command} http://{address}/echo+hi");
