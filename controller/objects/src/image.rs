@@ -133,7 +133,7 @@ fn is_tag(tag: &str) -> bool {
 }
 
 /// An object of the kind Image: a name for the Wasm file with this digest.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename = "Image", rename_all = "camelCase", default)]
 pub struct ImageObject {
     pub api_version: String,
@@ -142,7 +142,7 @@ pub struct ImageObject {
     pub spec: ImageSpec,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct ImageSpec {
     pub digest: String,

@@ -6,31 +6,39 @@ use k8s_openapi::api::{
     admissionregistration::v1 as admission, apps::v1 as apps, coordination::v1 as coordination,
     core::v1 as core, discovery::v1 as discovery, networking::v1 as networking, rbac::v1 as rbac,
 };
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1 as extensions;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
-use crate::Problem;
+use crate::{CustomKind, Problem};
 use crate::admit::UserObject;
 use crate::image::ImageObject;
 use crate::names::{self, Rule};
 use crate::schema::{Shape, shape_of};
 use crate::text::{did_you_mean, lookalike_hint, near_miss, quoted};
 
-struct Row {
-    name: &'static str,
-    api_version: &'static str,
-    singular: &'static str,
-    plural: &'static str,
-    short: &'static [&'static str],
-    namespaced: bool,
-    name_rule: Rule,
+#[derive(Debug)]
+pub(crate) struct Row {
+    pub name: &'static str,
+    pub api_version: &'static str,
+    pub singular: &'static str,
+    pub plural: &'static str,
+    pub short: &'static [&'static str],
+    pub namespaced: bool,
+    pub name_rule: Rule,
 }
 
 macro_rules! kinds {
     ($($kind:ident: $type:ty, $version:literal, $singular:literal, $plural:literal, $short:expr, $namespaced:expr, $rule:ident;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum Kind { $($kind),* }
+        pub enum Kind {
+            $($kind,)*
+            /// One that a CustomResourceDefinition adds. A [`crate::Catalog`] finds these.
+            Custom(CustomKind),
+        }
 
         impl Kind {
+            /// The built-in kinds.
             pub const ALL: &'static [Kind] = &[$(Kind::$kind),*];
 
             fn row(self) -> &'static Row {
@@ -43,7 +51,16 @@ macro_rules! kinds {
                         short: &$short,
                         namespaced: $namespaced,
                         name_rule: names::$rule,
-                    }),*
+                    },)*
+                    Kind::Custom(custom) => custom.row(),
+                }
+            }
+
+            /// Has the generator define the kind's type, and returns the reference to it.
+            pub(crate) fn define(self, generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                match self {
+                    $(Kind::$kind => generator.subschema_for::<$type>(),)*
+                    Kind::Custom(_) => generator.subschema_for::<ObjectMeta>(),
                 }
             }
 
@@ -52,7 +69,8 @@ macro_rules! kinds {
                     $(Kind::$kind => {
                         static SHAPE: std::sync::OnceLock<Shape> = std::sync::OnceLock::new();
                         SHAPE.get_or_init(shape_of::<$type>)
-                    }),*
+                    },)*
+                    Kind::Custom(_) => &Shape::Any,
                 }
             }
         }
@@ -91,11 +109,13 @@ kinds! {
         "validatingadmissionpolicy", "validatingadmissionpolicies", [], CLUSTER, dns_subdomain;
     ValidatingAdmissionPolicyBinding: admission::ValidatingAdmissionPolicyBinding, "admissionregistration.k8s.io/v1",
         "validatingadmissionpolicybinding", "validatingadmissionpolicybindings", [], CLUSTER, dns_subdomain;
+    CustomResourceDefinition: extensions::CustomResourceDefinition, "apiextensions.k8s.io/v1",
+        "customresourcedefinition", "customresourcedefinitions", ["crd", "crds"], CLUSTER, dns_subdomain;
 }
 
 /// Kinds of Kubernetes, with their short names, that should not be mistaken for slips.
 const UNSUPPORTED: &str = "APIService CertificateSigningRequest/csr ControllerRevision CronJob/cj \
-    CSIDriver CustomResourceDefinition/crd DaemonSet/ds HorizontalPodAutoscaler/hpa IngressClass Job \
+    CSIDriver DaemonSet/ds HorizontalPodAutoscaler/hpa IngressClass Job \
     LimitRange/limits MutatingWebhookConfiguration PersistentVolume/pv PersistentVolumeClaim/pvc \
     PodDisruptionBudget/pdb PodTemplate PriorityClass/pc ReplicationController/rc ResourceQuota/quota \
     RuntimeClass StatefulSet/sts StorageClass/sc ValidatingWebhookConfiguration";
@@ -134,12 +154,21 @@ impl Kind {
         self.row().api_version
     }
 
+    pub fn version(self) -> &'static str {
+        self.api_version().rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn is_custom(self) -> bool {
+        matches!(self, Kind::Custom(_))
+    }
+
     /// As kubectl prints it before a name: `deployment.apps`, `pod`.
     pub fn qualified(self) -> String {
         self.in_group(self.singular())
     }
 
-    pub(crate) fn in_group(self, word: &str) -> String {
+    /// The word with the kind's group after it: `deployments.apps`.
+    pub fn in_group(self, word: &str) -> String {
         if self.group().is_empty() { word.to_owned() } else { format!("{word}.{}", self.group()) }
     }
 
@@ -147,6 +176,7 @@ impl Kind {
         self.row().namespaced
     }
 
+    /// For a custom kind, ask its [`crate::Resource`].
     pub fn has_status(self) -> bool {
         self.shape().field("status").is_some()
     }
@@ -186,9 +216,8 @@ impl Kind {
     }
 
     /// Whether what follows the dot of an alias, `apps` or `v1.apps`, fits this kind.
-    fn is_in(self, suffix: &str) -> bool {
-        let version = self.api_version().rsplit('/').next().unwrap_or_default();
-        let versioned = suffix.strip_prefix(version).map(|rest| rest.trim_start_matches('.'));
+    pub(crate) fn is_in(self, suffix: &str) -> bool {
+        let versioned = suffix.strip_prefix(self.version()).map(|rest| rest.trim_start_matches('.'));
         suffix.is_empty() || suffix == self.group() || versioned == Some(self.group())
     }
 

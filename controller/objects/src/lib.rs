@@ -5,16 +5,21 @@
 //! what form, and [`table`] and [`manifest::to_yaml`] print it.
 
 mod admit;
+mod catalog;
 pub mod cel;
+mod custom;
 mod decode;
 pub mod disconnection;
 pub mod image;
+pub mod jsonpath;
 mod kind;
+pub mod managed;
 pub mod manifest;
 mod names;
 pub mod patch;
 mod problem;
 pub mod quantity;
+mod resource;
 mod schema;
 pub mod selector;
 mod status;
@@ -25,10 +30,13 @@ mod testing;
 mod text;
 
 pub use admit::{Admitted, NODE_PORTS, SERVICE_NETWORK, admit};
-pub use decode::decode;
+pub use catalog::Catalog;
+pub use custom::CustomKind;
+pub use decode::{Decoded, decode};
+pub use resource::{Resource, Schema};
 pub use kind::Kind;
 pub use problem::Problem;
-pub use status::Status;
+pub use status::{Status, Subject};
 pub use text::{near_miss, printable};
 
 /// The label by which a Deployment tells the pods of its templates apart.
@@ -55,4 +63,14 @@ pub mod annotations {
     pub const STAND_IN: &str = "skerry.dev/stand-in";
     /// The manifest as it was last applied, shared with kubectl.
     pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+}
+
+/// The finalizers that the controller itself removes.
+pub mod finalizers {
+    /// The object stays until the dependents that block it are gone.
+    pub const FOREGROUND: &str = "foregroundDeletion";
+    /// The object's dependents outlive it.
+    pub const ORPHAN: &str = "orphan";
+    /// A CustomResourceDefinition stays until its objects are gone.
+    pub const CUSTOM_OBJECTS: &str = "customresourcecleanup.apiextensions.k8s.io";
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::text::{did_you_mean, lookalike_hint, printable, quoted};
 
 /// Nobody reads more, and a reply has to stay small whatever the request held.
-const MAX_PROBLEMS: usize = 50;
+pub(crate) const MAX_PROBLEMS: usize = 50;
 /// Longer than any valid key, so only the path of an invalid one is ever cut.
 const MAX_FIELD_BYTES: usize = 512;
 
@@ -131,6 +131,10 @@ fn record(problems: &mut Vec<Problem>, path: &str, message: String) {
 impl Report {
     pub(crate) fn is_full(&self) -> bool {
         self.errors.len() >= MAX_PROBLEMS
+    }
+
+    pub(crate) fn takes_warnings(&self) -> bool {
+        self.warnings.len() < MAX_PROBLEMS
     }
 
     pub(crate) fn error(&mut self, path: &str, message: impl Into<String>) {

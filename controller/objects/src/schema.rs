@@ -26,6 +26,10 @@ pub(crate) enum Shape {
 }
 
 impl Shape {
+    pub(crate) fn metadata() -> &'static Shape {
+        crate::Kind::Namespace.shape().field("metadata").unwrap_or(&Shape::Any)
+    }
+
     /// The name of a struct's type in the Kubernetes API, such as `PodSpec`.
     pub(crate) fn name(&self) -> &'static str {
         if let Shape::Struct(name, _) = self { name } else { "" }
@@ -127,6 +131,10 @@ impl<'de> de::Deserializer<'de> for Probe<'_> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
+        // It contains itself, and is checked where definitions are.
+        if name == "JSONSchemaProps" {
+            return visitor.visit_map(Entries { keys: &[], found: &mut Vec::new() });
+        }
         // A resource insists on its own apiVersion and kind, so it is not offered samples of them.
         let (header, keys): (Vec<_>, Vec<_>) =
             fields.iter().partition(|&&field| self.root && matches!(field, "apiVersion" | "kind"));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::problem::{list, text};
@@ -17,28 +17,62 @@ pub struct Status {
     pub reason: String,
     pub message: String,
     pub causes: Vec<Problem>,
+    /// What it is about. kubectl words its own message from this.
+    pub subject: Option<Box<Subject>>,
 }
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Subject {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub group: String,
+    /// The kind of an invalid object, and otherwise its plural.
+    pub kind: String,
+    pub name: String,
+}
+
+/// How the message of each kind of cause starts.
+const CAUSES: [(&str, &str); 8] = [
+    ("Required value", "FieldValueRequired"),
+    ("Duplicate value", "FieldValueDuplicate"),
+    ("Unsupported value", "FieldValueNotSupported"),
+    ("Forbidden", "FieldValueForbidden"),
+    ("Too long", "FieldValueTooLong"),
+    ("Too many", "FieldValueTooMany"),
+    ("conflict with", "FieldManagerConflict"),
+    ("namespace ", "NamespaceTerminating"),
+];
 
 impl Status {
     pub fn new(code: u16, reason: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { code, reason: reason.into(), message: message.into(), causes: Vec::new() }
+        Self { code, reason: reason.into(), message: message.into(), causes: Vec::new(), subject: None }
+    }
+
+    pub fn about(self, kind: Kind, name: &str) -> Self {
+        let word = if self.reason == "Invalid" { kind.name() } else { kind.plural() };
+        let subject = Subject { group: kind.group().into(), kind: word.into(), name: name.into() };
+        Self { subject: Some(Box::new(subject)), ..self }
     }
 
     pub fn not_found(kind: Kind, name: &str) -> Self {
-        Self::new(404, "NotFound", format!("{} not found", subject(kind, name)))
+        Self::new(404, "NotFound", format!("{} not found", subject(kind, name))).about(kind, name)
     }
 
     pub fn already_exists(kind: Kind, name: &str) -> Self {
-        Self::new(409, "AlreadyExists", format!("{} already exists", subject(kind, name)))
+        Self::new(409, "AlreadyExists", format!("{} already exists", subject(kind, name))).about(kind, name)
     }
 
     pub fn conflict(kind: Kind, name: &str) -> Self {
         let why = "the object has been modified; please apply your changes to the latest version and try again";
+        Self::unfulfilled(kind, name, why)
+    }
+
+    pub fn unfulfilled(kind: Kind, name: &str, why: &str) -> Self {
         Self::new(
             409,
             "Conflict",
             format!("Operation cannot be fulfilled on {}: {why}", subject(kind, name)),
-        )
+        ).about(kind, name)
     }
 
     pub fn invalid(kind: Kind, name: &str, causes: Vec<Problem>) -> Self {
@@ -47,7 +81,7 @@ impl Status {
             why = format!("[{why}]");
         }
         let message = format!("{} {name:?} is invalid: {why}", kind.in_group(kind.name()));
-        Self { causes, ..Self::new(422, "Invalid", message) }
+        Self { causes, ..Self::new(422, "Invalid", message) }.about(kind, name)
     }
 
     pub fn bad_request(message: impl Into<String>) -> Self {
@@ -69,8 +103,11 @@ impl Status {
             "reason": self.reason,
             "message": self.message,
         });
+        if let Some(subject) = &self.subject {
+            status["details"] = json!(subject);
+        }
         if !self.causes.is_empty() {
-            status["details"] = json!({ "causes": self.causes });
+            status["details"]["causes"] = self.causes.iter().map(cause).collect();
         }
         status
     }
@@ -83,8 +120,16 @@ impl Status {
         let code = u16::try_from(status["code"].as_u64()?).ok()?;
         let causes = list(&status["details"]["causes"]).iter();
         let causes = causes.filter_map(|cause| Problem::deserialize(cause).ok()).collect();
-        Some(Self { causes, ..Self::new(code, text(&status["reason"]), text(&status["message"])) })
+        let subject = Subject::deserialize(&status["details"]).ok();
+        let subject = subject.filter(|subject| !subject.kind.is_empty()).map(Box::new);
+        Some(Self { causes, subject, ..Self::new(code, text(&status["reason"]), text(&status["message"])) })
     }
+}
+
+fn cause(problem: &Problem) -> Value {
+    let known = CAUSES.iter().find(|(start, _)| problem.message.starts_with(start));
+    let reason = known.map_or("FieldValueInvalid", |(_, reason)| reason);
+    json!({ "reason": reason, "field": problem.field, "message": problem.message })
 }
 
 fn subject(kind: Kind, name: &str) -> String {

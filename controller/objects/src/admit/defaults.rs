@@ -24,7 +24,7 @@ pub(super) fn apply(kind: Kind, object: &mut Value, old: Option<&Value>) {
             if let Some(name) = metadata.get("name").cloned() {
                 metadata["labels"]["kubernetes.io/metadata.name"] = name;
             }
-            section(object, "spec");
+            set(section(object, "spec"), "finalizers", json!(["kubernetes"]));
         }
         Kind::Node | Kind::Ingress | Kind::Lease => {
             section(object, "spec");
@@ -50,18 +50,19 @@ pub(super) fn apply(kind: Kind, object: &mut Value, old: Option<&Value>) {
         | Kind::ClusterRoleBinding
         | Kind::ValidatingAdmissionPolicy
         | Kind::ValidatingAdmissionPolicyBinding => access::defaults(kind, object),
-        Kind::ConfigMap | Kind::Event | Kind::Image => {}
+        Kind::CustomResourceDefinition => crate::custom::definition::defaults(object),
+        Kind::Custom(_) | Kind::ConfigMap | Kind::Event | Kind::Image => {}
     }
 }
 
-pub(super) fn set(parent: &mut Value, field: &str, default: impl Into<Value>) {
+pub(crate) fn set(parent: &mut Value, field: &str, default: impl Into<Value>) {
     if parent.get(field).is_none() {
         parent[field] = default.into();
     }
 }
 
 /// The struct in `field`, made if need be.
-pub(super) fn section<'a>(parent: &'a mut Value, field: &str) -> &'a mut Value {
+pub(crate) fn section<'a>(parent: &'a mut Value, field: &str) -> &'a mut Value {
     set(parent, field, json!({}));
     &mut parent[field]
 }

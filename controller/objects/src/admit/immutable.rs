@@ -1,11 +1,13 @@
 //! What an update may not change.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::defaults::{each, remove};
 use crate::Kind;
 use crate::annotations::{EGRESS, STOP_AFTER_DISCONNECT};
-use crate::problem::{Field, Report};
+use crate::problem::{Field, Report, list};
 
 pub(super) fn check(kind: Kind, new: &Field, old: &Value, report: &mut Report) {
     let mut keep = |path: &str, why: &str| {
@@ -27,13 +29,24 @@ pub(super) fn check(kind: Kind, new: &Field, old: &Value, report: &mut Report) {
             keep("spec.clusterIP", "")
         }
         Kind::EndpointSlice => keep("addressType", ""),
+        Kind::CustomResourceDefinition => {
+            ["spec.scope", "spec.names.kind"].into_iter().for_each(|path| keep(path, ""));
+        }
         Kind::Secret => keep("type", ""),
         _ => {}
     }
-    if old["immutable"] == true {
+    if old["immutable"] == true && !kind.is_custom() {
         ["immutable", "data", "binaryData"]
             .into_iter()
             .for_each(|field| keep(field, " when `immutable` is set"));
+    }
+    let (finalizers, before) = (new.get("metadata").get("finalizers"), &old["metadata"]);
+    if !before["deletionTimestamp"].is_null() {
+        let known: HashSet<_> = list(&before["finalizers"]).iter().collect();
+        if list(finalizers.value).iter().any(|name| !known.contains(name)) {
+            let why = "no new finalizers can be added if the object is being deleted";
+            report.forbidden(&finalizers, why);
+        }
     }
     if kind == Kind::Pod {
         pod(new, old, report);

@@ -5,6 +5,7 @@ use skerry_protocol::Grant;
 use crate::annotations::{
     EGRESS, GATED, IMAGE_DIGESTS, REPLACES, SCOPE, STAND_IN, STOP_AFTER_DISCONNECT,
 };
+use crate::finalizers::{FOREGROUND, ORPHAN};
 use crate::problem::{Field, Report};
 use crate::text::{did_you_mean, near_miss};
 use crate::{Kind, names};
@@ -20,6 +21,18 @@ pub(super) fn check_object(kind: Kind, metadata: &Field, report: &mut Report) {
     report.demand(&metadata.get("name"), kind.name_rule());
     report.check(&metadata.get("namespace"), names::dns_label);
     check_tags(kind, metadata, report);
+
+    let finalizers = metadata.get("finalizers");
+    for finalizer in finalizers.items() {
+        report.check(&finalizer, names::label_key);
+        let name = finalizer.text();
+        if !name.contains('/') && !["kubernetes", ORPHAN, FOREGROUND].contains(&name) {
+            report.warn(&finalizer.path, "prefer a name with a domain, such as example.com/cleanup");
+        }
+    }
+    if [ORPHAN, FOREGROUND].iter().all(|name| finalizers.items().any(|it| it.text() == *name)) {
+        report.invalid(&finalizers, "finalizer orphan and foregroundDeletion cannot be both set");
+    }
 
     let mut controllers = 0;
     for owner in metadata.get("ownerReferences").items() {

@@ -3,7 +3,7 @@
 mod access;
 mod config;
 mod container;
-mod defaults;
+pub(crate) mod defaults;
 mod endpoints;
 mod env;
 mod exported;
@@ -24,7 +24,8 @@ pub(crate) use self::metadata::MAX_ANNOTATION_BYTES;
 pub use self::service::{NODE_PORTS, SERVICE_NETWORK};
 use crate::disconnection;
 use crate::problem::{Field, Report};
-use crate::{Kind, Problem, decode, support};
+use crate::schema::Shape;
+use crate::{Kind, Problem, custom, decode, support};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Admitted {
@@ -77,6 +78,8 @@ pub fn admit(kind: Kind, object: Value, old: Option<&Value>) -> Result<Admitted,
         | Kind::ClusterRoleBinding
         | Kind::ValidatingAdmissionPolicy
         | Kind::ValidatingAdmissionPolicyBinding => access::check(kind, &root, old, &mut report),
+        Kind::CustomResourceDefinition => custom::definition::check(&root, old, &mut report),
+        Kind::Custom(_) => support::check(Shape::metadata(), &root.get("metadata"), &mut report),
         Kind::Namespace => {}
     }
     support::check(kind.shape(), &root, &mut report);

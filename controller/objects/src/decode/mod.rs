@@ -15,11 +15,27 @@ use crate::{Kind, Problem};
 /// Fields for which Kubernetes reads 0 or false as "not given", and so never stores it.
 const ZERO_IS_ABSENT: &str = "divisor failureThreshold healthCheckNodePort hostIPC hostNetwork hostPID \
     hostPort initialDelaySeconds minReadySeconds nodePort paused periodSeconds publishNotReadyAddresses \
-    readOnly stdin stdinOnce successThreshold targetPort timeoutSeconds tty unschedulable";
+    preserveUnknownFields readOnly stdin stdinOnce successThreshold targetPort timeoutSeconds tty unschedulable";
 
 /// Checks every field's name and type, and returns the object as Kubernetes would print it:
 /// with `apiVersion` and `kind`, without nulls and empty values, and with canonical quantities.
-pub fn decode(kind: Kind, mut object: Value) -> Result<Value, Vec<Problem>> {
+/// Of a custom object, only the metadata is checked.
+pub fn decode(kind: Kind, object: Value) -> Result<Value, Vec<Problem>> {
+    run(kind, object, Decoder::default()).map(|decoded| decoded.object)
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decoded {
+    pub object: Value,
+    /// The fields that the kind does not have, which were dropped.
+    pub unknown: Vec<Problem>,
+}
+
+pub(crate) fn decode_leniently(kind: Kind, object: Value) -> Result<Decoded, Vec<Problem>> {
+    run(kind, object, Decoder { lenient: true, ..Decoder::default() })
+}
+
+fn run(kind: Kind, mut object: Value, mut decoder: Decoder) -> Result<Decoded, Vec<Problem>> {
     if let Some(fields) = object.as_object_mut() {
         for (field, value) in [("apiVersion", kind.api_version()), ("kind", kind.name())] {
             if fields.get(field).is_none_or(Value::is_null) {
@@ -27,18 +43,27 @@ pub fn decode(kind: Kind, mut object: Value) -> Result<Value, Vec<Problem>> {
             }
         }
     }
-    let found = Kind::of(&object).map_err(|problem| vec![problem])?;
-    if found != kind {
-        return Err(vec![Problem::new("kind", format!("expected {kind}, found {found}"))]);
+    if kind.is_custom() && object.is_object() {
+        if object["metadata"].is_null() {
+            object["metadata"] = Map::new().into();
+        }
+        decoder.value(Shape::metadata(), &mut object["metadata"], "metadata");
+    } else {
+        let found = Kind::of(&object).map_err(|problem| vec![problem])?;
+        if found != kind {
+            return Err(vec![Problem::new("kind", format!("expected {kind}, found {found}"))]);
+        }
+        decoder.value(kind.shape(), &mut object, "");
     }
-    let mut decoder = Decoder::default();
-    decoder.value(kind.shape(), &mut object, "");
-    if decoder.report.errors.is_empty() { Ok(object) } else { Err(decoder.report.errors) }
+    let Report { errors, warnings } = decoder.report;
+    if errors.is_empty() { Ok(Decoded { object, unknown: warnings }) } else { Err(errors) }
 }
 
 #[derive(Default)]
 struct Decoder {
     report: Report,
+    /// An unknown field is a warning.
+    lenient: bool,
     /// The structs around the current value and their paths, outermost first.
     around: Vec<(&'static Shape, String)>,
 }
@@ -76,7 +101,9 @@ impl Decoder {
         fields.retain(|name, value| {
             let path = child_path(path, name);
             let Some(field) = shape.field(name) else {
-                if !self.report.is_full() {
+                if self.lenient && self.report.takes_warnings() {
+                    self.report.warn(&path, hints::unknown_field(name, &self.around));
+                } else if !self.lenient && !self.report.is_full() {
                     self.report.error(&path, hints::unknown_field(name, &self.around));
                 }
                 return false;

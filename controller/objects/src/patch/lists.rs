@@ -15,7 +15,22 @@ pub(super) enum MergeBy {
 
 /// Kubernetes' patch strategy for a field of a struct. Other lists are replaced whole.
 pub(super) fn merge_by(owner: &Shape, field: &str) -> Option<MergeBy> {
-    Some(MergeBy::Key(match (owner.name(), field) {
+    merge_in(owner.name(), field)
+}
+
+/// A field's `x-kubernetes-patch-strategy` and merge key, by the name of the type that has it.
+pub fn strategy(owner: &str, field: &str) -> Option<(&'static str, Option<&'static str>)> {
+    match (owner, field, merge_in(owner, field)) {
+        ("DeploymentSpec", "strategy", _) => Some(("retainKeys", None)),
+        ("PodSpec", "volumes", _) => Some(("merge,retainKeys", Some("name"))),
+        (.., Some(MergeBy::Key(key))) => Some(("merge", Some(key))),
+        (.., Some(MergeBy::Value)) => Some(("merge", None)),
+        (.., None) => None,
+    }
+}
+
+fn merge_in(owner: &str, field: &str) -> Option<MergeBy> {
+    Some(MergeBy::Key(match (owner, field) {
         ("ObjectMeta", "finalizers") | ("NodeSpec", "podCIDRs") => return Some(MergeBy::Value),
         ("ObjectMeta", "ownerReferences") => "uid",
         ("PodSpec", "containers" | "initContainers" | "ephemeralContainers" | "volumes") => "name",
@@ -74,10 +89,10 @@ impl MergeBy {
 }
 
 /// An item, with its index in the stored list if it was there.
-pub(super) type Placed = (Option<usize>, Value);
+pub(crate) type Placed = (Option<usize>, Value);
 
 /// Keeps the order of both lists. An item of `rest` goes before a `named` one that it was before.
-pub(super) fn interleave(named: Vec<Placed>, rest: Vec<Placed>) -> Vec<Value> {
+pub(crate) fn interleave(named: Vec<Placed>, rest: Vec<Placed>) -> Vec<Value> {
     let mut rest = rest.into_iter().peekable();
     let mut merged = Vec::new();
     for (place, item) in named {

@@ -1,6 +1,6 @@
 //! Kubernetes' three kinds of patch, and the merge behind `apply`.
 
-mod lists;
+pub(crate) mod lists;
 mod strategic;
 mod three_way;
 
@@ -8,6 +8,8 @@ use json_patch::PatchOperation;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use self::lists::strategy;
+pub(crate) use self::three_way::note_applied;
 pub use self::three_way::{SET_BY_SERVER, three_way};
 use crate::manifest::{MAX_BYTES, MAX_DEPTH, MAX_VALUES, Size};
 use crate::{Kind, Status};
@@ -56,6 +58,10 @@ pub fn apply(
             return Err(Status::bad_request(
                 "a merge patch must be an object; a list of operations is a JSON patch",
             ));
+        }
+        PatchType::Strategic if kind.is_custom() => {
+            let why = "a custom resource takes a JSON patch, a merge patch or an apply patch";
+            return Err(Status::new(415, "UnsupportedMediaType", why));
         }
         PatchType::Merge => json_patch::merge(&mut object, patch),
         PatchType::Strategic => object = strategic::merge(kind.shape(), object, patch)?,

@@ -48,7 +48,20 @@ pub fn three_way(kind: Kind, live: Option<&Value>, manifest: &Value) -> Result<V
     };
     // kubectl records these if a manifest has them, and they must not be taken for removals.
     let last = without_server_fields(&last).unwrap_or_default();
-    Ok(merge(kind.shape(), &last, live, &manifest))
+    let mut merged = merge(kind.shape(), &last, live, &manifest);
+    if kind.is_custom() {
+        // An operator's finalizers must outlive a manifest that has its own.
+        let [last, live, wanted] = [&last, live, &manifest].map(|object| &object["metadata"]);
+        merged["metadata"] = merge(Shape::metadata(), last, live, wanted);
+    }
+    Ok(merged)
+}
+
+/// Records the manifest in an object as the one last applied.
+pub(crate) fn note_applied(object: &mut Value, manifest: &Value) {
+    if let Ok(manifest) = without_server_fields(manifest) {
+        object["metadata"]["annotations"][LAST_APPLIED] = record(&manifest).into();
+    }
 }
 
 /// The result has a `metadata.annotations` mapping.

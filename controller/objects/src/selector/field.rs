@@ -1,7 +1,7 @@
 use serde_json::Value;
 
 use super::{SelectorError, comparison};
-use crate::Kind;
+use crate::{Kind, Resource};
 use crate::problem::plain;
 use crate::text::{did_you_mean, quoted};
 
@@ -13,14 +13,14 @@ pub struct FieldSelector {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Term {
-    field: &'static str,
+    field: String,
     equal: bool,
     value: String,
 }
 
 /// The fields that Kubernetes lets a client select on.
-fn offered(kind: Kind) -> impl Iterator<Item = &'static str> {
-    let own = match kind {
+fn offered(resource: &Resource) -> impl Iterator<Item = &str> {
+    let own = match resource.kind {
         Kind::Namespace => "status.phase",
         Kind::Node => "spec.unschedulable",
         Kind::Pod => {
@@ -37,7 +37,7 @@ fn offered(kind: Kind) -> impl Iterator<Item = &'static str> {
         }
         _ => "",
     };
-    ["metadata.name", "metadata.namespace"].into_iter().chain(own.split_whitespace())
+    ["metadata.name", "metadata.namespace"].into_iter().chain(own.split_whitespace()).chain(resource.selectable())
 }
 
 fn read(object: &Value, field: &str) -> String {
@@ -53,7 +53,8 @@ fn read(object: &Value, field: &str) -> String {
 
 impl FieldSelector {
     /// Reads kubectl's `--field-selector` syntax: `spec.nodeName=a,status.phase!=Running`.
-    pub fn parse(kind: Kind, selector: &str) -> Result<Self, SelectorError> {
+    pub fn parse(resource: impl Into<Resource>, selector: &str) -> Result<Self, SelectorError> {
+        let resource = &resource.into();
         let mut escaped = false;
         let between_terms = |c| {
             let splits = c == ',' && !escaped;
@@ -64,19 +65,19 @@ impl FieldSelector {
             selector.split(between_terms).filter(|term| !term.trim().is_empty()).map(|term| {
                 let (name, equal, value) = comparison(term)
                     .ok_or_else(|| SelectorError::new(term, "write field=value or field!=value"))?;
-                let field = offered(kind).find(|field| *field == name).ok_or_else(|| {
+                let field = offered(resource).find(|field| *field == name).ok_or_else(|| {
                     let (all, hint) = (
-                        offered(kind).collect::<Vec<_>>().join(", "),
-                        did_you_mean(name, offered(kind)),
+                        offered(resource).collect::<Vec<_>>().join(", "),
+                        did_you_mean(name, offered(resource)),
                     );
                     let why = format!(
                         "field label not supported: {}; {} offer {all}{hint}",
                         quoted(name),
-                        kind.plural()
+                        resource.kind.plural()
                     );
                     SelectorError::new(term, why)
                 })?;
-                Ok(Term { field, equal, value: unescape(value) })
+                Ok(Term { field: field.into(), equal, value: unescape(value) })
             });
         Ok(Self { terms: terms.collect::<Result<_, _>>()? })
     }
@@ -86,7 +87,7 @@ impl FieldSelector {
     }
 
     pub fn matches(&self, object: &Value) -> bool {
-        self.terms.iter().all(|term| (read(object, term.field) == term.value) == term.equal)
+        self.terms.iter().all(|term| (read(object, &term.field) == term.value) == term.equal)
     }
 
     /// The value that `field` must have, for a caller that can look it up in an index.

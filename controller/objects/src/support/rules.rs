@@ -1,5 +1,5 @@
 //! What Skerry does with each field, by the Kubernetes type that has it. A field that is not
-//! here is refused. `docs/manifests.md` prints this table.
+//! here is refused. `docs/compatibility.md` prints this table.
 //!
 //! A field is refused where ignoring it would change what runs or weaken isolation, and warned
 //! about where ignoring it does no harm.
@@ -49,7 +49,7 @@ const IPV4: &str = "Services have one IPv4 address";
 
 #[rustfmt::skip]
 pub(super) static RULES: &[(&str, &[Rule])] = &[
-    ("Namespace Node Pod ReplicaSet Deployment Service Ingress User ValidatingAdmissionPolicy", &[
+    ("Namespace Node Pod ReplicaSet Deployment Service Ingress User CustomResourceDefinition ValidatingAdmissionPolicy", &[
         honoured("apiVersion kind metadata spec"),
         kept("status"),
     ]),
@@ -67,12 +67,11 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ("Image", &[honoured("apiVersion kind metadata spec")]),
     ("ImageSpec", &[honoured("digest size")]),
     ("ObjectMeta", &[
-        honoured("name generateName namespace labels annotations ownerReferences"),
-        kept("uid resourceVersion generation creationTimestamp deletionTimestamp deletionGracePeriodSeconds"),
-        refused("finalizers", "deletion does not wait for finalizers"),
+        honoured("name generateName namespace labels annotations ownerReferences finalizers"),
+        kept("uid resourceVersion generation creationTimestamp deletionTimestamp deletionGracePeriodSeconds managedFields"),
     ]),
-    ("OwnerReference", &[honoured("apiVersion kind name uid controller"), kept("blockOwnerDeletion")]),
-    ("NamespaceSpec", &[refused("finalizers", "deletion does not wait for finalizers").unless(&[r#"["kubernetes"]"#])]),
+    ("OwnerReference", &[honoured("apiVersion kind name uid controller blockOwnerDeletion")]),
+    ("NamespaceSpec", &[refused("finalizers", "use `metadata.finalizers`").unless(&[r#"["kubernetes"]"#])]),
     ("NodeSpec", &[
         honoured("unschedulable taints"),
         kept("podCIDR podCIDRs"),
@@ -237,6 +236,26 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ("NetworkPolicyPeer", &[honoured("podSelector namespaceSelector ipBlock")]),
     ("NetworkPolicyPort", &[honoured("port endPort protocol")]),
     ("IPBlock", &[honoured("cidr except")]),
+
+    ("CustomResourceDefinitionSpec", &[
+        honoured("group names scope versions conversion"),
+        refused("preserveUnknownFields", "set `x-kubernetes-preserve-unknown-fields` in the schema"),
+    ]),
+    ("CustomResourceDefinitionNames", &[
+        honoured("kind plural singular shortNames categories listKind"),
+    ]),
+    ("CustomResourceConversion", &[
+        refused("strategy webhook", "there are no webhooks, so versions differ only in `apiVersion`").unless(&["None"]),
+    ]),
+    ("CustomResourceDefinitionVersion", &[
+        honoured("name served storage schema subresources additionalPrinterColumns selectableFields deprecated \
+                  deprecationWarning"),
+    ]),
+    ("CustomResourceValidation", &[honoured("openAPIV3Schema")]),
+    ("CustomResourceSubresources", &[honoured("status scale")]),
+    ("CustomResourceSubresourceScale", &[honoured("specReplicasPath statusReplicasPath labelSelectorPath")]),
+    ("CustomResourceColumnDefinition", &[honoured("name type jsonPath priority"), kept("description format")]),
+    ("SelectableField", &[honoured("jsonPath")]),
 
     ("LeaseSpec", &[
         kept("holderIdentity leaseDurationSeconds acquireTime renewTime leaseTransitions"),

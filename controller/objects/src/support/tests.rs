@@ -4,6 +4,7 @@ use super::*;
 use crate::{Kind, manifest};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/manifests.md");
+const TABLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md");
 const MARKER: &str = "<!-- The rest is generated: UPDATE_DOCS=1 cargo test -p skerry-objects -->\n";
 
 /// The structs that a manifest can reach through honoured fields.
@@ -72,16 +73,17 @@ fn tables() -> String {
 
 #[test]
 fn the_manual_is_in_step() {
-    let page = std::fs::read_to_string(PAGE).unwrap();
+    let page = std::fs::read_to_string(TABLES).unwrap();
     let (prose, generated) = page.split_once(MARKER).unwrap();
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(PAGE, format!("{prose}{MARKER}{}", tables())).unwrap();
+        std::fs::write(TABLES, format!("{prose}{MARKER}{}", tables())).unwrap();
     } else {
         assert!(
             generated == tables(),
-            "docs/manifests.md is behind the code: run this test with UPDATE_DOCS=1"
+            "docs/compatibility.md is behind the code: run this test with UPDATE_DOCS=1"
         );
     }
+    let prose = std::fs::read_to_string(PAGE).unwrap();
     for row in [
         format!("| Size of a file | {} MiB |", manifest::MAX_BYTES >> 20),
         format!("| Objects in a file | {} |", manifest::MAX_DOCUMENTS),

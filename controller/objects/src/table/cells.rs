@@ -13,7 +13,7 @@ pub(super) fn or(text: String, absent: &str) -> String {
     if text.is_empty() { absent.into() } else { text }
 }
 
-pub(super) fn since(time: &Value, now: Timestamp) -> String {
+pub(crate) fn since(time: &Value, now: Timestamp) -> String {
     text(time)
         .parse::<Timestamp>()
         .map_or_else(|_| UNKNOWN.into(), |then| age(now.as_second() - then.as_second()))

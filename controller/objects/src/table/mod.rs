@@ -1,6 +1,6 @@
 //! The columns of `get`, as kubectl shows them.
 
-mod cells;
+pub(crate) mod cells;
 mod network;
 mod pod;
 
@@ -124,7 +124,7 @@ fn layout(kind: Kind) -> &'static [Column] {
         ],
         Kind::NetworkPolicy => &[NAME, ("POD-SELECTOR", ALWAYS, Of(network::pod_selector)), AGE],
         Kind::ServiceAccount => &[NAME, ("SECRETS", ALWAYS, Of(|account| length(&account["secrets"]))), AGE],
-        Kind::Role | Kind::ClusterRole => &[NAME, ("CREATED AT", ALWAYS, At("/metadata/creationTimestamp", ""))],
+        Kind::Role | Kind::ClusterRole | Kind::CustomResourceDefinition => &[NAME, ("CREATED AT", ALWAYS, At("/metadata/creationTimestamp", ""))],
         Kind::RoleBinding | Kind::ClusterRoleBinding => &[
             NAME,
             ("ROLE", ALWAYS, Of(bound_role)),
@@ -134,6 +134,7 @@ fn layout(kind: Kind) -> &'static [Column] {
             ("SERVICEACCOUNTS", WIDE, Of(|binding| subjects(binding, "ServiceAccount"))),
         ],
         Kind::User => &[NAME, ("GROUPS", ALWAYS, Of(groups)), AGE],
+        Kind::Custom(_) => &[NAME, AGE],
         Kind::Lease => &[NAME, ("HOLDER", ALWAYS, At("/spec/holderIdentity", "")), AGE],
         Kind::ValidatingAdmissionPolicy => &[
             NAME,
@@ -148,6 +149,21 @@ fn layout(kind: Kind) -> &'static [Column] {
             AGE,
         ],
     }
+}
+
+/// A column as a client is told of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Heading {
+    pub name: String,
+    /// The OpenAPI type of its cells.
+    pub kind: &'static str,
+    /// Only `-o wide` shows it.
+    pub wide: bool,
+}
+
+pub(crate) fn headings(kind: Kind) -> Vec<Heading> {
+    let heading = |&(name, wide, _): &Column| Heading { name: name.into(), kind: "string", wide };
+    layout(kind).iter().map(heading).collect()
 }
 
 fn shown(kind: Kind, wide: bool) -> impl Iterator<Item = &'static Column> {

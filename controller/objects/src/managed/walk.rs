@@ -1,0 +1,104 @@
+//! Walks over objects by their layout: list, compare, merge and prune their fields.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
+
+use super::layout::{Layout, Part};
+use super::set::FieldSet;
+use crate::patch::lists::interleave;
+
+/// The fields that a manifest states. The error is the step to an item that is there twice.
+pub(super) fn stated(layout: Layout, value: &Value) -> Result<FieldSet, String> {
+    let Some(parts) = layout.parts(value) else {
+        return Ok(FieldSet { member: true, ..FieldSet::default() });
+    };
+    let mut set = FieldSet { member: value.is_object() && parts.is_empty(), ..FieldSet::default() };
+    for part in parts {
+        let mut child = stated(part.layout, part.value)?;
+        child.member |= !part.named;
+        if set.children.contains_key(&part.step) {
+            return Err(part.step);
+        }
+        set.put(&part.step, child);
+    }
+    Ok(set)
+}
+
+#[derive(Default)]
+pub(super) struct Difference {
+    /// Added or given another value.
+    pub changed: FieldSet,
+    pub removed: FieldSet,
+}
+
+/// Null counts as absent.
+pub(super) fn compare(layout: Layout, old: &Value, new: &Value) -> Difference {
+    let mut difference = Difference::default();
+    if old == new {
+        return difference;
+    }
+    let (before, after) = (layout.parts(old), layout.parts(new));
+    difference.removed.member = new.is_null();
+    difference.changed.member = !new.is_null() && (before.is_none() || after.is_none());
+    let mut pairs = HashMap::new();
+    for part in before.into_iter().flatten() {
+        pairs.insert(part.step, (part.layout, part.value, &Value::Null));
+    }
+    for part in after.into_iter().flatten() {
+        pairs.entry(part.step).or_insert((part.layout, &Value::Null, &Value::Null)).2 = part.value;
+    }
+    for (step, (layout, old, new)) in pairs {
+        let inner = compare(layout, old, new);
+        difference.changed.put(&step, inner.changed);
+        difference.removed.put(&step, inner.removed);
+    }
+    difference
+}
+
+/// What is wanted wins, and the rest of what is live stays.
+pub(super) fn merge(layout: Layout, live: &Value, wanted: &Value) -> Value {
+    let Some(present) = layout.parts(live) else { return wanted.clone() };
+    let stated = match layout.parts(wanted) {
+        Some(stated) if live.is_object() == wanted.is_object() => stated,
+        // `labels:` with nothing under it says nothing about the labels of others.
+        None if wanted.is_null() => return live.clone(),
+        _ => return wanted.clone(),
+    };
+    let places: HashMap<_, _> = present.iter().enumerate().map(|(at, it)| (&it.step, at)).collect();
+    let merged = |part: &Part| {
+        let place = places.get(&part.step).copied();
+        (place, merge(part.layout, place.map_or(&Value::Null, |at| present[at].value), part.value))
+    };
+    if let (Value::Object(live), Value::Object(wanted)) = (live, wanted) {
+        let others = live.iter().filter(|(name, _)| !wanted.contains_key(*name));
+        let others = others.map(|(name, value)| (name.clone(), value.clone()));
+        let own = wanted.keys().zip(&stated).map(|(name, part)| (name.clone(), merged(part).1));
+        return others.chain(own).collect();
+    }
+    let named: HashSet<_> = stated.iter().map(|part| &part.step).collect();
+    let others = present.iter().enumerate().filter(|(_, part)| !named.contains(&part.step));
+    let others = others.map(|(at, part)| (Some(at), part.value.clone())).collect();
+    interleave(stated.iter().map(merged).collect(), others).into()
+}
+
+/// Removes what was in the `last` manifest and is `owned` no longer.
+pub(super) fn prune(layout: Layout, value: &mut Value, last: &FieldSet, owned: &FieldSet) {
+    let Some(parts) = layout.parts(value) else { return };
+    let parts: Vec<_> = parts.into_iter().map(|it| (it.step, it.layout, it.named)).collect();
+    let (mut parts, nothing) = (parts.into_iter(), FieldSet::default());
+    let mut keep = |value: &mut Value| {
+        let Some((step, layout, named)) = parts.next() else { return true };
+        let Some(last) = last.children.get(&step) else { return true };
+        let owned = owned.children.get(&step).unwrap_or(&nothing);
+        // To state a field of a struct is to state the struct; not so for an item or an entry.
+        let holds = |set: &FieldSet| set.member || (named && !set.is_empty());
+        prune(layout, value, last, owned);
+        !holds(last) || holds(owned)
+    };
+    match value {
+        Value::Object(fields) => fields.retain(|_, value| keep(value)),
+        Value::Array(items) => items.retain_mut(keep),
+        _ => {}
+    }
+}
