@@ -86,11 +86,9 @@ pub(crate) fn record(state: &mut State, about: &Key, event: Event) -> Result<(),
 /// Removes the events past the limit, and those last written at or before `revision`.
 pub(crate) fn expire(state: &mut State, revision: u64) -> Result<(), Status> {
     let excess = state.view.events.len().saturating_sub(MAX_EVENTS);
-    for (index, (written, key)) in state.view.events.iter().enumerate() {
-        if index >= excess && *written > revision {
-            break;
-        }
-        state.store.remove(key)?;
-    }
-    Ok(())
+    let oldest_first = state.view.events.iter().enumerate();
+    let due =
+        oldest_first.take_while(|(index, (written, _))| *index < excess || **written <= revision);
+    let due: Vec<Key> = due.map(|(_, (_, key))| key.clone()).collect();
+    due.iter().try_for_each(|key| crate::api::remove_object(state, key))
 }

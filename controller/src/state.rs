@@ -3,11 +3,12 @@
 use std::ops::ControlFlow;
 
 use serde_json::{Value, json};
-use skerry_objects::{Kind, Status};
+use skerry_objects::{Catalog, Kind, Status};
 use skerry_protocol::PodUid;
 
 use crate::json::Json;
 use crate::output::Output;
+use crate::reconcile::{definition, garbage};
 use crate::store::{Change, Key, Store, StoreError};
 use crate::time::Now;
 use crate::view::View;
@@ -23,6 +24,8 @@ pub(crate) struct State {
     pub store: Store,
     /// Trails the store until [`State::settle`], so that a request can be undone in the store alone.
     pub view: View,
+    /// Trails the store as the view does.
+    pub catalog: Catalog,
     pub queue: Queue,
     pub now: Now,
     pub rng: fastrand::Rng,
@@ -34,19 +37,26 @@ pub(crate) struct State {
 impl State {
     /// Projects every stored object, and wakes all the work that each could call for.
     pub(crate) fn load(store: Store, now: Now, seed: u64) -> Self {
-        let (mut view, mut queue) = (View::default(), Queue::default());
+        let (mut view, mut queue, mut catalog) =
+            (View::default(), Queue::default(), Catalog::default());
         // A failure stays in the store, and fails the first commit.
+        let _ = store.scan(&Key::prefix(Kind::CustomResourceDefinition, None), None, |_, bytes| {
+            store.parse(bytes).iter().for_each(|definition| catalog.add(definition));
+            ControlFlow::Continue(())
+        });
         let _ = store.scan("", None, |row, bytes| {
-            if let Some(key) = Key::from_row(row) {
+            if let Some(key) = Key::from_row(row).or_else(|| Key::from_custom_row(row, &catalog)) {
                 let Ok(object) = store.parse(bytes) else { return ControlFlow::Break(()) };
                 view.update(&key, Some(&object), None);
                 wake::after_change(&view, &key, None, &mut queue);
+                garbage::after_change(&view, &catalog, &key, None, &mut queue);
             }
             ControlFlow::Continue(())
         });
         Self {
             store,
             view,
+            catalog,
             queue,
             now,
             rng: fastrand::Rng::with_seed(seed),
@@ -61,6 +71,13 @@ impl State {
             let object = change.after.as_ref().and_then(|bytes| self.store.parse(bytes).ok());
             let before = self.view.update(&change.key, object.as_ref(), Some(self.now.uptime));
             wake::after_change(&self.view, &change.key, before.as_ref(), &mut self.queue);
+            match (change.key.kind, &object) {
+                (Kind::CustomResourceDefinition, Some(definition)) => self.catalog.add(definition),
+                (Kind::CustomResourceDefinition, None) => self.catalog.remove(&change.key.name),
+                _ => {}
+            }
+            let (view, queue) = (&self.view, &mut self.queue);
+            garbage::after_change(view, &self.catalog, &change.key, before.as_ref(), queue);
         }
         self.settled = self.store.changes().len();
     }
@@ -87,17 +104,13 @@ impl State {
         metadata.set("uid", PodUid(uid).to_string().into());
         metadata.set("creationTimestamp", self.now.stamp().into());
         metadata.set("generation", has_generation(key.kind).then_some(1).into());
-        for field in [
-            "resourceVersion",
-            "deletionTimestamp",
-            "deletionGracePeriodSeconds",
-            "managedFields",
-            "selfLink",
-        ] {
+        for field in
+            ["resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"]
+        {
             metadata.set(field, Value::Null);
         }
         if key.kind.has_status() {
-            object["status"] = first_status(key.kind, object);
+            object["status"] = first_status(key.kind, object, self.now);
         }
         self.store.put(key, object)
     }
@@ -144,6 +157,8 @@ fn has_generation(kind: Kind) -> bool {
             | Kind::ReplicaSet
             | Kind::EndpointSlice
             | Kind::Ingress
+            | Kind::CustomResourceDefinition
+            | Kind::Custom(_)
             | Kind::NetworkPolicy
             | Kind::ValidatingAdmissionPolicy
             | Kind::ValidatingAdmissionPolicyBinding
@@ -158,16 +173,23 @@ fn intent(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
 
 pub(crate) fn count_generation(kind: Kind, old: &Value, object: &mut Value) {
     if has_generation(kind) && intent(old).ne(intent(object)) {
-        let generation = object["metadata"]["generation"].as_u64().unwrap_or(0);
+        next_generation(object);
+    }
+}
+
+/// Leaves an object without a generation as it is.
+pub(crate) fn next_generation(object: &mut Value) {
+    if let Some(generation) = object["metadata"]["generation"].as_u64() {
         object["metadata"].set("generation", (generation + 1).into());
     }
 }
 
-fn first_status(kind: Kind, object: &Value) -> Value {
+fn first_status(kind: Kind, object: &Value, now: Now) -> Value {
     match kind {
         Kind::Pod => json!({ "phase": "Pending", "qosClass": qos_class(&object["spec"]) }),
         Kind::Namespace => json!({ "phase": "Active" }),
         Kind::Service | Kind::Ingress => json!({ "loadBalancer": {} }),
+        Kind::CustomResourceDefinition => definition::status(&object["spec"], &Value::Null, now),
         Kind::ReplicaSet => json!({ "replicas": 0 }),
         _ => json!({}),
     }

@@ -45,6 +45,11 @@ impl Catalog {
         Some(self.defined.get(name)?.first()?.kind)
     }
 
+    /// The custom kind that an owner reference names, in whatever version.
+    pub fn custom_kind(&self, group: &str, name: &str) -> Option<Kind> {
+        self.custom_kinds().find(|kind| kind.group() == group && kind.name() == name)
+    }
+
     /// What a path names.
     pub fn at(&self, api_version: &str, plural: &str) -> Option<Resource> {
         let is_here = |kind: Kind| kind.api_version() == api_version;

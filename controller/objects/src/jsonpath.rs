@@ -163,7 +163,9 @@ fn take<'a>(step: &Step, value: &'a Value) -> Vec<&'a Value> {
             let from = if *index < 0 { items.len() } else { 0 };
             from.checked_add_signed(*index).and_then(|at| items.get(at)).into_iter().collect()
         }
-        Step::Every => items.iter().chain(value.as_object().into_iter().flat_map(|map| map.values())).collect(),
+        Step::Every => {
+            items.iter().chain(value.as_object().into_iter().flat_map(|map| map.values())).collect()
+        }
         Step::Filter { path, equal, value } => {
             let passes = |found: &&Value| (plain(found) == *value) == *equal;
             items.iter().filter(|item| select(path, item).iter().any(passes)).collect()

@@ -10,12 +10,12 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1 as extens
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
-use crate::{CustomKind, Problem};
 use crate::admit::UserObject;
 use crate::image::ImageObject;
 use crate::names::{self, Rule};
 use crate::schema::{Shape, shape_of};
 use crate::text::{did_you_mean, lookalike_hint, near_miss, quoted};
+use crate::{CustomKind, Problem};
 
 #[derive(Debug)]
 pub(crate) struct Row {
@@ -217,7 +217,8 @@ impl Kind {
 
     /// Whether what follows the dot of an alias, `apps` or `v1.apps`, fits this kind.
     pub(crate) fn is_in(self, suffix: &str) -> bool {
-        let versioned = suffix.strip_prefix(self.version()).map(|rest| rest.trim_start_matches('.'));
+        let versioned =
+            suffix.strip_prefix(self.version()).map(|rest| rest.trim_start_matches('.'));
         suffix.is_empty() || suffix == self.group() || versioned == Some(self.group())
     }
 

@@ -33,9 +33,9 @@ pub use admit::{Admitted, NODE_PORTS, SERVICE_NETWORK, admit};
 pub use catalog::Catalog;
 pub use custom::CustomKind;
 pub use decode::{Decoded, decode};
-pub use resource::{Resource, Schema};
 pub use kind::Kind;
 pub use problem::Problem;
+pub use resource::{Resource, Schema};
 pub use status::{Status, Subject};
 pub use text::{near_miss, printable};
 

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::custom::{self, Version};
 use crate::decode::decode_leniently;
+use crate::manifest::{MAX_DEPTH, Size};
 use crate::problem::{Field, Report, list, text};
 use crate::selector::LabelSelector;
 use crate::table::{self, Heading};
@@ -205,6 +206,11 @@ pub struct Schema {
 impl Schema {
     /// Like [`crate::decode`], but unknown fields are dropped, and listed for the caller to judge.
     pub fn decode(&self, object: Value) -> Result<Decoded, Vec<Problem>> {
+        // A custom object can nest as it likes, and must still be readable inside a list.
+        if Size::of(&object).depth > MAX_DEPTH {
+            let why = format!("the object is nested deeper than {MAX_DEPTH} levels");
+            return Err(vec![Problem::new("", why)]);
+        }
         let mut decoded = decode_leniently(self.resource.kind, object)?;
         if !self.root.is_null() {
             let mut report = Report { errors: Vec::new(), warnings: decoded.unknown };
@@ -224,6 +230,15 @@ impl Schema {
         match admit(self.resource.kind, object, old) {
             Ok(admitted) if report.errors.is_empty() => Ok(admitted),
             other => Err(other.err().into_iter().flatten().chain(report.errors).collect()),
+        }
+    }
+
+    /// Checks an object of which only the decoded status has changed.
+    pub fn admit_status(&self, object: Value, old: &Value) -> Result<Admitted, Vec<Problem>> {
+        if self.root.is_null() {
+            Ok(Admitted { object, warnings: Vec::new() })
+        } else {
+            self.admit(object, Some(old))
         }
     }
 

@@ -32,12 +32,13 @@ pub struct Subject {
 }
 
 /// How the message of each kind of cause starts.
-const CAUSES: [(&str, &str); 8] = [
+const CAUSES: [(&str, &str); 9] = [
     ("Required value", "FieldValueRequired"),
     ("Duplicate value", "FieldValueDuplicate"),
     ("Unsupported value", "FieldValueNotSupported"),
     ("Forbidden", "FieldValueForbidden"),
     ("Too long", "FieldValueTooLong"),
+    ("Too large resource version", "ResourceVersionTooLarge"),
     ("Too many", "FieldValueTooMany"),
     ("conflict with", "FieldManagerConflict"),
     ("namespace ", "NamespaceTerminating"),
@@ -45,7 +46,13 @@ const CAUSES: [(&str, &str); 8] = [
 
 impl Status {
     pub fn new(code: u16, reason: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { code, reason: reason.into(), message: message.into(), causes: Vec::new(), subject: None }
+        Self {
+            code,
+            reason: reason.into(),
+            message: message.into(),
+            causes: Vec::new(),
+            subject: None,
+        }
     }
 
     pub fn about(self, kind: Kind, name: &str) -> Self {
@@ -59,7 +66,8 @@ impl Status {
     }
 
     pub fn already_exists(kind: Kind, name: &str) -> Self {
-        Self::new(409, "AlreadyExists", format!("{} already exists", subject(kind, name))).about(kind, name)
+        Self::new(409, "AlreadyExists", format!("{} already exists", subject(kind, name)))
+            .about(kind, name)
     }
 
     pub fn conflict(kind: Kind, name: &str) -> Self {
@@ -72,7 +80,8 @@ impl Status {
             409,
             "Conflict",
             format!("Operation cannot be fulfilled on {}: {why}", subject(kind, name)),
-        ).about(kind, name)
+        )
+        .about(kind, name)
     }
 
     pub fn invalid(kind: Kind, name: &str, causes: Vec<Problem>) -> Self {
@@ -122,7 +131,11 @@ impl Status {
         let causes = causes.filter_map(|cause| Problem::deserialize(cause).ok()).collect();
         let subject = Subject::deserialize(&status["details"]).ok();
         let subject = subject.filter(|subject| !subject.kind.is_empty()).map(Box::new);
-        Some(Self { causes, subject, ..Self::new(code, text(&status["reason"]), text(&status["message"])) })
+        Some(Self {
+            causes,
+            subject,
+            ..Self::new(code, text(&status["reason"]), text(&status["message"]))
+        })
     }
 }
 

@@ -5,46 +5,105 @@ use serde_json::{Value, json};
 use skerry_objects::{Kind, Problem, Status, manifest, patch};
 use skerry_protocol::api::Request;
 
-use super::{Reply, body, write};
+use super::options::Validation;
+use super::save::Call;
+use super::{Reply, body};
+use crate::access;
 use crate::json::Json;
-use crate::state::State;
 use crate::store::Key;
 
-/// The caller undoes the writes when the reply is an error.
-pub(super) fn apply(state: &mut State, request: &Request) -> Result<Reply, Status> {
-    let body = body(request)?;
-    let documents = body["items"].items();
-    if documents.is_empty() || documents.len() > manifest::MAX_DOCUMENTS {
-        return Err(Status::bad_request(format!(
-            "apply takes from 1 to {} objects",
-            manifest::MAX_DOCUMENTS
-        )));
-    }
-    let namespace = request.param("namespace").unwrap_or("default");
-    // Since everything is one step, a namespace may come after what goes into it.
-    let mut order: Vec<_> = documents.iter().enumerate().collect();
-    order.sort_by_key(|(_, document)| document["kind"] != Kind::Namespace.name());
-    let mut outcomes: Vec<_> = order
-        .into_iter()
-        .map(|(index, document)| (index, apply_one(state, namespace, document)))
-        .collect();
-    outcomes.sort_by_key(|(index, _)| *index);
+impl Call<'_> {
+    /// The caller undoes the writes when the reply is an error.
+    pub(super) fn apply_all(&mut self, request: &Request) -> Result<Reply, Status> {
+        let body = body(request)?;
+        let documents = body["items"].items();
+        if documents.is_empty() || documents.len() > manifest::MAX_DOCUMENTS {
+            return Err(Status::bad_request(format!(
+                "apply takes from 1 to {} objects",
+                manifest::MAX_DOCUMENTS
+            )));
+        }
+        // Since everything is one step, a namespace or a definition may come after its objects.
+        let first = [Kind::Namespace, Kind::CustomResourceDefinition];
+        let mut order: Vec<_> = documents.iter().enumerate().collect();
+        order.sort_by_key(|(_, document)| first.iter().all(|kind| document["kind"] != kind.name()));
+        // Definitions join the catalog for the rest of this request, and for good once it settles.
+        let catalog = self.state.catalog.clone();
+        let mut outcomes: Vec<_> = order
+            .into_iter()
+            .map(|(index, document)| (index, self.apply_one(document, request)))
+            .collect();
+        self.state.catalog = catalog;
+        self.warnings.clear();
+        outcomes.sort_by_key(|(index, _)| *index);
 
-    let (mut results, mut errors) = (Vec::new(), Vec::new());
-    for (index, outcome) in outcomes {
-        match outcome {
-            Ok(result) => results.push(result),
-            Err(status) if status.code >= 500 => return Err(status),
-            Err(status) => {
-                errors.extend(problems(status).iter().map(|problem| json!({ "document": index, "field": problem.field, "message": problem.message })));
+        let (mut results, mut errors) = (Vec::new(), Vec::new());
+        for (index, outcome) in outcomes {
+            match outcome {
+                Ok(result) => results.push(result),
+                Err(status) if status.code >= 500 => return Err(status),
+                Err(status) => errors.extend(problems(status).into_iter().map(|problem| {
+                    json!({ "document": index, "field": problem.field, "message": problem.message })
+                })),
             }
         }
+        Ok(if errors.is_empty() {
+            Reply::json(200, &json!({ "applied": true, "results": results }))
+        } else {
+            Reply::json(422, &json!({ "applied": false, "errors": errors }))
+        })
     }
-    Ok(if errors.is_empty() {
-        Reply::json(200, &json!({ "applied": true, "results": results }))
-    } else {
-        Reply::json(422, &json!({ "applied": false, "errors": errors }))
-    })
+
+    fn apply_one(&mut self, document: &Value, request: &Request) -> Result<Value, Status> {
+        let resource = self.state.catalog.of(document).map_err(|problem| Status {
+            causes: vec![problem],
+            ..Status::bad_request("unknown kind")
+        })?;
+        let (kind, schema, metadata) = (resource.kind, &resource.schema(), &document["metadata"]);
+        let named = Some(metadata["namespace"].text()).filter(|namespace| !namespace.is_empty());
+        let namespace = named.or(request.param("namespace")).unwrap_or("default");
+        let key = Key::new(kind, namespace, metadata["name"].text());
+        access::may_apply(self.state, self.caller, &key)?;
+        self.validation = Validation::Strict;
+        self.warnings =
+            Vec::from_iter(resource.deprecation().map(|why| Problem::new("apiVersion", why)));
+        // Decoded before the merge, so that a problem's path is the manifest's own.
+        self.decode(schema, namespace, document.clone(), Status::bad_request)?;
+        if key.name.is_empty() {
+            let why = "Required value: apply finds an object by its name";
+            return Err(Status::invalid(kind, "", vec![Problem::new("metadata.name", why)]));
+        }
+        let mut document = document.clone();
+        document["metadata"].set("namespace", kind.namespaced().then_some(namespace).into());
+
+        let live = self.find(schema, &key)?;
+        let merged = patch::three_way(kind, live.as_ref(), &document)?;
+        let draft = self.decode(schema, namespace, merged, Status::bad_request)?;
+        let (action, object) = match &live {
+            None => ("created", self.create(schema, &key.namespace, draft)?),
+            Some(live) => {
+                let object = self.update(schema, &key, "", live, draft)?;
+                (if object == *live { "unchanged" } else { "configured" }, object)
+            }
+        };
+        if kind == Kind::CustomResourceDefinition {
+            self.state.catalog.add(&object);
+        }
+        let mut result = json!({
+            "kind": kind.name(),
+            "resource": kind.qualified(),
+            "name": *key.name,
+            "uid": object["metadata"]["uid"],
+            "action": action,
+            "warnings": self.warnings,
+        });
+        result.set("namespace", kind.namespaced().then_some(namespace).into());
+        if request.flag("objects") {
+            result.set("object", object);
+            result.set("live", live.into());
+        }
+        Ok(result)
+    }
 }
 
 fn problems(status: Status) -> Vec<Problem> {
@@ -54,48 +113,4 @@ fn problems(status: Status) -> Vec<Problem> {
         404 => vec![Problem::new("metadata.namespace", status.message)],
         _ => vec![Problem::new("", status.message)],
     }
-}
-
-fn apply_one(
-    state: &mut State,
-    default_namespace: &str,
-    document: &Value,
-) -> Result<Value, Status> {
-    let kind = Kind::of(document).map_err(|problem| Status {
-        causes: vec![problem],
-        ..Status::bad_request("unknown kind")
-    })?;
-    let metadata = &document["metadata"];
-    let namespace = Some(metadata["namespace"].text())
-        .filter(|namespace| !namespace.is_empty())
-        .unwrap_or(default_namespace);
-    let key = Key::new(kind, namespace, metadata["name"].text());
-    // Decoded before the merge, so that a problem's path is the manifest's own.
-    skerry_objects::decode(kind, document.clone())
-        .map_err(|problems| Status::invalid(kind, &key.name, problems))?;
-    if key.name.is_empty() {
-        return Err(Status::invalid(
-            kind,
-            "",
-            vec![Problem::new(
-                "metadata.name",
-                "Required value: apply finds an object by its name",
-            )],
-        ));
-    }
-    let mut document = document.clone();
-    document["metadata"].set("namespace", kind.namespaced().then_some(namespace).into());
-
-    let live = state.store.get(&key)?;
-    let merged = patch::three_way(kind, live.as_ref(), &document)?;
-    let (action, written) = match &live {
-        None => ("created", write::create(state, kind, &key.namespace, merged)?),
-        Some(live) => {
-            let written = write::update(state, &key, live, merged)?;
-            (if written.object == *live { "unchanged" } else { "configured" }, written)
-        }
-    };
-    let mut result = json!({ "kind": kind.name(), "resource": kind.qualified(), "name": *key.name, "action": action, "warnings": written.warnings });
-    result.set("namespace", kind.namespaced().then_some(namespace).into());
-    Ok(result)
 }

@@ -1,89 +1,103 @@
-//! Deletion. A pod stays, Terminating, until its device has stopped it, and a namespace until it is empty.
+//! Requests to delete: one object, a collection, or a pod by eviction.
 
-use std::time::Duration;
-
-use serde_json::Value;
-use skerry_objects::{Kind, Status};
+use serde_json::{Value, json};
+use skerry_objects::finalizers::{FOREGROUND, ORPHAN};
+use skerry_objects::{Kind, Resource, Schema, Status};
 use skerry_protocol::api::Request;
 
-use super::{Reply, allocate, number};
-use crate::json::Json;
-use crate::state::State;
+use super::options::DeleteOptions;
+use super::read::{self, Selection};
+use super::remove::{Propagation, delete_object, drop_finalizer};
+use super::save::Call;
+use super::{Reply, body};
+use crate::json::{Json, to_bytes};
 use crate::store::Key;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Propagation {
-    /// The garbage collector deletes what the object owned.
-    Background,
-    Orphan,
-}
-
-pub(super) fn delete(state: &mut State, key: &Key, request: &Request) -> Result<Reply, Status> {
-    let propagation = match request.param("propagationPolicy") {
-        None | Some("Background") => Propagation::Background,
-        Some("Orphan") => Propagation::Orphan,
-        Some(_) => {
-            return Err(Status::bad_request("propagationPolicy must be Background or Orphan"));
+impl Call<'_> {
+    pub(super) fn delete(
+        &mut self,
+        schema: &Schema,
+        key: &Key,
+        request: &Request,
+    ) -> Result<Reply, Status> {
+        let options = DeleteOptions::of(request)?;
+        let object = self.delete_one(schema, key, &options)?;
+        let stays = self.state.store.row(&key.row())?.is_some();
+        if stays || matches!(key.kind, Kind::Pod | Kind::Service | Kind::ServiceAccount) {
+            return Ok(Reply::json(200, &object));
         }
-    };
-    if *key == Key::cluster(Kind::Namespace, "default") {
-        return Err(Status::forbidden(
-            "namespaces \"default\" is forbidden: this namespace may not be deleted",
-        ));
+        let mut details = json!({ "name": *key.name, "kind": key.kind.plural(), "uid": object["metadata"]["uid"] });
+        details.set("group", Some(key.kind.group()).filter(|group| !group.is_empty()).into());
+        Ok(Reply::json(200, &success("details", details)))
     }
-    let grace = number(request, "gracePeriodSeconds")?
-        .map(|seconds| seconds.try_into().unwrap_or(u32::MAX));
-    Ok(Reply::json(200, &delete_object(state, key, grace, propagation)?))
-}
 
-/// Returns the object as it last was. A grace period of zero forgets a pod without waiting.
-pub(crate) fn delete_object(
-    state: &mut State,
-    key: &Key,
-    grace: Option<u32>,
-    propagation: Propagation,
-) -> Result<Value, Status> {
-    let mut object = state.store.require(key)?;
-    if propagation == Propagation::Orphan {
-        let uid = object["metadata"]["uid"].text();
-        for dependent in state.view.dependents.get(&uid.into()).cloned().collect::<Vec<_>>() {
-            state.edit(&dependent, |dependent| crate::reconcile::disown(dependent, uid))?;
+    /// All or nothing. The reply lists as many of the objects as fit one page.
+    pub(super) fn delete_all(
+        &mut self,
+        selection: &Selection,
+        request: &Request,
+    ) -> Result<Reply, Status> {
+        let (options, schema) = (DeleteOptions::of(request)?, selection.resource.schema());
+        let all = self.state.view.all(selection.scope.kind).map(|(key, _)| key);
+        let keys: Vec<Key> = all.filter(|key| selection.scope.holds(key)).cloned().collect();
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        for key in keys {
+            if self.state.store.row(&key.row())?.is_some_and(|object| selection.matches(&object)) {
+                let object = to_bytes(&self.delete_one(&schema, &key, &options)?);
+                bytes += object.len();
+                items.extend(Some(object).filter(|_| bytes <= read::PAGE_BYTES));
+            }
         }
+        let metadata = json!({ "resourceVersion": self.state.store.revision().to_string() });
+        Ok(read::list_of(&selection.resource, &metadata, &items))
     }
-    let on_a_device = state
-        .view
-        .pod(key)
-        .is_some_and(|pod| pod.placement.is_some() && pod.stage != crate::view::Stage::Finished);
-    match key.kind {
-        Kind::Pod if on_a_device && grace != Some(0) => {
-            let seconds = grace.unwrap_or(object["spec"]["terminationGracePeriodSeconds"].count());
-            let metadata = &mut object["metadata"];
-            // Deleting again can only hurry it.
-            if metadata
-                .get("deletionGracePeriodSeconds")
-                .is_none_or(|earlier| seconds < earlier.count())
-            {
-                metadata.set("deletionGracePeriodSeconds", seconds.into());
-                metadata.set(
-                    "deletionTimestamp",
-                    state.now.stamp_after(Duration::from_secs(seconds.into())).into(),
+
+    /// There are no disruption budgets, so an eviction is always granted.
+    pub(super) fn evict(&mut self, key: &Key, request: &Request) -> Result<Reply, Status> {
+        let eviction = body(request)?;
+        if eviction["metadata"]["name"] != *key.name {
+            return Err(Status::bad_request("name in URL does not match name in Eviction object"));
+        }
+        let options = DeleteOptions::parse(&eviction["deleteOptions"])?;
+        self.delete_one(&Resource::from(Kind::Pod).schema(), key, &options)?;
+        Ok(Reply::json(201, &success("code", 201.into())))
+    }
+
+    fn delete_one(
+        &mut self,
+        schema: &Schema,
+        key: &Key,
+        options: &DeleteOptions,
+    ) -> Result<Value, Status> {
+        self.dry_run |= options.dry_run;
+        if *key == Key::cluster(Kind::Namespace, "default") {
+            let why = "namespaces \"default\" is forbidden: this namespace may not be deleted";
+            return Err(Status::forbidden(why).about(key.kind, &key.name));
+        }
+        let old = self.require(schema, key)?;
+        for (field, wanted) in &options.preconditions {
+            let found = old["metadata"][field].text();
+            if found != wanted {
+                let why = format!(
+                    "the {field} in the precondition ({wanted}) is not the object's ({found})"
                 );
+                return Err(Status::unfulfilled(key.kind, &key.name, &why));
             }
-            state.store.put(key, &mut object)?;
         }
-        Kind::Namespace => {
-            if object["metadata"]["deletionTimestamp"].is_null() {
-                object["metadata"].set("deletionTimestamp", state.now.stamp().into());
-                object["status"].set("phase", "Terminating".into());
-            }
-            state.store.put(key, &mut object)?;
+        self.review(key, "", Some(&old), None)?;
+        if options.propagation == Some(Propagation::Background) {
+            // What the request says outranks what the object's finalizers would.
+            self.state.edit(key, |object| {
+                [ORPHAN, FOREGROUND].into_iter().for_each(|name| drop_finalizer(object, name));
+            })?;
         }
-        kind => {
-            if kind == Kind::Service {
-                allocate::release(state, &object);
-            }
-            state.store.remove(key)?;
-        }
+        let propagation = options.propagation.unwrap_or(Propagation::Background);
+        let mut object = delete_object(self.state, key, options.grace, propagation)?;
+        schema.present(&mut object);
+        Ok(object)
     }
-    Ok(object)
+}
+
+fn success(field: &str, value: Value) -> Value {
+    json!({ "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Success", field: value })
 }

@@ -6,9 +6,15 @@ mod apply;
 mod connect;
 mod delete;
 mod metrics;
+mod objects;
+mod options;
 mod read;
+mod remove;
+mod repeats;
 mod restore;
 mod route;
+mod save;
+mod scale;
 mod service;
 mod watch;
 mod write;
@@ -20,12 +26,17 @@ use skerry_objects::{Problem, Status};
 use skerry_protocol::api::Request;
 use tokio::sync::mpsc;
 
-pub(crate) use delete::{Propagation, delete_object};
-pub(crate) use route::APPLY_PATH;
+pub(crate) use remove::{Propagation, delete_object, drop_finalizer, finalize, remove_object};
+pub(crate) use route::{APPLY_PATH, Route};
 pub(crate) use service::Api;
 pub(crate) use watch::Watches;
 
+use crate::access::Caller;
 use crate::json::to_bytes;
+use crate::state::State;
+
+/// Each is a header, and the deletion of a collection can raise one for every object.
+const MAX_WARNINGS: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Reply {
@@ -52,7 +63,10 @@ impl Reply {
     }
 
     fn with_warnings(self, warnings: &[Problem]) -> Self {
-        Self { warnings: warnings.iter().map(Problem::to_string).collect(), ..self }
+        let mut warnings: Vec<_> =
+            warnings.iter().take(MAX_WARNINGS).map(Problem::to_string).collect();
+        warnings.dedup();
+        Self { warnings, ..self }
     }
 }
 
@@ -76,14 +90,16 @@ fn number(request: &Request, name: &str) -> Result<Option<u64>, Status> {
     request.param(name).map(parse).transpose()
 }
 
-fn is_dry_run(request: &Request) -> Result<bool, Status> {
-    match request.param("dryRun") {
-        None => Ok(false),
-        Some("All") => Ok(true),
-        Some(_) => Err(Status::bad_request("dryRun must be All")),
-    }
+/// A write by the administrator, for a caller that drives the core without a door.
+pub(crate) fn mutate(state: &mut State, route: Route, request: &Request) -> Result<Reply, Status> {
+    write::mutate(state, &Caller::admin(), route, request)
 }
 
 #[cfg(test)]
-pub(crate) use read::list;
-pub(crate) use {route::Route, write::mutate};
+pub(crate) fn list(
+    store: &crate::store::Store,
+    scope: route::Scope,
+    request: &Request,
+) -> Result<Reply, Status> {
+    read::list(store, &read::Selection::of(scope, request)?, request)
+}

@@ -1,6 +1,6 @@
 //! What a path names.
 
-use skerry_objects::{Kind, Status};
+use skerry_objects::{Catalog, Kind, Status};
 use skerry_protocol::Digest;
 
 use crate::store::Key;
@@ -11,6 +11,9 @@ pub(crate) const APPLY_PATH: &str = "/apis/skerry.dev/v1/apply";
 pub(crate) enum Route {
     Collection(Scope),
     Object(Key),
+    Part(Key, Part),
+    /// A path in some other group, which [`Route::resolve`] looks up.
+    Custom,
     Log(Key),
     PortForward(Key),
     /// The usage of nodes or of pods.
@@ -22,6 +25,14 @@ pub(crate) enum Route {
     /// What would change if a restored store were resumed.
     Preview,
     Resume,
+}
+
+/// A subresource that needs no device.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Part {
+    Status,
+    Scale,
+    Eviction,
 }
 
 /// The objects of a kind, in one namespace or everywhere.
@@ -40,12 +51,19 @@ impl Scope {
 
 impl Route {
     pub(crate) fn parse(path: &str) -> Result<Self, Status> {
-        Self::find(path).ok_or_else(|| {
-            Status::new(404, "NotFound", "the server could not find the requested resource")
-        })
+        let custom = || {
+            let group = path.strip_prefix("/apis/")?.split('/').next()?;
+            Kind::ALL.iter().all(|kind| kind.group() != group).then_some(Self::Custom)
+        };
+        Self::find(&Catalog::default(), path).or_else(custom).ok_or_else(unknown)
     }
 
-    fn find(path: &str) -> Option<Self> {
+    /// The route with a custom kind in place of [`Route::Custom`].
+    pub(crate) fn resolve(self, catalog: &Catalog, path: &str) -> Result<Self, Status> {
+        if self == Self::Custom { Self::find(catalog, path).ok_or_else(unknown) } else { Ok(self) }
+    }
+
+    fn find(catalog: &Catalog, path: &str) -> Option<Self> {
         let parts: Vec<&str> = path.strip_prefix('/')?.trim_end_matches('/').split('/').collect();
         let (api_version, rest) = match &parts[..] {
             _ if parts.contains(&"") => return None,
@@ -62,12 +80,14 @@ impl Route {
             _ => return None,
         };
         let (namespace, plural, rest) = match rest {
+            ["namespaces", _, "status"] if api_version == "v1" => (None, rest[0], &rest[1..]),
             ["namespaces", namespace, plural, rest @ ..] => (Some(*namespace), *plural, rest),
             [plural, rest @ ..] => (None, *plural, rest),
             [] => return None,
         };
-        let kind =
-            Kind::from_plural(plural).filter(|kind| kind.namespaced() || namespace.is_none())?;
+        let resource =
+            catalog.at(&api_version, plural).or_else(|| Some(Kind::from_plural(plural)?.into()))?;
+        let kind = Some(resource.kind).filter(|kind| kind.namespaced() || namespace.is_none())?;
         let scope = Scope { kind, namespace: namespace.map(str::to_owned) };
         let key = |name| {
             (kind.namespaced() == namespace.is_some())
@@ -82,11 +102,18 @@ impl Route {
             _ if api_version != kind.api_version() => None,
             [] => Some(Self::Collection(scope)),
             [name] => key(name).map(Self::Object),
+            [name, "status"] if resource.has_status() => Some(Self::Part(key(name)?, Part::Status)),
+            [name, "scale"] if resource.has_scale() => Some(Self::Part(key(name)?, Part::Scale)),
+            [name, "eviction"] if kind == Kind::Pod => Some(Self::Part(key(name)?, Part::Eviction)),
             [name, "log"] if kind == Kind::Pod => key(name).map(Self::Log),
             [name, "portforward"] if kind == Kind::Pod => key(name).map(Self::PortForward),
             _ => None,
         }
     }
+}
+
+fn unknown() -> Status {
+    Status::new(404, "NotFound", "the server could not find the requested resource")
 }
 
 #[cfg(test)]
@@ -98,11 +125,11 @@ mod tests {
         for &kind in Kind::ALL {
             let namespace = kind.namespaced().then_some("shop");
             assert_eq!(
-                Route::find(&kind.path(namespace, Some("x"))),
+                Route::parse(&kind.path(namespace, Some("x"))).ok(),
                 Some(Route::Object(Key::new(kind, "shop", "x")))
             );
             assert_eq!(
-                Route::find(&kind.path(None, None)),
+                Route::parse(&kind.path(None, None)).ok(),
                 Some(Route::Collection(Scope { kind, namespace: None }))
             );
         }
@@ -120,7 +147,7 @@ mod tests {
             "/api/v1/namespaces/a/secrets/x/log",
             "/apis/skerry.dev/v1/blobs/../store",
         ] {
-            assert_eq!(Route::find(path), None, "{path}");
+            assert_eq!(Route::parse(path).ok(), None, "{path}");
         }
     }
 }

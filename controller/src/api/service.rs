@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skerry_io::BrokerUrl;
@@ -12,11 +11,9 @@ use skerry_protocol::api::{Method, Request};
 use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken, TokenSecret};
 use skerry_protocol::query::{LogQuery, Query};
 use skerry_protocol::{Digest, decode, keys};
-use tokio::sync::mpsc;
 
-use super::read::{self, Cursor, Page, Selection};
 use super::route::Route;
-use super::{Reply, body, connect, metrics, number, restore, watch, write};
+use super::{Reply, body, connect, metrics, number, restore};
 use crate::access::Caller;
 use crate::backup::{self, Backups};
 use crate::core::Core;
@@ -55,22 +52,8 @@ impl Api {
         decode(&answer).ok()
     }
 
-    async fn route(&self, _caller: Caller, request: Request) -> Result<Reply, Status> {
+    async fn route(&self, caller: Caller, request: Request) -> Result<Reply, Status> {
         match (request.method, Route::parse(&request.path)?) {
-            (Method::Get, Route::Collection(scope)) if request.flag("watch") => {
-                self.watch(Selection::of(scope, &request)?, number(&request, "resourceVersion")?)
-                    .await
-            }
-            (Method::Get, Route::Collection(scope)) => {
-                self.engine
-                    .read(move |core, _| read::list(&core.state.store, scope, &request))
-                    .await
-            }
-            (Method::Get, Route::Object(key)) => {
-                self.engine
-                    .read(move |core, _| Ok(Reply::json(200, &core.state.store.require(&key)?)))
-                    .await
-            }
             (Method::Get, Route::Log(key)) => {
                 let (peer, query) =
                     self.engine.read(move |core, _| log_query(core, &key, &request)).await?;
@@ -88,48 +71,8 @@ impl Api {
             }
             (Method::Get, Route::Preview) => restore::preview(self, &request).await,
             (Method::Post, Route::Resume) => restore::resume(self).await,
-            (Method::Get, _) => Err(write::method_not_allowed()),
-            (_, route) => {
-                self.engine.write(move |core| write::mutate(&mut core.state, route, &request)).await
-            }
+            (_, route) => self.objects(caller, route, request).await,
         }
-    }
-
-    async fn page(&self, selection: &Selection, from: Option<Cursor>) -> Result<Page, Status> {
-        let selection = selection.clone();
-        self.engine
-            .read(move |core, _| read::page(&core.state.store, &selection, from, usize::MAX))
-            .await
-    }
-
-    async fn watch(&self, selection: Selection, revision: Option<u64>) -> Result<Reply, Status> {
-        let follow = |revision| {
-            let selection = selection.clone();
-            self.engine.read(move |_, watches| watches.open(selection, revision))
-        };
-        if let Some(revision) = revision.filter(|revision| *revision > 0) {
-            return Ok(Reply::stream(follow(revision).await?));
-        }
-        // With no revision, a watch starts by adding what exists.
-        let mut page = self.page(&selection, None).await?;
-        let mut changes = follow(page.revision).await?;
-        let (api, (sender, receiver)) = (self.clone(), mpsc::channel(1));
-        tokio::spawn(async move {
-            loop {
-                let added: Bytes =
-                    page.items.iter().flat_map(|object| watch::line("ADDED", object)).collect();
-                sender.send(Ok(added)).await.ok()?;
-                let Some(next) = page.next else { break };
-                page = api.page(&selection, Some(next)).await.ok()?;
-            }
-            loop {
-                tokio::select! {
-                    piece = changes.recv() => sender.send(piece?).await.ok()?,
-                    () = sender.closed() => return Some(()),
-                }
-            }
-        });
-        Ok(Reply::stream(receiver))
     }
 
     async fn blob(&self, digest: Digest, request: Request) -> Result<Reply, Status> {

@@ -1,16 +1,17 @@
 //! Watches. They see a change only once it is durable, and a slow one is dropped, not waited for.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use serde_json::Value;
+use serde_json::{Value, json};
 use skerry_io::Piece;
-use skerry_objects::Status;
+use skerry_objects::{Kind, Schema, Status};
 use tokio::sync::mpsc;
 
-use super::read::Selection;
+use super::read::{Selection, presented};
 use crate::json::{Json, to_bytes};
-use crate::store::Change;
+use crate::store::{Change, Key};
 
 /// How far back a watch can start. It must cover the time between a list and its watch.
 const HISTORY_BYTES: usize = 4 << 20;
@@ -25,20 +26,34 @@ pub(crate) struct Watches {
     history_bytes: usize,
     /// Every change after this revision is in the history.
     floor: u64,
+    /// Of the latest change.
+    revision: u64,
     watchers: Vec<(Selection, mpsc::Sender<Piece>)>,
+}
+
+pub(super) struct Subscription {
+    pub changes: mpsc::Receiver<Piece>,
+    /// Names it to [`Watches::bookmark`], without keeping it open.
+    pub handle: mpsc::WeakSender<Piece>,
 }
 
 impl Watches {
     pub(crate) fn new(revision: u64) -> Self {
-        Self { history: VecDeque::new(), history_bytes: 0, floor: revision, watchers: Vec::new() }
+        Self {
+            history: VecDeque::new(),
+            history_bytes: 0,
+            floor: revision,
+            revision,
+            watchers: Vec::new(),
+        }
     }
 
     /// The changes after `revision`, from now on.
-    pub(crate) fn open(
+    pub(super) fn open(
         &mut self,
         selection: Selection,
         revision: u64,
-    ) -> Result<mpsc::Receiver<Piece>, Status> {
+    ) -> Result<Subscription, Status> {
         self.watchers.retain(|(_, sender)| !sender.is_closed());
         if self.watchers.len() >= MAX_WATCHERS {
             return Err(Status::new(
@@ -48,7 +63,9 @@ impl Watches {
             ));
         }
         let (sender, receiver) = mpsc::channel(BACKLOG);
-        if revision < self.floor {
+        let handle = sender.downgrade();
+        // One from the future was read before a restore. Either way, the client must list again.
+        if !(self.floor..=self.revision).contains(&revision) {
             let gone = Status::new(
                 410,
                 "Expired",
@@ -62,14 +79,30 @@ impl Watches {
         ) {
             self.watchers.push((selection, sender));
         }
-        Ok(receiver)
+        Ok(Subscription { changes: receiver, handle })
+    }
+
+    /// Tells a watcher that it has seen everything so far, so that it can resume from here.
+    pub(super) fn bookmark(&self, handle: &mpsc::WeakSender<Piece>, kind: Kind) {
+        if let Some(sender) = handle.upgrade() {
+            let _ = sender.try_send(Ok(bookmark(kind, self.revision, Value::Null)));
+        }
     }
 
     pub(crate) fn publish(&mut self, changes: Vec<Change>) {
-        if changes.is_empty() {
-            return;
-        }
-        self.watchers.retain(|(selection, sender)| deliver(selection, changes.iter(), sender));
+        let Some(last) = changes.last() else { return };
+        self.revision = last.revision;
+        // A watch holds on to its kind's schema, so it ends when the definition changes.
+        let redefined: Vec<_> = changes
+            .iter()
+            .map(|it| &it.key)
+            .filter(|it| it.kind == Kind::CustomResourceDefinition)
+            .collect();
+        self.watchers.retain(|(selection, sender)| {
+            let kind = selection.scope.kind;
+            deliver(selection, changes.iter(), sender)
+                && !(kind.is_custom() && redefined.contains(&&Key::definition_of(kind)))
+        });
         self.history_bytes += changes.iter().map(size).sum::<usize>();
         self.history.extend(changes);
         while self.history_bytes > HISTORY_BYTES
@@ -91,7 +124,9 @@ fn deliver<'a>(
     changes: impl Iterator<Item = &'a Change>,
     sender: &mpsc::Sender<Piece>,
 ) -> bool {
-    let mut lines = changes.filter_map(|change| event(selection, change)).peekable();
+    let schema = LazyCell::new(|| selection.resource.schema());
+    let changes = changes.filter(|change| selection.scope.holds(&change.key));
+    let mut lines = changes.filter_map(|change| event(selection, &schema, change)).peekable();
     let mut piece = Vec::new();
     while let Some(line) = lines.next() {
         piece.extend(line);
@@ -104,22 +139,28 @@ fn deliver<'a>(
 }
 
 /// An object that enters or leaves the selection is added or deleted, as far as the watcher knows.
-fn event(selection: &Selection, change: &Change) -> Option<Vec<u8>> {
-    if !selection.scope.holds(&change.key) {
-        return None;
-    }
+fn event(selection: &Selection, schema: &Schema, change: &Change) -> Option<Vec<u8>> {
     match [&change.before, &change.after]
         .map(|side| side.as_ref().filter(|object| selection.matches(object)))
     {
         [None, None] => None,
-        [None, Some(after)] => Some(line("ADDED", after)),
-        [Some(_), Some(after)] => Some(line("MODIFIED", after)),
+        [None, Some(after)] => Some(line("ADDED", &presented(schema, after))),
+        [Some(_), Some(after)] => Some(line("MODIFIED", &presented(schema, after))),
         [Some(before), None] => {
             let mut last: Value = serde_json::from_slice(before).ok()?;
+            schema.present(&mut last);
             last["metadata"].set("resourceVersion", change.revision.to_string().into());
             Some(line("DELETED", &to_bytes(&last)))
         }
     }
+}
+
+pub(super) fn bookmark(kind: Kind, revision: u64, annotations: Value) -> Bytes {
+    let mut metadata = json!({ "resourceVersion": revision.to_string() });
+    metadata.set("annotations", annotations);
+    let object =
+        json!({ "apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata });
+    line("BOOKMARK", &to_bytes(&object)).into()
 }
 
 pub(super) fn line(kind: &str, object: &[u8]) -> Vec<u8> {
@@ -128,13 +169,10 @@ pub(super) fn line(kind: &str, object: &[u8]) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-    use skerry_objects::Kind;
     use skerry_protocol::api::{Method, Request};
 
     use super::*;
     use crate::api::route::Scope;
-    use crate::store::Key;
 
     fn selection() -> Selection {
         let request = Request::new(Method::Get, "").with_param("labelSelector", "app=web");
@@ -166,7 +204,7 @@ mod tests {
             change(11, "a", None, Some("web")),
             change(12, "a", Some("web"), Some("web")),
         ]);
-        let mut receiver = watches.open(selection(), 11).unwrap();
+        let mut receiver = watches.open(selection(), 11).unwrap().changes;
         watches.publish(vec![
             change(13, "b", None, Some("web")),
             change(14, "a", Some("web"), Some("db")),
@@ -183,15 +221,26 @@ mod tests {
 
     #[test]
     fn a_revision_before_the_history_is_gone() {
-        let mut receiver = Watches::new(10).open(selection(), 9).unwrap();
+        let mut receiver = Watches::new(10).open(selection(), 9).unwrap().changes;
         assert_eq!(drain(&mut receiver)[0]["object"]["code"], 410);
         assert!(receiver.is_closed());
     }
 
     #[test]
+    fn a_bookmark_passes_changes_that_the_watcher_did_not_select() {
+        let mut watches = Watches::new(10);
+        let mut subscription = watches.open(selection(), 10).unwrap();
+        watches.publish(vec![change(11, "b", None, Some("web"))]);
+        watches.bookmark(&subscription.handle, Kind::Pod);
+        let [bookmark] = &drain(&mut subscription.changes)[..] else { panic!("one event") };
+        assert_eq!(bookmark["type"], "BOOKMARK");
+        assert_eq!(bookmark["object"]["metadata"]["resourceVersion"], "11");
+    }
+
+    #[test]
     fn a_watcher_that_never_reads_is_dropped() {
         let mut watches = Watches::new(0);
-        let receiver = watches.open(selection(), 0).unwrap();
+        let receiver = watches.open(selection(), 0).unwrap().changes;
         for revision in 0..=BACKLOG as u64 {
             assert!(!receiver.is_closed());
             watches.publish(vec![change(revision + 1, "a", None, Some("web"))]);

@@ -1,69 +1,36 @@
-//! Create, update and patch: default, validate, admit, store.
+//! Sends a request that writes to the code for its verb.
 
-use serde_json::{Value, json};
-use skerry_objects::annotations::{GATED, IMAGE_DIGESTS, REPLACES, STAND_IN};
+use serde_json::Value;
+use skerry_objects::managed::{self, APPLY_PATCH};
 use skerry_objects::patch::{self, PatchType};
-use skerry_objects::{Admitted, Kind, Problem, Status};
-use skerry_protocol::NodeName;
+use skerry_objects::{Kind, Problem, Schema, Status, manifest};
 use skerry_protocol::api::{Method, Request};
 
-use super::route::Route;
-use super::{Reply, allocate, apply, body, delete, is_dry_run};
-use crate::json::{Json, to_bytes};
-use crate::state::{State, count_generation};
+use super::options::{self, Validation, WriteOptions};
+use super::read::Selection;
+use super::route::{Part, Route};
+use super::save::{Call, Draft};
+use super::{Reply, body, repeats};
+use crate::access::Caller;
+use crate::state::State;
 use crate::store::Key;
-use crate::view;
-
-/// As in etcd. An applied object holds its manifest a second time, in an annotation.
-const MAX_OBJECT_BYTES: usize = 3 << 19;
 
 /// Carries out a request that writes. One that fails, or is a dry run, leaves no trace.
-pub(crate) fn mutate(state: &mut State, route: Route, request: &Request) -> Result<Reply, Status> {
-    let dry_run = is_dry_run(request)?;
+pub(crate) fn mutate(
+    state: &mut State,
+    caller: &Caller,
+    route: Route,
+    request: &Request,
+) -> Result<Reply, Status> {
+    let route = route.resolve(&state.catalog, &request.path)?;
+    let WriteOptions { dry_run, manager, validation } = WriteOptions::of(request)?;
     let savepoint = state.store.savepoint();
-    let reply = dispatch(state, route, request);
-    if dry_run || !reply.as_ref().is_ok_and(|reply| reply.code < 400) {
-        state.store.roll_back(savepoint);
+    let mut call = Call { state, caller, dry_run, manager, validation, warnings: Vec::new() };
+    let reply = call.dispatch(route, request);
+    if call.dry_run || !reply.as_ref().is_ok_and(|reply| reply.code < 400) {
+        call.state.store.roll_back(savepoint);
     }
-    reply
-}
-
-fn dispatch(state: &mut State, route: Route, request: &Request) -> Result<Reply, Status> {
-    let (code, written) = match (request.method, route) {
-        (Method::Post, Route::Apply) => return apply::apply(state, request),
-        (Method::Delete, Route::Object(key)) => return delete::delete(state, &key, request),
-        (Method::Post, Route::Collection(scope))
-            if scope.kind.namespaced() == scope.namespace.is_some() =>
-        {
-            (201, create(state, scope.kind, &scope.namespace.unwrap_or_default(), body(request)?)?)
-        }
-        (Method::Put, Route::Object(key)) => {
-            (200, update(state, &key, &state.store.require(&key)?, body(request)?)?)
-        }
-        (Method::Patch, Route::Object(key)) => {
-            let unsupported = || {
-                Status::new(
-                    415,
-                    "UnsupportedMediaType",
-                    "a patch is a JSON, merge or strategic merge patch",
-                )
-            };
-            let patch_type =
-                PatchType::from_content_type(&request.content_type).ok_or_else(unsupported)?;
-            let old = state.store.require(&key)?;
-            (
-                200,
-                update(
-                    state,
-                    &key,
-                    &old,
-                    patch::apply(key.kind, patch_type, &old, &body(request)?)?,
-                )?,
-            )
-        }
-        _ => return Err(method_not_allowed()),
-    };
-    Ok(Reply::json(code, &written.object).with_warnings(&written.warnings))
+    Ok(reply?.with_warnings(&call.warnings))
 }
 
 pub(super) fn method_not_allowed() -> Status {
@@ -74,129 +41,196 @@ pub(super) fn method_not_allowed() -> Status {
     )
 }
 
-pub(super) fn create(
-    state: &mut State,
-    kind: Kind,
-    namespace: &str,
-    object: Value,
-) -> Result<Admitted, Status> {
-    let mut object = decode(kind, namespace, object)?;
-    let key = match (object["metadata"]["name"].text(), object["metadata"]["generateName"].text()) {
-        ("", prefix) if !prefix.is_empty() => state.generate_key(kind, namespace, prefix)?,
-        (name, _) => Key::new(kind, namespace, name),
-    };
-    if kind.namespaced() {
-        let home = state.store.require(&Key::cluster(Kind::Namespace, namespace))?;
-        if !home["metadata"]["deletionTimestamp"].is_null() {
-            return Err(Status::forbidden(format!(
-                "unable to create new content in namespace {namespace} because it is being terminated"
-            )));
-        }
+impl Call<'_> {
+    fn dispatch(&mut self, route: Route, request: &Request) -> Result<Reply, Status> {
+        let kind = match &route {
+            Route::Apply if request.method == Method::Post => return self.apply_all(request),
+            Route::Collection(scope) if scope.kind.namespaced() == scope.namespace.is_some() => {
+                scope.kind
+            }
+            Route::Object(key) | Route::Part(key, _) => key.kind,
+            _ => return Err(method_not_allowed()),
+        };
+        let schema = &self.state.catalog.resource(kind).schema();
+        self.warnings
+            .extend(schema.resource.deprecation().map(|warning| Problem::new("", warning)));
+        let (code, object) = match (request.method, route) {
+            (Method::Delete, Route::Object(key)) => return self.delete(schema, &key, request),
+            (Method::Delete, Route::Collection(scope)) if kind != Kind::Namespace => {
+                let selection = Selection::served(schema.resource.clone(), scope, request)?;
+                return self.delete_all(&selection, request);
+            }
+            (Method::Post, Route::Part(key, Part::Eviction)) => return self.evict(&key, request),
+            (Method::Put | Method::Patch, Route::Part(key, Part::Scale)) => {
+                (200, self.scale(schema, &key, request)?)
+            }
+            (Method::Post, Route::Collection(scope)) => {
+                let (namespace, object) =
+                    (scope.namespace.unwrap_or_default(), self.body(request)?);
+                let draft = self.decode(schema, &namespace, object, Status::bad_request)?;
+                (201, self.create(schema, &namespace, draft)?)
+            }
+            (Method::Put | Method::Patch, Route::Object(key)) => {
+                self.change(schema, &key, "", request)?
+            }
+            (Method::Put | Method::Patch, Route::Part(key, Part::Status)) => {
+                self.change(schema, &key, "status", request)?
+            }
+            _ => return Err(method_not_allowed()),
+        };
+        Ok(Reply::json(code, &object))
     }
-    object["metadata"].set("name", json!(*key.name));
-    let mut admitted = admit(state, &key, object, None)?;
-    state.insert(&key, &mut admitted.object)?;
-    Ok(admitted)
-}
 
-pub(super) fn update(
-    state: &mut State,
-    key: &Key,
-    old: &Value,
-    object: Value,
-) -> Result<Admitted, Status> {
-    let mut object = decode(key.kind, &key.namespace, object)?;
-    let metadata = &mut object["metadata"];
-    if metadata["name"] != *key.name {
-        return Err(Status::bad_request(format!(
-            "the name of the object ({}) does not match the name in the path ({})",
-            metadata["name"], key.name
-        )));
-    }
-    // Compare-and-swap, for a caller that says which object it read.
-    if ["resourceVersion", "uid"].iter().any(|field| {
-        !metadata[field].text().is_empty() && metadata[field] != old["metadata"][field]
-    }) {
-        return Err(Status::conflict(key.kind, &key.name));
-    }
-    for field in patch::SET_BY_SERVER {
-        metadata.set(field, old["metadata"][field].clone());
-    }
-    let mut admitted = admit(state, key, object, Some(old))?;
-    if key.kind.has_status() {
-        admitted.object["status"] = old["status"].clone();
-    }
-    count_generation(key.kind, old, &mut admitted.object);
-    state.store.put(key, &mut admitted.object)?;
-    Ok(admitted)
-}
-
-/// Checks that the body is of the path's kind and namespace, and fills them in where it is silent.
-fn decode(kind: Kind, namespace: &str, mut object: Value) -> Result<Value, Status> {
-    if !object.is_object() {
-        return Err(Status::bad_request("the body must be a JSON object"));
-    }
-    for (field, expected) in [("apiVersion", kind.api_version()), ("kind", kind.name())] {
-        if !object[field].is_null() && object[field] != expected {
+    /// An update or a patch, which may turn out to be a creation.
+    fn change(
+        &mut self,
+        schema: &Schema,
+        key: &Key,
+        subresource: &str,
+        request: &Request,
+    ) -> Result<(u16, Value), Status> {
+        let (how, old) = (How::of(request)?, self.find(schema, key)?);
+        let creates = subresource.is_empty()
+            && (how == How::Apply || (how == How::Replace && is_created_by_update(key.kind)));
+        let missing = || Status::not_found(key.kind, &key.name);
+        let draft = match how {
+            How::Replace => {
+                let object = self.body(request)?;
+                self.decode(schema, &key.namespace, object, Status::bad_request)?
+            }
+            How::Patch(patch_type) => {
+                let patch = self.body(request)?;
+                let patched =
+                    patch::apply(key.kind, patch_type, old.as_ref().ok_or_else(missing)?, &patch)?;
+                let refuse = |why: String| {
+                    Status::invalid(key.kind, &key.name, vec![Problem::new("patch", why)])
+                };
+                self.decode(schema, &key.namespace, patched, refuse)?
+            }
+            How::Apply => {
+                self.merge(schema, key, subresource, old.as_ref(), manifest(request)?, request)?
+            }
+        };
+        let metadata = &draft.object["metadata"];
+        if metadata["name"] != *key.name {
             return Err(Status::bad_request(format!(
-                "the {field} in the body is {}, and the path's is {expected}",
-                object[field]
+                "the name of the object ({}) does not match the name in the path ({})",
+                metadata["name"], key.name
             )));
         }
-        object.set(field, expected.into());
-    }
-    let name = object["metadata"]["name"].text().to_owned();
-    let mut object = skerry_objects::decode(kind, object)
-        .map_err(|problems| Status::invalid(kind, &name, problems))?;
-    let named = object["metadata"]["namespace"].text();
-    if kind.namespaced() && !named.is_empty() && named != namespace {
-        return Err(Status::bad_request(
-            "the namespace of the provided object does not match the namespace sent on the request",
-        ));
-    }
-    object["metadata"].set("namespace", kind.namespaced().then_some(namespace).into());
-    Ok(object)
-}
-
-fn admit(
-    state: &mut State,
-    key: &Key,
-    mut object: Value,
-    old: Option<&Value>,
-) -> Result<Admitted, Status> {
-    let invalid = |problems| Status::invalid(key.kind, &key.name, problems);
-    keep_owned_fields(key.kind, &mut object, old.unwrap_or(&Value::Null));
-    let mut admitted = skerry_objects::admit(key.kind, object, old).map_err(invalid)?;
-    if key.kind == Kind::Node {
-        key.name
-            .parse::<NodeName>()
-            .map_err(|error| invalid(vec![Problem::new("metadata.name", error.to_string())]))?;
-    }
-    if key.kind == Kind::Service {
-        allocate::assign(state, key, &mut admitted.object, old)?;
-    }
-    if to_bytes(&admitted.object).len() > MAX_OBJECT_BYTES {
-        return Err(Status::new(
-            413,
-            "RequestEntityTooLarge",
-            "the object is larger than 1.5 MiB; split it",
-        ));
-    }
-    Ok(admitted)
-}
-
-/// These decide what runs on a device and at which address, so only the controller sets them.
-fn keep_owned_fields(kind: Kind, object: &mut Value, old: &Value) {
-    for name in [IMAGE_DIGESTS, REPLACES, GATED, STAND_IN, view::CAPABILITIES] {
-        if object.annotation(name) != old.annotation(name) {
-            object.annotate(name, old.annotation(name).map(str::to_owned));
+        match old {
+            Some(_)
+                if how == How::Replace
+                    && needs_version(key.kind)
+                    && metadata["resourceVersion"].is_null() =>
+            {
+                let why = "Invalid value: must be specified for an update";
+                Err(Status::invalid(
+                    key.kind,
+                    &key.name,
+                    vec![Problem::new("metadata.resourceVersion", why)],
+                ))
+            }
+            Some(old) => Ok((200, self.update(schema, key, subresource, &old, draft)?)),
+            None if !creates => Err(missing()),
+            None if metadata["uid"].is_null() => {
+                Ok((201, self.create(schema, &key.namespace, draft)?))
+            }
+            None => {
+                Err(Status::unfulfilled(key.kind, &key.name, "the object with this uid is gone"))
+            }
         }
     }
-    if kind == Kind::Node {
-        let mut spec = object["spec"].take();
-        for field in ["podCIDR", "podCIDRs"] {
-            spec.set(field, old["spec"][field].clone());
+
+    /// Server-side apply.
+    pub(super) fn merge(
+        &mut self,
+        schema: &Schema,
+        key: &Key,
+        subresource: &str,
+        live: Option<&Value>,
+        manifest: Value,
+        request: &Request,
+    ) -> Result<Draft, Status> {
+        if manifest["apiVersion"].is_null() || manifest["kind"].is_null() {
+            return Err(Status::bad_request("an apply patch must have an apiVersion and a kind"));
         }
-        object.set("spec", spec);
+        if !manifest["metadata"]["managedFields"].is_null() {
+            return Err(Status::bad_request("metadata.managedFields must be nil"));
+        }
+        // A field that is dropped cannot be owned.
+        self.validation = Validation::Strict;
+        self.decode(schema, &key.namespace, manifest.clone(), Status::bad_request)?;
+        let now = self.state.now.stamp();
+        let writer = managed::Writer { manager: &self.manager, subresource, now: &now };
+        let (merged, ledger) =
+            managed::apply(schema, writer, live, &manifest, request.flag("force"))?;
+        let draft = self.decode(schema, &key.namespace, merged, Status::bad_request)?;
+        Ok(Draft { applied: Some(ledger), ..draft })
     }
+
+    pub(super) fn body(&mut self, request: &Request) -> Result<Value, Status> {
+        let value = body(request)?;
+        if self.validation != Validation::Ignore {
+            let repeated = Vec::from_iter(repeats::first_in(&request.body));
+            self.judge_fields(repeated, Status::bad_request)?;
+        }
+        Ok(value)
+    }
+}
+
+/// How a request says what an object should become.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum How {
+    Replace,
+    Patch(PatchType),
+    Apply,
+}
+
+impl How {
+    pub(super) fn of(request: &Request) -> Result<Self, Status> {
+        let invalid = |field, why| Err(options::invalid("PatchOptions", field, why));
+        let media_type = request.content_type.split(';').next().unwrap_or_default().trim();
+        match PatchType::from_content_type(media_type) {
+            _ if request.method == Method::Put => Ok(Self::Replace),
+            Some(_) if request.param("force").is_some() => {
+                invalid("force", "Forbidden: may not be specified for non-apply patch")
+            }
+            Some(patch_type) => Ok(Self::Patch(patch_type)),
+            None if media_type != APPLY_PATCH => {
+                let why = "a patch is a JSON, merge, strategic merge or apply patch";
+                Err(Status::new(415, "UnsupportedMediaType", why))
+            }
+            None if request.param("fieldManager").is_none() => {
+                invalid("fieldManager", "Required value: is required for apply patch")
+            }
+            None => Ok(Self::Apply),
+        }
+    }
+}
+
+pub(super) fn manifest(request: &Request) -> Result<Value, Status> {
+    manifest::parse_value(&request.body)
+        .map_err(|error| Status::bad_request(format!("cannot read the apply patch: {error}")))
+}
+
+fn is_created_by_update(kind: Kind) -> bool {
+    use Kind::*;
+    matches!(
+        kind,
+        Service | Endpoints | Event | Lease | Role | ClusterRole | RoleBinding | ClusterRoleBinding
+    )
+}
+
+/// An update of these must say which version it replaces.
+fn needs_version(kind: Kind) -> bool {
+    use Kind::*;
+    matches!(
+        kind,
+        Custom(_)
+            | CustomResourceDefinition
+            | Lease
+            | ValidatingAdmissionPolicy
+            | ValidatingAdmissionPolicyBinding
+    )
 }

@@ -1,5 +1,6 @@
 //! The reconcilers. Each reads the current state, has a pure function decide, and writes the result.
 
+pub(crate) mod definition;
 pub(crate) mod deployment;
 pub(crate) mod garbage;
 pub(crate) mod images;

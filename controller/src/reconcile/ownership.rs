@@ -72,11 +72,8 @@ pub(super) fn claim(
     Ok(owned)
 }
 
-/// Nothing new is made in a namespace that is being deleted.
+/// An owner that is being deleted, or whose namespace is, makes nothing new.
 pub(super) fn is_ending(state: &State, key: &Key) -> bool {
-    state
-        .view
-        .objects
-        .get(&Key::cluster(Kind::Namespace, &key.namespace))
-        .is_none_or(|namespace| namespace.meta.deleting)
+    state.view.is_closing(&key.namespace)
+        || state.view.objects.get(key).is_some_and(|owner| owner.meta.deleting)
 }

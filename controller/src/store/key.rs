@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use skerry_objects::Kind;
+use skerry_objects::{Catalog, Kind};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key {
@@ -42,9 +42,11 @@ impl Key {
 
     /// The start of every row of a kind, in one namespace or in all.
     pub(crate) fn prefix(kind: Kind, namespace: Option<&str>) -> String {
+        let resource =
+            if kind.is_custom() { kind.in_group(kind.plural()) } else { kind.plural().into() };
         match namespace {
-            Some(namespace) => format!("{}/{namespace}/", kind.plural()),
-            None => format!("{}/", kind.plural()),
+            Some(namespace) => format!("{resource}/{namespace}/"),
+            None => format!("{resource}/"),
         }
     }
 
@@ -52,10 +54,25 @@ impl Key {
         Self::prefix(self.kind, Some(&self.namespace)) + &self.name
     }
 
+    /// Of an object of a built-in kind.
     pub(crate) fn from_row(row: &str) -> Option<Self> {
-        let (plural, rest) = row.split_once('/')?;
+        Self::parse(row, Kind::from_plural)
+    }
+
+    /// Of an object of a custom kind.
+    pub(crate) fn from_custom_row(row: &str, catalog: &Catalog) -> Option<Self> {
+        Self::parse(row, |resource| catalog.defined_by(resource))
+    }
+
+    fn parse(row: &str, kind: impl FnOnce(&str) -> Option<Kind>) -> Option<Self> {
+        let (resource, rest) = row.split_once('/')?;
         let (namespace, name) = rest.split_once('/')?;
-        Some(Self::new(Kind::from_plural(plural)?, namespace, name))
+        Some(Self::new(kind(resource)?, namespace, name))
+    }
+
+    /// The CustomResourceDefinition of a custom kind.
+    pub(crate) fn definition_of(kind: Kind) -> Self {
+        Self::cluster(Kind::CustomResourceDefinition, &kind.in_group(kind.plural()))
     }
 }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use skerry_objects::Kind;
+use skerry_objects::finalizers::FOREGROUND;
+use skerry_objects::{Catalog, Kind};
 use skerry_protocol::Digest;
 
 use crate::json::{Json, Labels, containers};
@@ -18,34 +19,64 @@ pub(crate) struct Meta {
     pub labels: Labels,
     pub owners: Vec<Owner>,
     pub deleting: bool,
+    /// It is being deleted, and stays until the dependents that block it are gone.
+    pub waits_for_dependents: bool,
     /// The images that must stay in the image store for its sake.
     pub images: Vec<Digest>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Owner {
-    /// `None` for a kind that Skerry does not have, or that cannot own from outside a namespace.
+    /// `None` for a kind that is not built in, or that cannot own from outside a namespace.
     pub key: Option<Key>,
+    /// The group, kind and name of an owner that may be a custom object.
+    foreign: Option<Box<[String; 3]>>,
+    /// A deletion of the owner in the foreground waits for this dependent.
+    pub blocks: bool,
     pub uid: Uid,
     pub controller: bool,
+}
+
+impl Owner {
+    fn of(dependent: &Key, reference: &Value) -> Self {
+        let (kind, name) = (Kind::of(reference).ok(), reference["name"].text());
+        let group = reference["apiVersion"].text().split_once('/').map(|(group, _)| group);
+        Self {
+            key: kind.and_then(|kind| owner_key(dependent, kind, name)),
+            foreign: group
+                .filter(|_| kind.is_none())
+                .map(|group| Box::new([group, reference["kind"].text(), name].map(str::to_owned))),
+            blocks: reference["blockOwnerDeletion"].is_true(),
+            uid: reference["uid"].text().into(),
+            controller: reference["controller"].is_true(),
+        }
+    }
+
+    /// Like `key`, but it finds custom owners too.
+    pub(crate) fn locate(&self, dependent: &Key, catalog: &Catalog) -> Option<Key> {
+        self.key.clone().or_else(|| {
+            let [group, kind, name] = self.foreign.as_deref()?;
+            owner_key(dependent, catalog.custom_kind(group, kind)?, name)
+        })
+    }
+}
+
+fn owner_key(dependent: &Key, kind: Kind, name: &str) -> Option<Key> {
+    (dependent.kind.namespaced() || !kind.namespaced()).then(|| dependent.sibling(kind, name))
 }
 
 impl Meta {
     pub(super) fn of(key: &Key, object: &Value) -> Self {
         let metadata = &object["metadata"];
-        let owner = |reference: &Value| Owner {
-            key: Kind::of(reference)
-                .ok()
-                .filter(|kind| key.kind.namespaced() || !kind.namespaced())
-                .map(|kind| key.sibling(kind, reference["name"].text())),
-            uid: reference["uid"].text().into(),
-            controller: reference["controller"].is_true(),
-        };
+        let owner = |reference| Owner::of(key, reference);
+        let deleting = !metadata["deletionTimestamp"].is_null();
         Self {
             uid: metadata["uid"].text().into(),
             labels: metadata["labels"].string_map(),
             owners: metadata["ownerReferences"].items().iter().map(owner).collect(),
-            deleting: !metadata["deletionTimestamp"].is_null(),
+            deleting,
+            waits_for_dependents: deleting
+                && metadata["finalizers"].items().iter().any(|name| name == FOREGROUND),
             images: images(key.kind, object),
         }
     }

@@ -27,7 +27,8 @@ pub(super) fn check_object(kind: Kind, metadata: &Field, report: &mut Report) {
         report.check(&finalizer, names::label_key);
         let name = finalizer.text();
         if !name.contains('/') && !["kubernetes", ORPHAN, FOREGROUND].contains(&name) {
-            report.warn(&finalizer.path, "prefer a name with a domain, such as example.com/cleanup");
+            report
+                .warn(&finalizer.path, "prefer a name with a domain, such as example.com/cleanup");
         }
     }
     if [ORPHAN, FOREGROUND].iter().all(|name| finalizers.items().any(|it| it.text() == *name)) {

@@ -17,7 +17,8 @@ const KEYWORDS: &str = "additionalProperties allOf anyOf default description enu
     x-kubernetes-int-or-string x-kubernetes-list-map-keys x-kubernetes-list-type \
     x-kubernetes-map-type x-kubernetes-preserve-unknown-fields x-kubernetes-validations";
 /// Of JSON Schema, but not of Kubernetes.
-const UNSUPPORTED: &str = "$ref $schema additionalItems definitions dependencies id patternProperties";
+const UNSUPPORTED: &str =
+    "$ref $schema additionalItems definitions dependencies id patternProperties";
 
 pub(super) fn check(root: &Field, report: &mut Report) {
     if let Err(error) = JSONSchemaProps::deserialize(root.value) {
@@ -82,7 +83,8 @@ fn keywords(schema: &Field, report: &mut Report) {
         report.invalid(&schema.get(PRESERVE), "must be true or undefined");
     }
     let others = schema.get("additionalProperties");
-    if others.is_set() && *others.value != true && schema.get("properties").keys().next().is_some() {
+    if others.is_set() && *others.value != true && schema.get("properties").keys().next().is_some()
+    {
         report.forbidden(&others, "additionalProperties and properties are mutually exclusive");
     }
     if let Some(Err(error)) = schema.value["pattern"].as_str().map(validate::compile) {
@@ -91,7 +93,10 @@ fn keywords(schema: &Field, report: &mut Report) {
         report.invalid(&schema.get("pattern"), format_args!("must be a regular expression: {why}"));
     }
     if among(formats::UNCHECKED, text(&schema.value["format"])) {
-        report.warn(&schema.get("format").path, "has no effect in Skerry: this format is not checked");
+        report.warn(
+            &schema.get("format").path,
+            "has no effect in Skerry: this format is not checked",
+        );
     }
     if let Some(rules) = schema.find("x-kubernetes-validations") {
         report.warn(&rules.path, "has no effect in Skerry: use a ValidatingAdmissionPolicy");

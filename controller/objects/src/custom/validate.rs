@@ -46,7 +46,13 @@ struct Validator<'s> {
 }
 
 impl<'s> Validator<'s> {
-    fn value(&mut self, schema: &'s Value, field: &Field, old: Option<&Value>, report: &mut Report) {
+    fn value(
+        &mut self,
+        schema: &'s Value,
+        field: &Field,
+        old: Option<&Value>,
+        report: &mut Report,
+    ) {
         self.steps += 1;
         let excused = old == Some(field.value) || (!field.is_set() && schema["nullable"] == true);
         if excused || report.is_full() || self.steps > MAX_STEPS {
@@ -58,7 +64,10 @@ impl<'s> Validator<'s> {
         if let Some(allowed) = schema["enum"].as_array().filter(|all| !all.contains(field.value)) {
             let allowed = allowed.iter().map(Value::to_string).collect::<Vec<_>>().join(", ");
             let found = quoted(&plain(field.value));
-            report.error(&field.path, format!("Unsupported value: {found}: supported values: {allowed}"));
+            report.error(
+                &field.path,
+                format!("Unsupported value: {found}: supported values: {allowed}"),
+            );
         }
         match field.value {
             Value::Number(number) => bounds(schema, field, number.as_f64().unwrap_or(0.0), report),
@@ -85,7 +94,13 @@ impl<'s> Validator<'s> {
         }
     }
 
-    fn items(&mut self, schema: &'s Value, field: &Field, old: Option<&Value>, report: &mut Report) {
+    fn items(
+        &mut self,
+        schema: &'s Value,
+        field: &Field,
+        old: Option<&Value>,
+        report: &mut Report,
+    ) {
         count(schema, field, "Items", list(field.value).len(), report);
         let before = old.map_or(&[][..], list).iter();
         let before: HashMap<_, _> =
@@ -101,7 +116,13 @@ impl<'s> Validator<'s> {
         }
     }
 
-    fn fields(&mut self, schema: &'s Value, field: &Field, old: Option<&Value>, report: &mut Report) {
+    fn fields(
+        &mut self,
+        schema: &'s Value,
+        field: &Field,
+        old: Option<&Value>,
+        report: &mut Report,
+    ) {
         count(schema, field, "Properties", field.keys().count(), report);
         let header = ["apiVersion", "kind"].into_iter().filter(|_| schema[EMBEDDED] == true);
         for name in list(&schema["required"]).iter().map(text).chain(header) {
@@ -169,9 +190,10 @@ fn wrong_type<'s>(schema: &'s Value, value: &Value) -> Option<&'s str> {
 }
 
 fn bounds(schema: &Value, field: &Field, number: f64, report: &mut Report) {
-    for (keyword, exclusive, side, sign) in
-        [("minimum", "exclusiveMinimum", "greater", 1.0), ("maximum", "exclusiveMaximum", "less", -1.0)]
-    {
+    for (keyword, exclusive, side, sign) in [
+        ("minimum", "exclusiveMinimum", "greater", 1.0),
+        ("maximum", "exclusiveMaximum", "less", -1.0),
+    ] {
         let Some(limit) = schema[keyword].as_f64() else { continue };
         let (margin, exclusive) = ((number - limit) * sign, schema[exclusive] == true);
         if margin < 0.0 || (exclusive && margin == 0.0) {
@@ -186,7 +208,8 @@ fn bounds(schema: &Value, field: &Field, number: f64, report: &mut Report) {
             report.invalid(field, format_args!("should be a multiple of {step}"));
         }
     }
-    if schema["format"] == "int32" && !(f64::from(i32::MIN)..=f64::from(i32::MAX)).contains(&number) {
+    if schema["format"] == "int32" && !(f64::from(i32::MIN)..=f64::from(i32::MAX)).contains(&number)
+    {
         report.invalid(field, "must be of type int32");
     }
 }

@@ -57,7 +57,9 @@ pub fn apply(
     let last_applied = last_applied.filter(|_| writer.manager == KUBECTL);
     if !force {
         let mut contested = difference.changed.clone();
-        contested.subtract(&last_applied.and_then(|it| still_as_applied(layout, it, live)).unwrap_or_default());
+        contested.subtract(
+            &last_applied.and_then(|it| still_as_applied(layout, it, live)).unwrap_or_default(),
+        );
         refuse_conflicts(&ledger, &contested)?;
     }
     for entry in &mut ledger.0 {
@@ -98,7 +100,9 @@ fn refuse_conflicts(others: &Ledger, changed: &FieldSet) -> Result<(), Status> {
             who += &format!(" using {}", entry.api_version);
         }
         groups.push(format!("conflicts with {who}:\n- {}", paths.join("\n- ")));
-        causes.extend(paths.into_iter().map(|path| Problem::new(path, format!("conflict with {who}"))));
+        causes.extend(
+            paths.into_iter().map(|path| Problem::new(path, format!("conflict with {who}"))),
+        );
     }
     let message = match &causes[..] {
         [] => return Ok(()),

@@ -67,7 +67,8 @@ impl<'a> Layout<'a> {
             }
             Value::Array(items) => {
                 let (layout, keys) = self.items()?;
-                let part = |value| Part { step: layout.step(&keys, value), layout, value, named: false };
+                let part =
+                    |value| Part { step: layout.step(&keys, value), layout, value, named: false };
                 Some(items.iter().map(part).collect())
             }
             _ => None,
@@ -140,7 +141,8 @@ impl<'a> Layout<'a> {
     /// What Kubernetes takes an object to hold before it exists: the structs that cannot be absent.
     pub(super) fn blank(self) -> Value {
         let Self::Fields(shape) = self else { return serde_json::json!({ "metadata": {} }) };
-        let always = |name: &str| matches!(name, "metadata" | "spec" | "template" | "strategy" | "names");
+        let always =
+            |name: &str| matches!(name, "metadata" | "spec" | "template" | "strategy" | "names");
         let fields = shape.fields().iter();
         let fields = fields.filter(|(name, inner)| always(name) && !inner.name().is_empty());
         fields.map(|(name, inner)| (*name, Self::Fields(inner).blank())).collect()

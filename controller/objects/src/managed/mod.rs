@@ -172,7 +172,9 @@ impl Ledger {
     }
 
     fn sort(&mut self) {
-        self.0.sort_by(|a, b| (a.operation, &a.time, a.owner()).cmp(&(b.operation, &b.time, b.owner())));
+        self.0.sort_by(|a, b| {
+            (a.operation, &a.time, a.owner()).cmp(&(b.operation, &b.time, b.owner()))
+        });
     }
 
     fn agrees_with(&self, other: &Self) -> bool {

@@ -1,9 +1,9 @@
 use serde_json::Value;
 
 use super::{SelectorError, comparison};
-use crate::{Kind, Resource};
 use crate::problem::plain;
 use crate::text::{did_you_mean, quoted};
+use crate::{Kind, Resource};
 
 /// Comparisons that must all hold. With none, it selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,7 +37,10 @@ fn offered(resource: &Resource) -> impl Iterator<Item = &str> {
         }
         _ => "",
     };
-    ["metadata.name", "metadata.namespace"].into_iter().chain(own.split_whitespace()).chain(resource.selectable())
+    ["metadata.name", "metadata.namespace"]
+        .into_iter()
+        .chain(own.split_whitespace())
+        .chain(resource.selectable())
 }
 
 fn read(object: &Value, field: &str) -> String {

@@ -44,7 +44,6 @@ const SOFT_PLACEMENT: &str =
 const NO_REPORT: &str = "a container's last words are in its log";
 const DNS: &str = "pods resolve names through the cluster's DNS only";
 const OWN_ADDRESSES: &str = "a LoadBalancer opens its ports on the nodes' own addresses";
-const NO_PARAMETERS: &str = "a policy takes no parameters; put the values in its `variables`";
 const IPV4: &str = "Services have one IPv4 address";
 
 #[rustfmt::skip]
@@ -56,7 +55,6 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ("NetworkPolicy Lease ValidatingAdmissionPolicyBinding", &[honoured("apiVersion kind metadata spec")]),
     ("ConfigMap", &[honoured("apiVersion kind metadata data binaryData immutable")]),
     ("Secret", &[
-        refused("type", "a service account's token is made on request, and is not stored").only(&["kubernetes.io/service-account-token"]),
         honoured("apiVersion kind metadata data stringData type immutable"),
     ]),
     ("Event", &[
@@ -276,14 +274,12 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ("RoleRef", &[honoured("apiGroup kind name")]),
     ("Subject", &[honoured("apiGroup kind name namespace")]),
     ("ValidatingAdmissionPolicySpec", &[
-        honoured("matchConstraints matchConditions variables validations failurePolicy"),
-        refused("paramKind", NO_PARAMETERS),
-        warned("auditAnnotations", "there is no audit log"),
+        honoured("matchConstraints matchConditions variables validations failurePolicy paramKind"),
+        refused("auditAnnotations", "there is no audit log"),
     ]),
-    ("ValidatingAdmissionPolicyBindingSpec", &[
-        honoured("policyName matchResources validationActions"),
-        refused("paramRef", NO_PARAMETERS),
-    ]),
+    ("ValidatingAdmissionPolicyBindingSpec", &[honoured("policyName matchResources validationActions paramRef")]),
+    ("ParamKind", &[honoured("apiVersion kind")]),
+    ("ParamRef", &[honoured("name namespace selector parameterNotFoundAction")]),
     ("MatchResources", &[honoured("namespaceSelector objectSelector resourceRules excludeResourceRules matchPolicy")]),
     ("NamedRuleWithOperations", &[honoured("apiGroups apiVersions operations resources resourceNames scope")]),
     ("MatchCondition Variable", &[honoured("name expression")]),
