@@ -39,6 +39,6 @@ mod work;
 
 pub use authority::AuthorityError;
 pub use images::{CompileJob, Compiler};
-pub use kubeconfig::{Kubeconfig, KubeconfigError};
+pub use kubeconfig::{Kubeconfig, KubeconfigError, NewUser};
 pub use server::{Config, Controller, OutsideBroker, REPLACE_AFTER, StartError};
 pub use store::StoreError;

@@ -29,6 +29,7 @@ pub(crate) enum Work {
     /// Follow a Service's pods: its endpoints, and what is lent to other sites.
     Service(Key),
     Ingress(Key),
+    /// Empty a deleted namespace or CustomResourceDefinition.
     Namespace(Key),
     /// Remove an image that nothing uses.
     Blob(Digest),

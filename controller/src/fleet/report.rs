@@ -9,6 +9,7 @@ use skerry_protocol::{Digest, NodeName, PodUid, encode};
 use super::link::Link;
 use super::node_status;
 use super::pod_status::{self, DeviceClock};
+use crate::api::remove_object;
 use crate::events::{self, Event, Sighting};
 use crate::state::State;
 use crate::store::Key;
@@ -78,10 +79,10 @@ pub(super) fn finish_deletions(
     link: &Link,
 ) -> Result<(), Status> {
     if link.assignment.is_reached() {
-        for (key, pod) in state.view.pods_of_node(name) {
-            if pod.deletion.is_some() && !link.reported.contains_key(&pod.uid) {
-                state.store.remove(key)?;
-            }
+        let pods = state.view.pods_of_node(name);
+        let gone = pods.filter(|(_, pod)| pod.deletion.is_some() && !link.reported.contains_key(&pod.uid));
+        for key in gone.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            remove_object(state, &key)?;
         }
     }
     Ok(())

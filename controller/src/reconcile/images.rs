@@ -263,8 +263,8 @@ impl Images {
         });
         self.recent = [BTreeSet::new(), std::mem::take(&mut self.recent[0])];
         state.queue.wake_all(self.stored.iter().copied().map(Work::Blob));
-        let view = &state.view;
-        for (key, entry) in view.objects.range(Key::span(Kind::Image, "")) {
+        let (view, mut unused) = (&state.view, Vec::new());
+        for (key, entry) in view.all(Kind::Image) {
             let pulled = entry.meta.labels.get(PULLED.0).is_some_and(|value| value == PULLED.1);
             if pulled
                 && entry
@@ -274,10 +274,10 @@ impl Images {
                     .flat_map(|digest| view.image_users.get(digest))
                     .all(|user| user.kind == Kind::Image)
             {
-                state.store.remove(key)?;
+                unused.push(key.clone());
             }
         }
-        Ok(())
+        unused.iter().try_for_each(|key| crate::api::remove_object(state, key))
     }
 }
 

@@ -165,7 +165,7 @@ impl Deployments {
                 .collect();
             let keep = deployment["spec"]["revisionHistoryLimit"].count() as usize;
             for (set, _) in &retired[..retired.len().saturating_sub(keep)] {
-                state.store.remove(&key_of(key, set))?;
+                crate::api::remove_object(state, &key_of(key, set))?;
             }
         }
         let name = current.as_ref().or(old.last()).map_or("", |set| set["metadata"]["name"].text());
