@@ -3,9 +3,9 @@
 
 mod allocate;
 mod apply;
-mod connect;
+pub(crate) mod connect;
 mod delete;
-mod metrics;
+pub(crate) mod metrics;
 mod objects;
 mod options;
 mod read;
