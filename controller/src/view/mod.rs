@@ -23,6 +23,7 @@ use skerry_protocol::{Digest, NodeName};
 
 use index::Index;
 pub(crate) use ingress::{BackendView, IngressView};
+use meta::Owner;
 pub(crate) use meta::{Meta, Uid};
 pub(crate) use node::{
     CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, NodeView,
@@ -126,6 +127,14 @@ impl View {
 
     pub(crate) fn node(&self, name: &NodeName) -> Option<&NodeView> {
         Some(self.objects.get(&Key::cluster(Kind::Node, name.as_str()))?.node()?.1)
+    }
+
+    /// The owner exists, as far as can be told: one of a kind that Skerry lacks may well.
+    pub(crate) fn has(&self, owner: &Owner) -> bool {
+        owner
+            .key
+            .as_ref()
+            .is_none_or(|key| self.objects.get(key).is_some_and(|it| it.meta.uid == owner.uid))
     }
 
     /// The pod is on a node that is not ready, or is gone.
