@@ -265,6 +265,31 @@ impl PublicKeyData for P256<'_> {
 mod tests {
     use super::*;
 
+    async fn passes_for(server: TlsAcceptor, authority: &Authority, name: &'static str) -> bool {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(authority.ca_pem.as_bytes()).unwrap()).unwrap();
+        let client = rustls::ClientConfig::builder_with_provider(skerry_io::crypto_provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let client = tokio_rustls::TlsConnector::from(Arc::new(client));
+        let (near, far) = tokio::io::duplex(1 << 16);
+        tokio::join!(client.connect(name.try_into().unwrap(), near), server.accept(far)).0.is_ok()
+    }
+
+    #[tokio::test]
+    async fn the_door_cannot_pass_for_the_broker_whatever_it_is_called() {
+        let dir = tempfile::tempdir().unwrap();
+        let authority = Authority::open(&dir.path().join("keys"), true).unwrap();
+        let names = ["fleet.example", "Broker.Skerry.Invalid", "*.skerry.invalid"];
+        let door = authority.door_tls(names.map(str::to_owned).into()).unwrap();
+        assert!(passes_for(door.clone(), &authority, "fleet.example").await);
+        assert!(!passes_for(door, &authority, EMBEDDED_BROKER_NAME).await);
+        let broker = authority.broker_tls(Vec::new()).unwrap();
+        assert!(passes_for(broker, &authority, EMBEDDED_BROKER_NAME).await);
+    }
+
     #[test]
     fn keys_are_made_once_and_never_silently_again() {
         let dir = tempfile::tempdir().unwrap();

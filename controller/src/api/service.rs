@@ -9,20 +9,17 @@ use skerry_io::BrokerUrl;
 use skerry_objects::Status;
 use skerry_protocol::api::{Method, Request};
 use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken, TokenSecret};
-use skerry_protocol::query::{LogQuery, Query};
+use skerry_protocol::query::Query;
 use skerry_protocol::{Digest, decode, keys};
 
 use super::route::Route;
 use super::{Reply, body, connect, metrics, number, restore};
 use crate::access::Caller;
 use crate::backup::{self, Backups};
-use crate::core::Core;
 use crate::engine::Engine;
 use crate::fleet::enrol;
 use crate::gateway::{GatewayHandle, Peer};
 use crate::images::Blobs;
-use crate::json::{Json, containers};
-use crate::store::Key;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
@@ -53,16 +50,13 @@ impl Api {
     }
 
     async fn route(&self, caller: Caller, request: Request) -> Result<Reply, Status> {
+        if let Some(subresource) = connect::Subresource::parse(&request.path) {
+            return subresource.answer(self, &request).await;
+        }
+        if let Some(usage) = metrics::Wanted::parse(&request.path) {
+            return usage.answer(self, &request).await;
+        }
         match (request.method, Route::parse(&request.path)?) {
-            (Method::Get, Route::Log(key)) => {
-                let (peer, query) =
-                    self.engine.read(move |core, _| log_query(core, &key, &request)).await?;
-                Ok(Reply::stream(self.gateway.query(peer, Query::Logs(query)).await))
-            }
-            (Method::Get | Method::Post, Route::PortForward(key)) => {
-                connect::port_forward(self, key, &request).await
-            }
-            (Method::Get, Route::Metrics(scope)) => metrics::list(self, scope, &request).await,
             (Method::Get | Method::Put, Route::Blob(digest)) => self.blob(digest, request).await,
             (Method::Post, Route::Tokens) => self.token(&body(&request)?).await,
             (Method::Get, Route::Backup) => {
@@ -128,57 +122,4 @@ impl Api {
         self.engine.write(move |core| enrol::issue(&mut core.state, &issued, lifetime)).await?;
         Ok(Reply::json(201, &json!({ "token": token.to_string() })))
     }
-}
-
-fn log_query(core: &Core, key: &Key, request: &Request) -> Result<(Peer, LogQuery), Status> {
-    let object = core.state.store.require(key)?;
-    let names: Vec<&str> =
-        containers(&object["spec"]).map(|container| container["name"].text()).collect();
-    let container = match (request.param("container"), object["spec"]["containers"].items()) {
-        (Some(name), _) if names.contains(&name) => name,
-        (Some(name), _) => {
-            return Err(Status::bad_request(format!(
-                "container {name} is not valid for pod {}",
-                key.name
-            )));
-        }
-        (None, [only]) => only["name"].text(),
-        (None, _) => {
-            return Err(Status::bad_request(format!(
-                "a container name must be specified for pod {}, choose one of: [{}]",
-                key.name,
-                names.join(" ")
-            )));
-        }
-    };
-    let waiting = |why| {
-        Status::bad_request(format!(
-            "container {container:?} in pod {:?} is waiting to start: {why}",
-            key.name
-        ))
-    };
-    let pod = core
-        .state
-        .view
-        .pod(key)
-        .filter(|pod| pod.template.is_some())
-        .ok_or_else(|| waiting("its image is not available"))?;
-    let node = pod.node().ok_or_else(|| waiting("the pod has no node yet"))?;
-    let away = || {
-        Status::new(
-            503,
-            "ServiceUnavailable",
-            format!("node {node} is not connected, and a pod's log stays on its device"),
-        )
-    };
-    let query = LogQuery {
-        pod: pod.uid,
-        container: container.to_owned(),
-        follow: request.flag("follow"),
-        previous: request.flag("previous"),
-        tail_lines: number(request, "tailLines")?,
-        since_seconds: number(request, "sinceSeconds")?,
-        timestamps_from: request.flag("timestamps").then(|| core.state.now.wall.as_millisecond()),
-    };
-    Ok((core.fleet.peer(node).ok_or_else(away)?.clone(), query))
 }

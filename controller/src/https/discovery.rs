@@ -1,36 +1,16 @@
 //! Which groups, versions and resources there are.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
-use skerry_objects::{Kind, Status};
-use skerry_protocol::api::{Method, Request};
 
 use super::accept::Accept;
 use super::response::{self, Response};
+use super::served::{Served, versions};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
-const METRICS: &str = "metrics.k8s.io";
-const READ: &[&str] = &["get", "list"];
-const EDIT: &[&str] = &["get", "patch", "update"];
-const CONNECT: &[&str] = &["create", "get"];
-const PROXY: &[&str] = &["create", "delete", "get", "patch", "update"];
-const ALL: &[&str] =
-    &["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
 
-/// One resource, in one version.
-#[derive(Default)]
-pub(super) struct Resource {
-    pub group: String,
-    pub version: String,
-    pub kind: String,
-    pub plural: String,
-    pub singular: String,
-    pub short_names: Vec<String>,
-    pub categories: Vec<String>,
-    pub namespaced: bool,
-    pub verbs: &'static [&'static str],
-    pub subresources: Vec<&'static str>,
-}
-
+/// The release of Kubernetes whose API this follows, which charts and clients compare with.
 pub(super) fn version() -> Value {
     json!({
         "major": "1",
@@ -45,49 +25,13 @@ pub(super) fn version() -> Value {
     })
 }
 
-fn resources() -> Vec<Resource> {
-    let stored = Kind::ALL.iter().map(|&kind| Resource {
-        group: kind.group().into(),
-        version: kind.api_version().rsplit('/').next().unwrap_or_default().into(),
-        kind: kind.name().into(),
-        plural: kind.plural().into(),
-        singular: kind.singular().into(),
-        short_names: kind.short_names().iter().map(|&name| name.into()).collect(),
-        categories: matches!(kind, Kind::Pod | Kind::Service | Kind::Deployment | Kind::ReplicaSet)
-            .then(|| "all".into())
-            .into_iter()
-            .collect(),
-        namespaced: kind.namespaced(),
-        verbs: ALL,
-        subresources: if kind == Kind::Pod { vec!["log"] } else { Vec::new() },
-    });
-    let metrics = [Kind::Node, Kind::Pod].map(|kind| Resource {
-        group: METRICS.into(),
-        version: "v1beta1".into(),
-        kind: format!("{kind}Metrics"),
-        plural: kind.plural().into(),
-        namespaced: kind.namespaced(),
-        verbs: READ,
-        ..Resource::default()
-    });
-    stored.chain(metrics).collect()
-}
-
-/// `None` for a path that is not one of discovery.
-pub(super) fn answer(request: &Request, accept: Accept) -> Option<Result<Response, Status>> {
-    let parts: Vec<_> = request.path.trim_end_matches('/').split('/').skip(1).collect();
-    if request.method != Method::Get
-        || !matches!(parts[..], ["api"] | ["api" | "apis", _] | ["apis"] | ["apis", _, _])
-    {
-        return None;
-    }
-    Some(document(&resources(), &parts, accept).ok_or_else(response::not_found))
-}
-
-fn document(resources: &[Resource], path: &[&str], accept: Accept) -> Option<Response> {
+pub(super) fn document(resources: &[Served], path: &[&str], accept: Accept) -> Option<Response> {
     let groups = |core: bool| {
-        let names = distinct(resources.iter().map(|it| it.group.as_str()));
-        names.into_iter().filter(move |name| name.is_empty() == core)
+        let mut seen = BTreeSet::new();
+        resources
+            .iter()
+            .map(Served::group)
+            .filter(move |it| it.is_empty() == core && seen.insert(*it))
     };
     let document = match *path {
         [root] if accept == Accept::Discovery => {
@@ -112,17 +56,7 @@ fn document(resources: &[Resource], path: &[&str], accept: Accept) -> Option<Res
     Some(response::json(&document))
 }
 
-/// In the order in which they first appear, which is the order in which clients prefer them.
-fn distinct<'a>(words: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let mut seen = std::collections::BTreeSet::new();
-    words.filter(|word| seen.insert(*word)).collect()
-}
-
-fn versions<'a>(resources: &'a [Resource], group: &str) -> Vec<&'a str> {
-    distinct(resources.iter().filter(|it| it.group == group).map(|it| it.version.as_str()))
-}
-
-fn group(resources: &[Resource], name: &str) -> Option<Value> {
+fn group(resources: &[Served], name: &str) -> Option<Value> {
     let entry =
         |version| json!({ "groupVersion": format!("{name}/{version}"), "version": version });
     let versions: Vec<_> = versions(resources, name).into_iter().map(entry).collect();
@@ -135,9 +69,9 @@ fn group(resources: &[Resource], name: &str) -> Option<Value> {
     }))
 }
 
-fn resource_list(resources: &[Resource], group: &str, version: &str) -> Option<Value> {
+fn resource_list(resources: &[Served], group: &str, version: &str) -> Option<Value> {
     let mut entries = Vec::new();
-    let members = || resources.iter().filter(|it| it.group == group && it.version == version);
+    let members = || resources.iter().filter(|it| it.group() == group && it.version() == version);
     for it in members() {
         entries.push(json!({
             "name": it.plural,
@@ -160,13 +94,13 @@ fn resource_list(resources: &[Resource], group: &str, version: &str) -> Option<V
     Some(json!({
         "apiVersion": "v1",
         "kind": "APIResourceList",
-        "groupVersion": members().next()?.api_version(),
+        "groupVersion": members().next()?.api_version,
         "resources": entries,
     }))
 }
 
-fn aggregated(resources: &[Resource], group: &str) -> Value {
-    let resource = |it: &Resource| {
+fn aggregated(resources: &[Served], group: &str) -> Value {
+    let resource = |it: &Served| {
         let subresources = it.subresources.iter().map(|name| {
             let (kind, verbs) = it.subresource(name);
             json!({ "subresource": name, "responseKind": kind, "verbs": verbs })
@@ -183,34 +117,9 @@ fn aggregated(resources: &[Resource], group: &str) -> Value {
         })
     };
     let versions = versions(resources, group).into_iter().map(|version| {
-        let members = resources.iter().filter(|it| it.group == group && it.version == version);
+        let members = resources.iter().filter(|it| it.group() == group && it.version() == version);
         let members: Value = members.map(resource).collect();
         json!({ "version": version, "resources": members, "freshness": "Current" })
     });
     json!({ "metadata": { "name": group }, "versions": versions.collect::<Value>() })
-}
-
-impl Resource {
-    pub(super) fn api_version(&self) -> String {
-        format!("{}/{}", self.group, self.version).trim_start_matches('/').to_owned()
-    }
-
-    pub(super) fn group_version_kind(&self) -> Value {
-        json!({ "group": self.group, "version": self.version, "kind": self.kind })
-    }
-
-    /// Its group, version and kind, and its verbs.
-    fn subresource(&self, name: &str) -> (Value, &'static [&'static str]) {
-        let other = |group, kind: &str| json!({ "group": group, "version": "v1", "kind": kind });
-        match name {
-            "scale" => (other("autoscaling", "Scale"), EDIT),
-            "eviction" => (other("policy", "Eviction"), &["create"]),
-            "token" => (other("authentication.k8s.io", "TokenRequest"), &["create"]),
-            "exec" => (other("", "PodExecOptions"), CONNECT),
-            "portforward" => (other("", "PodPortForwardOptions"), CONNECT),
-            "proxy" => (other("", &format!("{}ProxyOptions", self.kind)), PROXY),
-            "log" => (self.group_version_kind(), &["get"]),
-            _ => (self.group_version_kind(), EDIT),
-        }
-    }
 }

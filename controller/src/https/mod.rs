@@ -1,12 +1,17 @@
 //! The HTTPS door, for kubectl and the other Kubernetes clients. It translates HTTP to and from
-//! [`Api::call`], and describes the API. What a request means is decided behind it.
+//! [`Api::call`], and describes the API. What a request means, and who may make it, is decided behind it.
 
 mod accept;
 mod discovery;
 mod listener;
-mod lists;
+mod openapi;
+mod protobuf;
+mod proxy;
+mod replies;
 mod request;
 mod response;
+mod served;
+mod upgrade;
 mod views;
 
 use std::time::Duration;
@@ -14,7 +19,7 @@ use std::time::Duration;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
 use hyper::body::Incoming;
-use skerry_objects::Status;
+use skerry_objects::{Catalog, Status};
 use skerry_protocol::api::{Method, Request};
 use tokio::sync::Semaphore;
 
@@ -22,7 +27,9 @@ use self::accept::Accept;
 use self::listener::Connection;
 pub(crate) use self::listener::serve;
 use self::response::Response;
+use self::views::Wish;
 use crate::access::{Caller, Proof};
+use crate::api::connect::{Subresource, Way};
 use crate::api::{Api, Reply};
 use crate::directory::Directory;
 
@@ -35,6 +42,7 @@ pub(crate) struct Door {
     api: Api,
     directory: Directory,
     bodies: Semaphore,
+    openapi: openapi::Builder,
 }
 
 /// The API, as one authenticated caller uses it.
@@ -48,11 +56,16 @@ impl Client {
     async fn call(&self, request: Request) -> Reply {
         self.api.call(&self.caller, request).await
     }
+
+    async fn catalog(&self) -> Result<Catalog, Status> {
+        self.api.engine.read(|core, _| Ok(core.state.catalog.clone())).await
+    }
 }
 
 impl Door {
     pub(crate) fn new(api: Api, directory: Directory) -> Self {
-        Self { api, directory, bodies: Semaphore::new(BODIES_AT_ONCE) }
+        let (bodies, openapi) = (Semaphore::new(BODIES_AT_ONCE), openapi::Builder::default());
+        Self { api, directory, bodies, openapi }
     }
 
     async fn answer(&self, connection: &Connection, http: http::Request<Incoming>) -> Response {
@@ -69,7 +82,7 @@ impl Door {
         connection: &Connection,
         http: http::Request<Incoming>,
     ) -> Result<Response, Status> {
-        let (head, body) = http.into_parts();
+        let (mut head, body) = http.into_parts();
         let mut request = request::of(&head)?;
         if let Some(answer) = self.public(&request).await {
             return answer;
@@ -77,19 +90,46 @@ impl Door {
         let client = &self.authenticate(connection, &head).await?;
         connection.trust();
 
-        let accept = Accept::of(&head.headers)?;
-        if let Some(answer) = discovery::answer(&request, accept) {
+        match Subresource::parse(&request.path).map(|it| it.way) {
+            Some(Way::Proxy) => {
+                return proxy::proxy(client, connection, head, body, &request).await;
+            }
+            _ if head.method == http::Method::OPTIONS => {
+                return Err(request::method_not_allowed(&head.method));
+            }
+            Some(Way::Exec) => return upgrade::exec(client, connection, &mut head, request).await,
+            Some(Way::PortForward) => {
+                return upgrade::port_forward(client, connection, &mut head, request).await;
+            }
+            Some(Way::Log) => {
+                return replies::log(client.call(request.clone()).await, &request).await;
+            }
+            Some(Way::Attach) | None => {}
+        }
+        if let Some(answer) = self.about(client, &head, &request).await {
             return answer;
         }
+        let wish = Wish::of(Accept::of(&head.headers)?, &request, client).await?;
         let _turn = match request.method {
             Method::Get => None,
             _ => self.bodies.acquire().await.ok(),
         };
         let warnings = request::read_body(&mut request, body).await?;
-        let view = views::View::of(accept, &request)?;
         let mut reply = client.call(request.clone()).await;
         reply.warnings.extend(warnings);
-        lists::respond(client, request, reply, view)
+        replies::objects(client, request, reply, wish)
+    }
+
+    /// What Kubernetes too tells anyone, so that a load balancer needs no credentials.
+    async fn public(&self, request: &Request) -> Option<Result<Response, Status>> {
+        Some(match (request.method, request.path.trim_end_matches('/')) {
+            (Method::Get, "/version") => Ok(response::json(&discovery::version())),
+            (Method::Get, "/livez") => Ok(response::text("ok")),
+            (Method::Get, "/healthz" | "/readyz") => {
+                self.api.engine.read(|_, _| Ok(())).await.map(|()| response::text("ok"))
+            }
+            _ => return None,
+        })
     }
 
     /// A certificate comes before a token, as in Kubernetes. Either may be revoked between two requests.
@@ -109,15 +149,34 @@ impl Door {
         Err(refusal)
     }
 
-    /// What Kubernetes too tells anyone, so that a load balancer needs no credentials.
-    async fn public(&self, request: &Request) -> Option<Result<Response, Status>> {
-        Some(match (request.method, request.path.trim_end_matches('/')) {
-            (Method::Get, "/version") => Ok(response::json(&discovery::version())),
-            (Method::Get, "/livez") => Ok(response::text("ok")),
-            (Method::Get, "/healthz" | "/readyz") => {
-                self.api.engine.read(|_, _| Ok(())).await.map(|()| response::text("ok"))
+    /// The paths that describe the API or the controller. `None` for any other.
+    async fn about(
+        &self,
+        client: &Client,
+        head: &Parts,
+        request: &Request,
+    ) -> Option<Result<Response, Status>> {
+        let path: Vec<_> = request.path.trim_end_matches('/').split('/').skip(1).collect();
+        let is_about = matches!(
+            path[..],
+            ["api" | "apis"] | ["api" | "apis", _] | ["apis", _, _] | ["openapi", ..]
+        );
+        let answer = async {
+            self.api.authorize(&client.caller, request).await?;
+            match &path[..] {
+                _ if request.method != Method::Get => {
+                    Err(request::method_not_allowed(&head.method))
+                }
+                ["openapi", rest @ ..] => {
+                    self.openapi.answer(client.catalog().await?, rest, &head.headers).await
+                }
+                _ => {
+                    let served = served::all(&client.catalog().await?);
+                    let document = discovery::document(&served, &path, Accept::of(&head.headers)?);
+                    document.ok_or_else(response::not_found)
+                }
             }
-            _ => return None,
-        })
+        };
+        if is_about { Some(answer.await) } else { None }
     }
 }

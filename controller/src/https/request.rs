@@ -8,17 +8,18 @@ use percent_encoding::percent_decode_str;
 use skerry_objects::{Status, manifest};
 use skerry_protocol::api::{Method, Request};
 
+use super::protobuf;
 use crate::json::to_bytes;
 
 /// All but the body.
 pub(super) fn of(head: &Parts) -> Result<Request, Status> {
     let method = match head.method.as_str() {
-        "GET" | "HEAD" => Method::Get,
+        "GET" | "HEAD" | "OPTIONS" => Method::Get,
         "POST" => Method::Post,
         "PUT" => Method::Put,
         "PATCH" => Method::Patch,
         "DELETE" => Method::Delete,
-        other => return Err(method_not_allowed(other)),
+        _ => return Err(method_not_allowed(&head.method)),
     };
     let pairs = head.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
     let query = pairs.map(|pair| {
@@ -42,7 +43,7 @@ pub(super) fn of(head: &Parts) -> Result<Request, Status> {
     })
 }
 
-pub(super) fn method_not_allowed(method: &str) -> Status {
+pub(super) fn method_not_allowed(method: &http::Method) -> Status {
     Status::new(405, "MethodNotAllowed", format!("the server does not allow {method} here"))
 }
 
@@ -81,6 +82,7 @@ pub(super) async fn read_body(
                 .map_err(|error| Status::bad_request(format!("the body is not valid: {error}")))?;
             (object, Vec::new())
         }
+        protobuf::CONTENT_TYPE => protobuf::decode(&request.body)?,
         _ => return Ok(Vec::new()),
     };
     (request.content_type, request.body) = (super::response::JSON.to_owned(), to_bytes(&object));

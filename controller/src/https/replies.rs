@@ -1,6 +1,7 @@
-//! The API's replies on their way out: objects, lists and watches, each in the view that was asked for.
+//! The API's replies on their way out: objects, lists and watches in the view that was asked for, and logs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
@@ -13,10 +14,14 @@ use skerry_objects::Status;
 use skerry_protocol::api::{Method, Request};
 use tokio::sync::mpsc;
 
+use super::Client;
 use super::response::{self, JSON, Response, TEXT};
-use super::views::View;
+use super::views::{View, Wish};
 use crate::api::{Content, Reply};
 use crate::json::{Json, to_bytes};
+
+/// A followed log that has had no line by then is taken to be empty so far.
+const SILENT_LOG: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,22 +33,46 @@ struct Page<'a> {
     items: Vec<&'a RawValue>,
 }
 
-pub(super) fn respond(
-    api: &super::Client,
+pub(super) fn objects(
+    client: &Client,
     request: Request,
     reply: Reply,
-    view: View,
+    wish: Wish,
 ) -> Result<Response, Status> {
     let (content_type, body) = match reply.content {
         Content::Whole(bytes) if reply.code >= 300 => (JSON, response::whole(bytes)),
-        Content::Whole(bytes) => (JSON, whole(api, request, bytes, view).map_err(unreadable)?),
+        Content::Whole(bytes) => (JSON, whole(client, request, bytes, &wish).map_err(unreadable)?),
         Content::Stream(pieces) if request.flag("watch") => {
-            (JSON, response::streamed(events(received(pieces), view)))
+            (JSON, response::streamed(events(received(pieces), wish)))
         }
-        Content::Stream(pieces) => (TEXT, response::streamed(received(pieces))),
+        Content::Stream(pieces) => {
+            ("application/octet-stream", response::streamed(received(pieces)))
+        }
         Content::Duplex(_) => return Err(Status::bad_request("Upgrade request required")),
     };
     Ok(response::with_warnings(response::new(reply.code, content_type, body), &reply.warnings))
+}
+
+/// Waits for the device's first word, since a refusal can only be told before the response begins.
+pub(super) async fn log(reply: Reply, request: &Request) -> Result<Response, Status> {
+    let Content::Stream(mut pieces) = reply.content else { return Err(refusal(&reply)) };
+    let first = if request.flag("follow") {
+        tokio::time::timeout(SILENT_LOG, pieces.recv()).await.unwrap_or_default()
+    } else {
+        pieces.recv().await
+    };
+    let first = first.transpose().map_err(Status::bad_request)?;
+    let pieces = stream::iter(first.map(Ok)).chain(received(pieces));
+    Ok(response::new(200, TEXT, response::streamed(pieces)))
+}
+
+/// Of a reply that is not of the sort that was expected.
+pub(super) fn refusal(reply: &Reply) -> Status {
+    let status = match &reply.content {
+        Content::Whole(body) => Status::from_json(body),
+        _ => None,
+    };
+    status.unwrap_or_else(|| Status::new(500, "InternalError", "the API gave an unexpected reply"))
 }
 
 fn unreadable(error: serde_json::Error) -> Status {
@@ -55,17 +84,17 @@ fn received(mut pieces: mpsc::Receiver<Piece>) -> impl Stream<Item = Piece> {
 }
 
 fn whole(
-    api: &super::Client,
+    client: &Client,
     request: Request,
     bytes: Bytes,
-    view: View,
+    wish: &Wish,
 ) -> serde_json::Result<response::Body> {
     // A custom object may have `items` too, but only an object has a name.
     let page = serde_json::from_slice::<Page>(&bytes).ok();
     let Some(mut page) = page.filter(|page| page.metadata["name"].is_null()) else {
-        return Ok(response::whole(match view {
-            View::Plain => bytes,
-            _ => to_bytes(&view.object(serde_json::from_slice(&bytes)?, Timestamp::now())),
+        return Ok(response::whole(match wish {
+            Wish::Plain => bytes,
+            _ => to_bytes(&wish.object(serde_json::from_slice(&bytes)?, Timestamp::now())),
         }));
     };
     // The API ends a page by size too, and a client that set no limit would not ask for more.
@@ -74,6 +103,7 @@ fn whole(
     let next = if wants_all { page.take_next() } else { None };
     let mut list =
         json!({ "apiVersion": page.api_version, "kind": page.kind, "metadata": page.metadata });
+    let view = wish.view(page.api_version, page.kind);
     let field = view.list(&mut list);
     let mut start = list.to_string();
     start.pop();
@@ -84,16 +114,16 @@ fn whole(
         start.extend(b"]}");
         return Ok(response::whole(start));
     }
-    let shared = Arc::new((api.clone(), request, view));
+    let shared = Arc::new((client.clone(), request, view));
     let rest = stream::try_unfold((next, written), move |(next, mut written)| {
         let shared = shared.clone();
         async move {
-            let (Some(token), (api, request, view)) = (next, &*shared) else { return Ok(None) };
+            let (Some(token), (client, request, view)) = (next, &*shared) else { return Ok(None) };
             let mut request = request.clone();
             request
                 .query
                 .retain(|(name, _)| name != "continue" && !name.starts_with("resourceVersion"));
-            let reply = api.call(request.with_param("continue", token)).await;
+            let reply = client.call(request.with_param("continue", token)).await;
             let (200, Content::Whole(bytes)) = (reply.code, reply.content) else {
                 return Err(format!("a later page of the list failed with {}", reply.code));
             };
@@ -138,14 +168,14 @@ impl Page<'_> {
 }
 
 /// Each piece of a watch holds whole events.
-fn events(pieces: impl Stream<Item = Piece>, view: View) -> impl Stream<Item = Piece> {
+fn events(pieces: impl Stream<Item = Piece>, wish: Wish) -> impl Stream<Item = Piece> {
     pieces.map(move |piece| {
-        if matches!(view, View::Plain) {
+        if matches!(wish, Wish::Plain) {
             return piece;
         }
         let (mut lines, now) = (Vec::new(), Timestamp::now());
         for event in serde_json::Deserializer::from_slice(&piece?).into_iter() {
-            lines.extend(to_bytes(&view.event(event.map_err(|it| it.to_string())?, now)));
+            lines.extend(to_bytes(&wish.event(event.map_err(|it| it.to_string())?, now)));
             lines.push(b'\n');
         }
         Ok(lines.into())
