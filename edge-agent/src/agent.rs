@@ -31,7 +31,7 @@ use crate::pod::{Context, NodeFacts};
 use crate::queries::Queries;
 use crate::task::{Task, blocking};
 use crate::volumes::Places;
-use crate::{AgentError, PodLogs, RunArgs, intake, machine};
+use crate::{AgentError, PodLogs, RunArgs, ingress, intake, machine, metrics};
 
 /// Runs an agent until `shutdown` resolves, which ends its pods at once. They start again with the
 /// next agent on the same data directory. Several agents may share a process.
@@ -103,7 +103,8 @@ async fn serve(
     let (board, uplink) = (Arc::new(Board::new(clock)), Arc::new(Uplink::new(clock)));
     let changed = Arc::new(Notify::new());
     let lessee = Arc::new(Lessee::new(clock, changed.clone()));
-    let (network, relay) = (Network::new(), Relay { uplink: uplink.clone(), health: health.clone() });
+    let (network, relay) =
+        (Network::new(), Relay { uplink: uplink.clone(), health: health.clone() });
     let certificate = match &member.credentials.login {
         Login::Certificate(certificate) => Some(certificate.clone()),
         Login::Password { .. } | Login::Anonymous => None,
@@ -142,9 +143,12 @@ async fn serve(
     tracing::info!("started; pods in the cache: {cached}");
     tracing::info!("last stop: {}", last_stop.message.escape_debug());
 
+    let ingress = ingress::serve(args, context.network.clone(), sites.subscribe());
+    let metrics = metrics::serve(args, queries.clone());
     let node = Node::start(context, cache, ledger, images, inbox.clone()).await;
     crate::systemd::ready();
-    let _vitals = Task::spawn(crate::vitals::watch(board.clone(), clock, args.data_dir.clone()).await);
+    let _vitals =
+        Task::spawn(crate::vitals::watch(board.clone(), clock, args.data_dir.clone()).await);
     let _peer_port = Task::spawn(peers.open_port());
     let renewals = lessee.clone().renew(uplink.clone());
     let metered = args.metered.map(|interval| seconds(interval.into()));
@@ -172,7 +176,13 @@ async fn serve(
         sites,
     };
     // None of these ends but by a panic, and an agent that lacked one would only seem to work.
-    let tasks = [Task::spawn(intake), Task::spawn(renewals), Task::spawn(link.run())];
+    let tasks = [
+        Task::spawn(intake),
+        Task::spawn(renewals),
+        Task::spawn(link.run()),
+        Task::spawn(ingress),
+        Task::spawn(metrics),
+    ];
     let tasks = futures::future::join_all(tasks.map(Task::join));
     tokio::join!(node.run(new_deliveries, new_sites, new_restarts), tasks);
     Ok(())
