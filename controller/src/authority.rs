@@ -147,17 +147,6 @@ impl Authority {
         })
     }
 
-    /// For the embedded broker, with the names by which other MQTT clients may dial it. It lasts for one run.
-    pub(crate) fn server_certificate(
-        &self,
-        names: Vec<String>,
-    ) -> Result<(Certificate, KeyPair), rcgen::Error> {
-        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-        let mut params = leaf_params("broker", ExtendedKeyUsagePurpose::ServerAuth);
-        params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
-        Ok((params.signed_by(&key, &self.issuer)?, key))
-    }
-
     /// For the embedded broker, with the names by which other MQTT clients may dial it.
     pub(crate) fn broker_tls(&self, mut names: Vec<String>) -> Result<TlsAcceptor, rustls::Error> {
         names.push(EMBEDDED_BROKER_NAME.to_owned());

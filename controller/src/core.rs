@@ -23,7 +23,7 @@ use crate::state::State;
 use crate::store::{Change, Key, Store, StoreError};
 use crate::time::Now;
 use crate::work::Work;
-use crate::{directory, events, scheduler};
+use crate::{access, directory, events, scheduler};
 
 /// Work items in one turn. It bounds how long a reply waits behind a large rollout.
 const TURN_BUDGET: usize = 4000;
@@ -46,6 +46,7 @@ pub(crate) struct Core {
     pub fleet: Fleet,
     pub images: Images,
     pub network: Network,
+    pub authority: Arc<Authority>,
     deployments: Deployments,
     /// The store's revision at the last housekeeping.
     swept: u64,
@@ -77,9 +78,18 @@ impl Core {
         state.queue.wake_at(now.uptime + HOUSEKEEPING_EVERY, Work::Housekeeping);
         log_failure("start", bootstrap(&mut state, &setup.authority));
         state.settle();
+        let authority = setup.authority.clone();
         let fleet = Fleet::new(&state, setup.authority, setup.capabilities, setup.replace_after);
         let network = Network::new(setup.relay);
-        Self { state, fleet, images, network, deployments: Deployments::default(), swept }
+        Self {
+            state,
+            fleet,
+            images,
+            network,
+            authority,
+            deployments: Deployments::default(),
+            swept,
+        }
     }
 
     pub(crate) fn receive(&mut self, input: Input) {
@@ -137,6 +147,7 @@ impl Core {
             Work::ReplicaSet(key) => replica_set::reconcile(state, key)?,
             Work::Deployment(key) => self.deployments.reconcile(state, key)?,
             Work::Namespace(key) => garbage::namespace(state, key)?,
+            Work::Access(key) => access::reconcile(state, &self.authority, key)?,
             Work::Blob(digest) => self.images.collect(state, *digest),
             Work::Housekeeping => {
                 state.queue.wake_at(state.now.uptime + HOUSEKEEPING_EVERY, Work::Housekeeping);
@@ -169,6 +180,7 @@ fn bootstrap(state: &mut State, authority: &Authority) -> Result<(), Status> {
         Identity::User(authority.admin.name.clone()),
         authority.admin.credential,
     )?;
+    access::bootstrap(state)?;
     let default = Key::cluster(Kind::Namespace, "default");
     if !state.view.objects.contains_key(&default) {
         let namespace =

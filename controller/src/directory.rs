@@ -46,6 +46,14 @@ pub(crate) fn register(
     Ok(())
 }
 
+pub(crate) fn revoke(state: &mut State, identity: Identity) -> Result<(), Status> {
+    if stored(&state.store, &identity)?.is_some() {
+        state.store.set_row(format!("{ROWS}{identity}"), None);
+        state.outputs.push(Output::Revoke(identity));
+    }
+    Ok(())
+}
+
 /// Announces everything that is stored, as at a start.
 pub(crate) fn announce_all(state: &mut State) -> Result<(), Status> {
     state.store.scan(ROWS, None, |row, bytes| {
@@ -75,6 +83,13 @@ impl Directory {
         }
         if let Credential::Keys { certificate, .. } = credential {
             entries.holders.insert(certificate, identity);
+        }
+    }
+
+    pub(crate) fn remove(&self, identity: &Identity) {
+        let mut entries = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        if let Some(Credential::Keys { certificate, .. }) = entries.credentials.remove(identity) {
+            entries.holders.remove(&certificate);
         }
     }
 

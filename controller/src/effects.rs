@@ -40,6 +40,7 @@ impl Effects {
                 send(to.clone(), self.parcels.chunk(&to, digest, offset))
             }
             Output::Register(identity, credential) => self.directory.insert(identity, credential),
+            Output::Revoke(identity) => self.directory.remove(&identity),
             Output::RemoveImage(digest) => self.blobs.remove(&digest),
             Output::Pull(pull) => {
                 let (registries, engine) = (self.registries.clone(), self.engine.clone());

@@ -12,6 +12,8 @@ pub(crate) enum Output {
     Send(Peer, Down),
     /// Admit this credential from now on, and no earlier one of the identity.
     Register(Identity, Credential),
+    /// Admit no credential of the identity from now on.
+    Revoke(Identity),
     /// Offer the node a parcel of an image that it is assigned.
     Offer(Peer, Want),
     /// Send a chunk, if the digest is of a parcel that the node was offered.

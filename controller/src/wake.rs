@@ -17,6 +17,7 @@ pub(crate) fn after_change(view: &View, key: &Key, before: Option<&Entry>, queue
         queue.wake_all(owner.into_iter().chain(above).filter_map(reconciler));
     }
     crate::network::wake::after_change(view, key, before, queue);
+    crate::access::wake(view, key, queue);
     if before != after {
         ownership(view, key, before, after, queue);
         by_kind(view, key, before, after, queue);

@@ -31,6 +31,8 @@ pub(crate) enum Work {
     Ingress(Key),
     /// Empty a deleted namespace or CustomResourceDefinition.
     Namespace(Key),
+    /// Keep what follows from a namespace, a user, a token Secret or the ClusterRoles.
+    Access(Key),
     /// Remove an image that nothing uses.
     Blob(Digest),
     Housekeeping,

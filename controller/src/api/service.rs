@@ -14,7 +14,7 @@ use skerry_protocol::{Digest, decode, keys};
 
 use super::route::Route;
 use super::{Reply, body, connect, metrics, number, restore};
-use crate::access::Caller;
+use crate::access::{Caller, Question};
 use crate::backup::{self, Backups};
 use crate::engine::Engine;
 use crate::fleet::enrol;
@@ -55,6 +55,13 @@ impl Api {
         }
         if let Some(usage) = metrics::Wanted::parse(&request.path) {
             return usage.answer(self, &request).await;
+        }
+        if let Some(question) = Question::of(&request) {
+            let asked = body(&request)?;
+            let answer = self.engine.read(move |core, _| {
+                question.answer(&core.state, &core.authority, &caller, &asked)
+            });
+            return Ok(Reply::json(201, &answer.await?));
         }
         match (request.method, Route::parse(&request.path)?) {
             (Method::Get | Method::Put, Route::Blob(digest)) => self.blob(digest, request).await,

@@ -14,10 +14,6 @@ use mqtt5::broker::sys_topics::BrokerStats;
 use mqtt5::broker::tls_acceptor::TlsStreamWrapper;
 use mqtt5::broker::transport::BrokerTransport;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
 use skerry_protocol::Digest;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::broadcast;
@@ -26,7 +22,6 @@ use tokio_rustls::TlsAcceptor;
 
 use self::rules::Guard;
 pub(crate) use self::rules::Rules;
-use crate::authority::Authority;
 
 /// Twice the largest fleet that is planned for, since a device that reconnects briefly has two.
 const MAX_CONNECTIONS: usize = 20_000;
@@ -36,34 +31,6 @@ const MAX_SUBSCRIPTIONS: usize = 16;
 /// What waits for a subscriber that is slow: room for the largest message, in parts.
 const QUEUE: QueueLimits = QueueLimits { max_messages: 16_384, max_bytes: 16 << 20 };
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
-
-pub(crate) fn tls(
-    authority: &Authority,
-    mut names: Vec<String>,
-) -> Result<TlsAcceptor, rustls::Error> {
-    let general = |error: &dyn std::error::Error| rustls::Error::General(error.to_string());
-    names.push(skerry_io::EMBEDDED_BROKER_NAME.to_owned());
-    let (certificate, key) =
-        authority.server_certificate(names).map_err(|error| general(&error))?;
-    let mut roots = RootCertStore::empty();
-    roots.add(
-        CertificateDer::from_pem_slice(authority.ca_pem.as_bytes())
-            .map_err(|error| general(&error))?,
-    )?;
-    let provider = skerry_io::crypto_provider();
-    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
-        .allow_unauthenticated();
-    let mut config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(clients.build().map_err(|error| general(&error))?)
-        .with_single_cert(
-            vec![certificate.der().clone()],
-            PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
-        )?;
-    // No client resumes, and tickets would only cost metered bytes.
-    config.send_tls13_tickets = 0;
-    Ok(Arc::new(config).into())
-}
 
 struct Broker {
     tls: TlsAcceptor,

@@ -12,6 +12,8 @@ use crate::output::Output;
 use crate::pins::Pins;
 
 mod absence;
+mod access;
+mod admission;
 mod awkward;
 mod network;
 mod returns;

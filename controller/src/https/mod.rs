@@ -159,13 +159,17 @@ impl Door {
         let path: Vec<_> = request.path.trim_end_matches('/').split('/').skip(1).collect();
         let is_about = matches!(
             path[..],
-            ["api" | "apis"] | ["api" | "apis", _] | ["apis", _, _] | ["openapi", ..]
+            ["api" | "apis"] | ["api" | "apis", _] | ["apis", _, _] | ["openapi", ..] | ["metrics"]
         );
         let answer = async {
             self.api.authorize(&client.caller, request).await?;
             match &path[..] {
                 _ if request.method != Method::Get => {
                     Err(request::method_not_allowed(&head.method))
+                }
+                ["metrics"] => {
+                    let figures = response::whole(crate::telemetry::render(&self.api).await?);
+                    Ok(response::new(200, "text/plain; version=0.0.4; charset=utf-8", figures))
                 }
                 ["openapi", rest @ ..] => {
                     self.openapi.answer(client.catalog().await?, rest, &head.headers).await

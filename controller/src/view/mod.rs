@@ -98,6 +98,8 @@ pub(crate) struct View {
     pub slices: Index<Key>,
     /// Oldest first.
     pub events: BTreeMap<u64, Key>,
+    pub access: crate::access::Index,
+    pub policies: crate::admission::Policies,
     templates: BTreeMap<Digest, Weak<Template>>,
 }
 
@@ -109,6 +111,8 @@ impl View {
         object: Option<&Value>,
         uptime: Option<Duration>,
     ) -> Option<Entry> {
+        self.access.update(key, object);
+        self.policies.update(key, object);
         let entry = object.map(|object| self.project(key, object, uptime));
         let before = self.objects.remove(key);
         if let Some(before) = &before {

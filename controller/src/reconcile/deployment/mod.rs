@@ -14,6 +14,7 @@ use skerry_protocol::Digest;
 use self::plan::{Goal, Set, Strategy};
 use self::status::{Progress, Tally};
 use super::ownership::{claim, is_ending, reference_to};
+use crate::admission;
 use crate::events::{self, Event};
 use crate::json::{Json, to_bytes};
 use crate::state::{NAME_ALPHABET, State};
@@ -113,10 +114,17 @@ impl Deployments {
         let plan = plan::plan(goal, current.as_ref().map(|set| observe(state, set)), &old_sets);
         let writes = state.store.revision();
         if let Some(replicas) = plan.current {
-            let set_key = current.as_ref().map_or_else(
-                || create(state, key, &deployment, &template),
-                |set| Ok(key_of(key, set)),
-            )?;
+            let set_key = match &current {
+                Some(set) => key_of(key, set),
+                None => match create(state, key, &deployment, &template, replicas) {
+                    Err(refusal) if refusal.code < 500 => {
+                        let (tally, now) = (Tally::of_sets(None, &old), state.now.stamp());
+                        let status = status::refused(&deployment, goal, tally, &refusal, &now);
+                        return wait_for_admission(state, key, &deployment, status);
+                    }
+                    created => created?,
+                },
+            };
             // Going back to an old template makes its set the newest.
             let number = current
                 .as_ref()
@@ -169,7 +177,9 @@ impl Deployments {
             }
         }
         let name = current.as_ref().or(old.last()).map_or("", |set| set["metadata"]["name"].text());
-        let status = status::status(&deployment, goal, tally, progress, name, &state.now.stamp());
+        let mut status =
+            status::status(&deployment, goal, tally, progress, name, &state.now.stamp());
+        status::show_failure(&mut status, current.iter().chain(&old));
         state.edit(key, |deployment| deployment["status"] = status)
     }
 
@@ -253,12 +263,13 @@ fn displacing(state: &State, old: &Value, current: Option<&Value>) -> u64 {
         .count() as u64
 }
 
-/// Makes the set for a template, with no replicas yet.
+/// Makes the set for a template, with no replicas yet. Policies see it with those it is about to get.
 fn create(
     state: &mut State,
     key: &Key,
     deployment: &Value,
     template: &Value,
+    replicas: u64,
 ) -> Result<Key, Status> {
     let prefix = key.name[..key.name.floor_char_boundary(MAX_NAME_PREFIX)].trim_end_matches('.');
     let mut digest = Digest::of(&to_bytes(template));
@@ -277,11 +288,35 @@ fn create(
     template["metadata"]["labels"].set(TEMPLATE_HASH, json!(hash));
     selector["matchLabels"].set(TEMPLATE_HASH, json!(hash));
     let mut set = json!({
-        "metadata": { "labels": template["metadata"]["labels"], "ownerReferences": [reference_to(deployment)] },
-        "spec": { "replicas": 0, "selector": selector, "template": template },
+        "apiVersion": Kind::ReplicaSet.api_version(),
+        "kind": Kind::ReplicaSet.name(),
+        "metadata": {
+            "name": *set_key.name,
+            "namespace": *key.namespace,
+            "labels": template["metadata"]["labels"],
+            "ownerReferences": [reference_to(deployment)],
+        },
+        "spec": { "replicas": replicas, "selector": selector, "template": template },
     });
+    admission::review_own(state, "deployment-controller", &set_key, &set)?;
+    set["spec"].set("replicas", 0.into());
     state.insert(&set_key, &mut set)?;
     Ok(set_key)
+}
+
+/// Says why there is no new set, and leaves the old ones as they are.
+fn wait_for_admission(
+    state: &mut State,
+    key: &Key,
+    deployment: &Value,
+    status: Value,
+) -> Result<(), Status> {
+    state.queue.wake_at(state.now.uptime + admission::RETRY_AFTER, Work::Deployment(key.clone()));
+    let message = status.condition("Progressing")["message"].text();
+    if deployment["status"].condition("Progressing")["message"] != message {
+        events::record(state, key, Event::warning(status::REFUSED, message))?;
+    }
+    state.edit(key, |deployment| deployment["status"] = status)
 }
 
 fn scale(state: &mut State, key: &Key, set_key: &Key, replicas: u64) -> Result<(), Status> {

@@ -1,6 +1,7 @@
 //! A Deployment's status, summed up from its ReplicaSets.
 
 use serde_json::{Value, json};
+use skerry_objects::Status;
 
 use super::plan::Goal;
 use crate::json::{Json, set_condition, truth, unless_zero};
@@ -53,6 +54,7 @@ impl Tally {
 
 const FIELDS: [&str; 4] = ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"];
 const COMPLETE: &str = "NewReplicaSetAvailable";
+pub(super) const REFUSED: &str = "ReplicaSetCreateError";
 const TIMED_OUT: &str = "ProgressDeadlineExceeded";
 
 pub(super) fn progress(deployment: &Value, goal: Goal, now: Tally, overdue: bool) -> Progress {
@@ -129,4 +131,27 @@ pub(super) fn status(
     };
     set_condition(&mut status, "Progressing", state, reason, &message, now);
     status
+}
+
+/// When a policy refuses the set for its template.
+pub(super) fn refused(
+    deployment: &Value,
+    goal: Goal,
+    tally: Tally,
+    why: &Status,
+    now: &str,
+) -> Value {
+    let mut status = status(deployment, goal, tally, Progress::TimedOut, "", now);
+    let message = format!("Failed to create new replica set: {}", why.message);
+    set_condition(&mut status, "Progressing", "False", REFUSED, &message, now);
+    status
+}
+
+/// Repeats the condition of the first set that cannot create its pods, for as long as it has it.
+pub(super) fn show_failure<'a>(status: &mut Value, sets: impl Iterator<Item = &'a Value>) {
+    const FAILURE: &str = "ReplicaFailure";
+    let failure = sets.map(|set| set["status"].condition(FAILURE)).find(|it| !it.is_null());
+    let others = status["conditions"].items().iter().filter(|it| it["type"] != FAILURE);
+    let conditions: Vec<Value> = others.chain(failure).cloned().collect();
+    status.set("conditions", conditions.into());
 }

@@ -12,6 +12,7 @@ use skerry_objects::{Kind, Status};
 use self::plan::{Goal, Plan, Replica, Standing};
 use super::deployment::{awaited_successors, final_replicas};
 use super::ownership::{claim, is_ending, reference_to};
+use crate::admission;
 use crate::api::{Propagation, delete_object};
 use crate::events::{self, Event};
 use crate::fleet::pod_status;
@@ -37,7 +38,16 @@ pub(crate) fn reconcile(state: &mut State, key: &Key) -> Result<(), Status> {
             tell(state, key, "SuccessfulCreate", "Created", &created.iter().collect::<Vec<_>>())
                 .map(|()| None)?
         }
-        Err(refusal) if refusal.code < 500 => Some(refusal.message),
+        Err(refusal) if refusal.code < 500 => {
+            state
+                .queue
+                .wake_at(state.now.uptime + admission::RETRY_AFTER, Work::ReplicaSet(key.clone()));
+            if set["status"].condition("ReplicaFailure")["message"] != refusal.message {
+                let message = format!("Error creating: {}", refusal.message);
+                events::record(state, key, Event::warning("FailedCreate", message))?;
+            }
+            Some(refusal.message)
+        }
         Err(status) => return Err(status),
     };
     shed(state, key, &owned, &plan)?;
@@ -208,6 +218,10 @@ fn create(
     let pod = skerry_objects::admit(Kind::Pod, pod, None)
         .map_err(|problems| Status::invalid(Kind::Pod, &prefix, problems))?
         .object;
+    // The pods differ only in their names' random ends, so one stands for all.
+    let (mut sample, name) = (pod.clone(), format!("{prefix}xxxxx"));
+    sample["metadata"].set("name", json!(name));
+    admission::review_own(state, "replicaset-controller", &key.sibling(Kind::Pod, &name), &sample)?;
     (0..count)
         .map(|_| {
             let pod_key = state.generate_key(Kind::Pod, &key.namespace, &prefix)?;

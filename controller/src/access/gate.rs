@@ -1,0 +1,151 @@
+//! What every door asks before a request is served: who is this, and may they?
+
+use skerry_objects::{Kind, Status};
+use skerry_protocol::api::{Method, Request};
+use skerry_protocol::{Digest, Identity, UserName};
+
+use super::action::{Action, Resource};
+use super::caller::{ADMIN, AUTHENTICATED, Caller, account_of};
+use super::{Index, tokens};
+use crate::api::{APPLY_PATH, Api, Reply};
+use crate::directory::Directory;
+use crate::store::Key;
+use crate::view::View;
+
+/// What a client of the HTTPS door shows.
+#[derive(Clone, Copy)]
+pub(crate) enum Proof<'a> {
+    /// In DER. TLS has proved that the client holds its key.
+    Certificate(&'a [u8]),
+    Token(&'a str),
+}
+
+fn unauthorized() -> Status {
+    Status::new(401, "Unauthorized", "Unauthorized")
+}
+
+impl Api {
+    pub(crate) async fn authenticate(
+        &self,
+        directory: &Directory,
+        proof: Proof<'_>,
+    ) -> Result<Caller, Status> {
+        match proof {
+            Proof::Certificate(der) => match directory.holder(&Digest::of(der)) {
+                Some(Identity::User(name)) => self.user(&name).await,
+                _ => Err(unauthorized()),
+            },
+            Proof::Token(token) => {
+                let key = self.invitation.0.signing_key;
+                let claims = tokens::open(token, &key).map_err(|_| unauthorized())?;
+                let holder = self.engine.read(move |core, _| {
+                    claims.holder(&core.state, &[tokens::AUDIENCE]).map_err(|_| unauthorized())
+                });
+                holder.await
+            }
+        }
+    }
+
+    async fn user(&self, name: &UserName) -> Result<Caller, Status> {
+        if name.as_str() == ADMIN {
+            return Ok(Caller::admin());
+        }
+        let key = Key::cluster(Kind::User, name.as_str());
+        self.engine.read(move |core, _| user(&core.state.view, &key).ok_or_else(unauthorized)).await
+    }
+
+    /// For a user whose key the MQTT door has checked.
+    pub(crate) async fn call_as(&self, user: &UserName, request: Request) -> Reply {
+        match self.user(user).await {
+            Ok(caller) => self.call(&caller, request).await,
+            Err(status) => status.into(),
+        }
+    }
+
+    /// Returns whom the request acts as.
+    pub(crate) async fn authorize(
+        &self,
+        caller: &Caller,
+        request: &Request,
+    ) -> Result<Caller, Status> {
+        if caller.is_master() && !impersonates(request) {
+            return Action::of(request).map(|_| caller.clone());
+        }
+        let (caller, request) = (caller.clone(), request.clone());
+        self.engine.read(move |core, _| authorize(&core.state.view.access, &caller, &request)).await
+    }
+}
+
+fn user(view: &View, key: &Key) -> Option<Caller> {
+    let meta = &view.objects.get(key).filter(|entry| !entry.meta.deleting)?.meta;
+    Some(Caller::user(&key.name, &meta.uid, view.access.users.get(&key.name)?.clone()))
+}
+
+fn impersonates(request: &Request) -> bool {
+    request.headers.iter().any(|(name, _)| name.starts_with("impersonate-"))
+}
+
+pub(crate) fn authorize(
+    index: &Index,
+    caller: &Caller,
+    request: &Request,
+) -> Result<Caller, Status> {
+    let caller = match impersonates(request) {
+        true => impersonated(index, caller, request)?,
+        false => caller.clone(),
+    };
+    // It has no permission of its own: each of its objects is checked.
+    if (request.method, &*request.path) != (Method::Post, APPLY_PATH) {
+        index.demand(&caller, Action::of(request)?)?;
+    }
+    Ok(caller)
+}
+
+fn impersonated(index: &Index, caller: &Caller, request: &Request) -> Result<Caller, Status> {
+    let name = request.header("impersonate-user").find(|name| !name.is_empty());
+    let name = name.ok_or_else(|| {
+        Status::bad_request("to impersonate a group, a uid or extra fields, impersonate a user too")
+    })?;
+    let groups: Vec<String> = request.header("impersonate-group").map(str::to_owned).collect();
+    may_be(index, caller, name, &groups)?;
+    let is_anonymous =
+        name == "system:anonymous" || groups.iter().any(|it| it == "system:unauthenticated");
+    let mut other = match account_of(name) {
+        Some((namespace, name)) if groups.is_empty() => Caller::account(namespace, name, ""),
+        _ => Caller::user(name, "", groups),
+    };
+    if is_anonymous {
+        other.groups.retain(|group| group != AUTHENTICATED);
+    }
+    for (header, name) in &request.headers {
+        let detail = Resource { group: "authentication.k8s.io", name, ..Resource::default() };
+        if header == "impersonate-uid" {
+            index.demand(caller, Resource { plural: "uids", ..detail }.to("impersonate"))?;
+            other.uid.clone_from(name);
+        } else if let Some(key) = header.strip_prefix("impersonate-extra-") {
+            let key = percent_encoding::percent_decode_str(key).decode_utf8_lossy().into_owned();
+            let extra = Resource { plural: "userextras", subresource: &key, ..detail };
+            index.demand(caller, extra.to("impersonate"))?;
+            other.extra.entry(key).or_default().push(name.clone());
+        }
+    }
+    Ok(other)
+}
+
+/// Whether the caller may act as this user in these groups.
+pub(super) fn may_be(
+    index: &Index,
+    caller: &Caller,
+    name: &str,
+    groups: &[String],
+) -> Result<(), Status> {
+    let user = match account_of(name) {
+        Some((namespace, name)) => {
+            Resource { plural: "serviceaccounts", namespace, name, ..Resource::default() }
+        }
+        None => Resource { plural: "users", name, ..Resource::default() },
+    };
+    let groups =
+        groups.iter().map(|name| Resource { plural: "groups", name, ..Resource::default() });
+    [user].into_iter().chain(groups).try_for_each(|it| index.demand(caller, it.to("impersonate")))
+}
