@@ -15,6 +15,7 @@ mod absence;
 mod access;
 mod admission;
 mod awkward;
+mod deletion;
 mod network;
 mod returns;
 
