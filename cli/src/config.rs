@@ -27,6 +27,12 @@ pub(crate) struct Options {
     /// The namespace to work in
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
+    /// Act as this user, or as system:serviceaccount:NAMESPACE:NAME
+    #[arg(long = "as", global = true, value_name = "USER")]
+    pub as_user: Option<String>,
+    /// Act as a member of this group; may be repeated
+    #[arg(long, global = true, value_name = "GROUP", requires = "as_user")]
+    pub as_group: Vec<String>,
 }
 
 /// Names the dev cluster that was started last.
