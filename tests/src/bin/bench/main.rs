@@ -5,7 +5,10 @@
 mod fairness;
 mod footprint;
 mod meter;
+mod network;
 mod outages;
+#[path = "../../../../edge-agent/sandbox/tests/guests/stock.rs"]
+mod stock;
 mod thrift;
 mod updates;
 
@@ -28,6 +31,10 @@ impl Figure {
         self.between(f64::NEG_INFINITY, limit)
     }
 
+    fn at_least(self, limit: f64) -> Self {
+        self.between(limit, f64::INFINITY)
+    }
+
     fn between(self, low: f64, high: f64) -> Self {
         Self { target: Some((low, high)), ..self }
     }
@@ -35,12 +42,14 @@ impl Figure {
 
 type Benchmark = fn() -> Vec<Figure>;
 
-const BENCHMARKS: [(&str, Benchmark); 10] = [
+const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("footprint", footprint::idle_and_full),
     ("replacement", updates::replacement),
     ("delta", updates::delta),
     ("throttle", fairness::throttle),
     ("latency", fairness::latency),
+    ("sockets", network::pod_to_pod),
+    ("node-port", network::node_port),
     ("boot", outages::boot),
     ("failover", outages::failover),
     ("crowd", outages::crowd),
@@ -68,10 +77,10 @@ fn main() -> ExitCode {
             let verdict = target.map_or(String::new(), |(low, high)| {
                 let met = (low..=high).contains(&value);
                 missed |= !met;
-                let range = if low.is_finite() {
-                    format!("{low} to {high}")
-                } else {
-                    format!("at most {high}")
+                let range = match (low.is_finite(), high.is_finite()) {
+                    (true, true) => format!("{low} to {high}"),
+                    (true, false) => format!("at least {low}"),
+                    (false, _) => format!("at most {high}"),
                 };
                 format!("{} {range}", if met { "meets" } else { "MISSES" })
             });

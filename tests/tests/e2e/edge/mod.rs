@@ -1,1 +1,4 @@
-//! Sockets as guests see them, and Ingress.
+//! What an agent itself serves: Ingress, and its metrics.
+
+mod ingress;
+mod metrics;
