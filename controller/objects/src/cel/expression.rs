@@ -86,12 +86,16 @@ impl<'v> Scope<'v> {
         work: impl FnOnce(&mut Self) -> T + Send,
     ) -> Result<T, String> {
         apart(|| {
-            let mut context = Context::with_env(ENV.clone()?);
-            for (name, value) in inputs {
-                context.add_variable_as_val(*name, from_json(value));
-            }
-            Ok(work(&mut Self { context, failed: BTreeMap::new() }))
+            let context = Context::with_env(ENV.clone()?);
+            let mut scope = Self { context, failed: BTreeMap::new() };
+            inputs.iter().for_each(|(name, value)| scope.bind(name, value));
+            Ok(work(&mut scope))
         })
+    }
+
+    /// Gives an input its value, or another. The budget goes on.
+    pub(crate) fn bind(&mut self, name: &str, value: &'v Value) {
+        self.context.add_variable_as_val(name, from_json(value));
     }
 
     pub(crate) fn define(&mut self, name: &str, expression: &Expression) {
