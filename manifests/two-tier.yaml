@@ -1,6 +1,4 @@
 # A front end that finds its back end by Service name. It is ready only while it gets through.
-# A Service reaches the pods on the caller's node, so the back end has a replica for each node of
-# `skerry dev`.
 #   skerry rollout status deploy/frontend
 apiVersion: apps/v1
 kind: Deployment

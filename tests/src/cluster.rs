@@ -51,12 +51,20 @@ impl Cluster {
 
     /// [`Self::start`], with more arguments for `skerry controller`.
     pub fn start_with(scratch: Arc<Scratch>, arguments: &[&str]) -> Self {
-        let broker = SocketAddr::from((scratch.new_address(), BROKER_PORT));
+        let address = scratch.new_address();
+        Self::start_at(address, scratch, arguments)
+    }
+
+    /// [`Self::start_with`], at an address of the caller's.
+    pub(crate) fn start_at(address: Ipv4Addr, scratch: Arc<Scratch>, arguments: &[&str]) -> Self {
+        let broker = SocketAddr::from((address, BROKER_PORT));
         let data_dir = scratch.path("controller");
         let mut command = scratch.command("skerry");
         command.arg("controller").arg("--data-dir").arg(&data_dir).args(arguments);
         if !arguments.contains(&"--broker") {
             command.args(["--mqtt-listen", &broker.to_string()]);
+        } else {
+            command.args(["--api-listen", &format!("{address}:6443")]);
         }
         let controller = scratch.spawn("controller", command);
         let client = Client { config: Some(data_dir.join("admin.conf")), scratch };
@@ -92,8 +100,14 @@ impl Cluster {
     /// [`Self::add_agent`], with more arguments for `skerry-agent run`.
     pub fn add_agent_with(&self, name: &str, arguments: &[&str]) -> Agent {
         let token = self.token();
-        let mut agent =
-            self.spawn_agent(name, &[&["--name", name, "--join", &token], arguments].concat());
+        self.joined(
+            self.spawn_agent(name, &[&["--name", name, "--join", &token], arguments].concat()),
+        )
+    }
+
+    /// Waits until the agent's node is ready.
+    pub(crate) fn joined(&self, mut agent: Agent) -> Agent {
+        let name = &agent.name.clone();
         eventually(&format!("{name} has joined"), || {
             assert!(agent.process.is_running(), "the agent {name} has ended");
             self.skerry(&format!("get node {name}")).result()
@@ -111,11 +125,26 @@ impl Cluster {
 
     /// Starts an agent in the scratch directory `name`. It gets no token, and is not waited for.
     pub fn spawn_agent(&self, name: &str, arguments: &[&str]) -> Agent {
+        let address = self.scratch.new_address();
+        self.spawn_agent_at(
+            address,
+            name,
+            &[&["--host-address", &address.to_string()], arguments].concat(),
+        )
+    }
+
+    /// `address` is where the test reaches it, and is not passed on.
+    pub(crate) fn spawn_agent_at(
+        &self,
+        address: Ipv4Addr,
+        name: &str,
+        arguments: &[&str],
+    ) -> Agent {
         let scratch = self.scratch.clone();
-        let (address, data_dir) = (scratch.new_address(), scratch.path(name));
+        let data_dir = scratch.path(name);
         let mut command = scratch.command("skerry-agent");
         command.arg("run").arg("--data-dir").arg(&data_dir);
-        command.args(["--host-address", &address.to_string()]).args(arguments);
+        command.args(arguments);
         let process = scratch.spawn(name, command);
         Agent { process, name: name.to_owned(), address, data_dir, scratch }
     }

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::line::{self, Line};
 use super::post::Post;
+use crate::task::Complaint;
 
 /// A peer that has not answered a call by then is away. With the time that it takes to notice a
 /// silent line, this stays under the 5 s within which traffic goes round a dead node.
@@ -54,6 +55,8 @@ struct State {
     retry: Backoff,
     call_from: Instant,
     is_sought: bool,
+    /// Never cleared, since a peer on poor Wi-Fi may come and go all day.
+    complaint: Complaint,
     /// It has left the site.
     is_struck: bool,
 }
@@ -67,7 +70,8 @@ struct Held {
 
 impl State {
     fn live(&self) -> Option<&Held> {
-        let is_live = |held: &&Held| !held.is_silent && held.line.connection.close_reason().is_none();
+        let is_live =
+            |held: &&Held| !held.is_silent && held.line.connection.close_reason().is_none();
         self.lines.iter().rev().find(is_live)
     }
 
@@ -97,6 +101,7 @@ impl Peer {
             retry: CALL_AGAIN,
             call_from: Instant::now(),
             is_sought: false,
+            complaint: Complaint::default(),
             is_struck: false,
         });
         let site::Peer { name, block, certificate, .. } = listed.clone();
@@ -151,7 +156,8 @@ impl Peer {
     /// Gives up when the line falls silent.
     pub(super) async fn open(&self, dial: Dial) -> Opened {
         let (line, mut state) = (self.state.borrow().live()?.line.clone(), self.state.subscribe());
-        let is_silent = |state: &State| state.lines.iter().any(|it| it.is_silent && it.line.is(&line));
+        let is_silent =
+            |state: &State| state.lines.iter().any(|it| it.is_silent && it.line.is(&line));
         tokio::select! {
             opened = line.open(dial) => opened.ok(),
             () = async { drop(state.wait_for(is_silent).await) } => None,
@@ -172,12 +178,17 @@ impl Peer {
     }
 
     async fn call(self: Arc<Self>, post: Arc<Post>) {
-        if timeout(CALL_FOR, self.ring(&post)).await.is_err() {
-            tracing::debug!("the node {} does not answer a call", self.name);
-        }
+        // Whether there is a line now is all that counts.
+        let _ = timeout(CALL_FOR, self.ring(&post)).await;
         self.state.send_modify(|state| {
             state.call = None;
             if state.live().is_none() {
+                let at = state.listed.map(|at| format!(" at UDP {at}")).unwrap_or_default();
+                state.complaint.raise(format!(
+                    "the node {} does not answer{at}; is it on, and on this LAN? \
+                     Its pods are passed over, or reached by the relay",
+                    self.name
+                ));
                 let is_near = state.listed.is_some_and(|at| at.ip().is_loopback());
                 let is_near = is_near || !state.found.is_empty();
                 let wait = state.retry.wait();
@@ -267,9 +278,11 @@ impl Peer {
 
     pub(super) fn set_ready(&self, line: &Line, mut ready: Vec<Ipv4Addr>) {
         ready.sort_unstable();
-        self.state.send_modify(|state| state.held(line).into_iter().for_each(|it| {
-            it.ready = std::mem::take(&mut ready);
-        }));
+        self.state.send_modify(|state| {
+            state.held(line).into_iter().for_each(|it| {
+                it.ready = std::mem::take(&mut ready);
+            })
+        });
     }
 
     pub(super) fn set_silent(&self, line: &Line, is_silent: bool) {

@@ -166,7 +166,7 @@ async fn a_service_fronts_a_program_on_the_host_without_a_grant() {
 /// Asks only for the decision, so nothing is sent.
 #[test]
 fn no_grant_sends_a_virtual_address_to_the_host() {
-    let net = granted(&Network::new(), 1, "0.0.0.0/0:80, [::/0]:80");
+    let net = granted(&Network::new(), 1, "0.0.0.0/0:80, [::]/0:80");
     let decide = |to| {
         let route = Route::to(&net, Transport::Tcp, addr(to));
         route.map(|mut route| matches!(route.next_near(), Some(Near::Host(_))))
