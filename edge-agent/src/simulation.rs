@@ -31,6 +31,7 @@ pub struct Member {
 pub struct Persisted {
     pub version: Option<Version>,
     pub ended: Vec<PodUid>,
+    pub plan: Option<skerry_protocol::site::Plan>,
 }
 
 impl Member {
@@ -44,6 +45,7 @@ impl Member {
         Persisted {
             version: ledger.assignment.as_ref().map(|assignment| assignment.held.version),
             ended: ended.map(|(uid, _)| *uid).collect(),
+            plan: ledger.site.as_ref().map(|site| site.content.plan.clone()),
         }
     }
 }
