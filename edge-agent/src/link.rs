@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skerry_io::{BrokerUrl, Client, Event, LinkError, Streams};
-use skerry_protocol::site::Site;
 use skerry_protocol::keys::{Signable, Signed};
+use skerry_protocol::site::Site;
 use skerry_protocol::{Down, Held, Hello, Refusal, Rejection, Up, capability};
 use tokio::sync::watch;
 
@@ -196,7 +196,14 @@ impl Driver {
         let keep_alive_seconds =
             self.keep_alive.interval().as_secs().try_into().unwrap_or(u16::MAX);
         let peer_port = self.link.tunnels.context.peers.port();
-        Hello { assignment, site, host_address, peer_port, keep_alive_seconds, ..self.link.hello.clone() }
+        Hello {
+            assignment,
+            site,
+            host_address,
+            peer_port,
+            keep_alive_seconds,
+            ..self.link.hello.clone()
+        }
     }
 
     async fn event(&mut self, event: Event, client: &Client) -> Result<(), Ending> {
@@ -239,7 +246,11 @@ impl Driver {
                 self.retiring = None;
                 let compiles = capabilities.iter().any(|name| name == capability::COMPILE);
                 let streams = self.streams.as_ref().map(Arc::downgrade).unwrap_or_default();
- self.link.uplink.set_session(Some(Session { sender: client.sender(), compiles, streams }));
+                self.link.uplink.set_session(Some(Session {
+                    sender: client.sender(),
+                    compiles,
+                    streams,
+                }));
                 self.link.lessee.reconnected();
                 self.input(Input::Welcomed);
             }

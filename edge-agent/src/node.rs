@@ -1,8 +1,8 @@
 //! The node's own loop. Events only wake it: each turn persists what is new, and then brings the
 //! pods into line with the ledger.
 
-mod pods;
 mod pace;
+mod pods;
 mod reserve;
 pub(crate) mod simulation;
 mod space;

@@ -8,8 +8,8 @@ mod probes;
 pub(crate) mod simulation;
 mod status;
 mod supervisor;
-pub(crate) mod visits;
 pub(crate) mod values;
+pub(crate) mod visits;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -129,7 +129,7 @@ fn set_address(host: u8) {
 pub struct Device {
     /// Its ports are reached from [`Device::inside`].
     pub agent: Agent,
-    address: Ipv4Addr,
+    pub address: Ipv4Addr,
     namespace: Namespace,
 }
 

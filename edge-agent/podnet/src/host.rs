@@ -1,14 +1,17 @@
 //! Joins virtual sockets to real ones.
 
 use std::future::poll_fn;
-use std::io::{self, ErrorKind};
+use std::io;
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
-use tokio::io::{AsyncWriteExt, Interest};
+use tokio::io::{AsyncRead, AsyncWriteExt, Interest, ReadBuf};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::task::AbortHandle;
@@ -84,25 +87,31 @@ pub(crate) async fn splice(mut host: TcpStream, end: End, _slot: Slot) {
     }
 }
 
-async fn to_pod(host: ReadHalf<'_>, end: &End) -> io::Result<()> {
+async fn to_pod(mut host: ReadHalf<'_>, end: &End) -> io::Result<()> {
     loop {
         host.readable().await?;
         // A pod that has stopped reading may still have an answer on its way out.
         let Ok(room) = poll_fn(|cx| end.poll_writable(cx)).await else { return Ok(()) };
-        let mut chunk = Vec::with_capacity(room.min(CHUNK));
-        match host.try_read_buf(&mut chunk) {
-            Ok(0) => break,
-            Ok(_) => {
-                chunk.shrink_to_fit();
-                let _ = end.put(chunk);
-            }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Err(error) => return Err(error),
+        let chunk = poll_fn(|cx| poll_chunk(&mut host, cx, room)).await?;
+        if chunk.is_empty() {
+            break;
         }
-        tokio::task::coop::consume_budget().await;
+        let _ = end.put(chunk);
     }
     end.shutdown_write();
     Ok(())
+}
+
+/// Unlike `try_read`, this takes a short read to mean that no more waits, which saves a system
+/// call for each message.
+pub(crate) fn poll_chunk(
+    from: &mut (impl AsyncRead + Unpin),
+    cx: &mut Context<'_>,
+    most: usize,
+) -> Poll<io::Result<Vec<u8>>> {
+    let mut space = [MaybeUninit::uninit(); CHUNK];
+    let mut buffer = ReadBuf::uninit(&mut space[..most.min(CHUNK)]);
+    Pin::new(from).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().to_vec())
 }
 
 async fn to_host(end: &End, mut host: WriteHalf<'_>) -> io::Result<()> {

@@ -2,19 +2,17 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::mem::MaybeUninit;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
 use skerry_protocol::site::{Block, Direction};
 use skerry_protocol::tunnel::{Dial, Verdict};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::host::CHUNK;
+use crate::host::{CHUNK, poll_chunk};
 use crate::limits::Slot;
 use crate::network::Node;
 use crate::pipe::End;
@@ -132,13 +130,9 @@ async fn send(end: &End, mut far: impl AsyncWrite + Unpin) -> io::Result<()> {
 
 async fn receive(mut far: impl AsyncRead + Unpin, end: &End) -> io::Result<()> {
     loop {
-        let chunk = poll_fn(|cx| {
-            let Ok(room) = ready!(end.poll_writable(cx)) else {
-                return Poll::Ready(Ok(Vec::new()));
-            };
-            let mut space = [MaybeUninit::uninit(); CHUNK];
-            let mut buffer = ReadBuf::uninit(&mut space[..room.min(CHUNK)]);
-            Pin::new(&mut far).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().to_vec())
+        let chunk = poll_fn(|cx| match ready!(end.poll_writable(cx)) {
+            Ok(room) => poll_chunk(&mut far, cx, room),
+            Err(_) => Poll::Ready(Ok(Vec::new())),
         });
         let chunk = chunk.await?;
         // A pod that has stopped reading may still have an answer on its way out.

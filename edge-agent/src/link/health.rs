@@ -39,7 +39,13 @@ impl Health {
     pub(crate) fn new(clock: Clock) -> Self {
         let report =
             LinkReport { trouble: Some("it is being opened".into()), ..Default::default() };
-        Self { clock, traffic: Arc::default(), relayed: 0.into(), report: report.into(), left: Mutex::default() }
+        Self {
+            clock,
+            traffic: Arc::default(),
+            relayed: 0.into(),
+            report: report.into(),
+            left: Mutex::default(),
+        }
     }
 
     pub(crate) fn connecting(&self, broker: &str, keep_alive: Duration) {
@@ -84,6 +90,11 @@ impl Health {
 
     pub(crate) fn totals(&self) -> Totals {
         let (sent, received) = (self.traffic.sent(), self.traffic.received());
-        Totals { sent, received, relayed: self.relayed.load(Relaxed), written: machine::bytes_written() }
+        Totals {
+            sent,
+            received,
+            relayed: self.relayed.load(Relaxed),
+            written: machine::bytes_written(),
+        }
     }
 }

@@ -19,8 +19,8 @@ impl Tunnels {
         let work = async move {
             let outcome = match target {
                 Target::Pod(dial) => {
- return context.peers.relay.answer(&context.network, dial, tunnel).await;
-}
+                    return context.peers.relay.answer(&context.network, dial, tunnel).await;
+                }
                 Target::Port { pod, port } => visits::port(&context, pod, port, &mut tunnel).await,
                 Target::Exec { pod, container, command } => {
                     visits::exec(&context, pod, &container, command, &mut tunnel).await

@@ -46,7 +46,12 @@ pub(crate) struct Uplink {
 
 impl Uplink {
     pub(crate) fn new(clock: Clock) -> Self {
-        Self { clock, session: watch::Sender::new(None), answers: broadcast::Sender::new(ANSWERS), relays: 0.into() }
+        Self {
+            clock,
+            session: watch::Sender::new(None),
+            answers: broadcast::Sender::new(ANSWERS),
+            relays: 0.into(),
+        }
     }
 
     pub(super) fn set_session(&self, session: Option<Session>) {
@@ -101,7 +106,8 @@ impl Uplink {
     /// This end of a new relayed tunnel, and how to ask for it. `None` without a controller.
     pub(crate) fn relay(&self, dial: Dial) -> Option<(Duplex, impl Fn() + use<>)> {
         let session = self.session.borrow().clone();
-        let Session { sender, streams, .. } = session.filter(|it| !it.sender.controller_is_gone())?;
+        let Session { sender, streams, .. } =
+            session.filter(|it| !it.sender.controller_is_gone())?;
         let id = StreamId::of_client(self.relays.fetch_add(1, Relaxed));
         Some((streams.upgrade()?.dial(id), move || drop(sender.send(&Up::Relay { id, dial }))))
     }

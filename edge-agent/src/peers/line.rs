@@ -77,7 +77,8 @@ pub(super) fn start(post: &Arc<Post>, peer: &Arc<Peer>, greeted: Greeted) {
         let tell = async {
             while readiness.changed().await.is_ok()
                 && write_record(&mut telling, &encode(&post.network.ready_pods())).await.is_ok()
-            {}
+            {
+            }
         };
         let hear = async {
             while let Ok(ready) = read(&mut hearing).await {
@@ -133,7 +134,8 @@ impl Line {
         while idle < IDLE_TICKS {
             sleep(TICK).await;
             let received = self.connection.stats().udp_rx.datagrams;
-            silent = if std::mem::replace(&mut heard, received) == received { silent + 1 } else { 0 };
+            silent =
+                if std::mem::replace(&mut heard, received) == received { silent + 1 } else { 0 };
             peer.set_silent(self, silent >= SILENT_TICKS);
             // This task and the peer hold one each.
             let is_used = self.used.swap(false, Relaxed) || Arc::strong_count(&self.used) > 2;

@@ -36,7 +36,8 @@ impl Mdns {
         mdns.0.disable_interface(vec![IfKind::LoopbackV4, IfKind::LoopbackV6])?;
         let (host, known) = (format!("skerry-{name}.local."), [ip]);
         let known = if ip.is_unspecified() { &[][..] } else { &known[..] };
-        let mut service = ServiceInfo::new(&subtype(own), &name, &host, known, address.port(), None)?;
+        let mut service =
+            ServiceInfo::new(&subtype(own), &name, &host, known, address.port(), None)?;
         // No other device has this certificate.
         service.set_requires_probe(false);
         mdns.0.register(if known.is_empty() { service.enable_addr_auto() } else { service })?;

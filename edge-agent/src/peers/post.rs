@@ -70,12 +70,14 @@ impl Post {
         let mut endpoint =
             Endpoint::new(endpoint_config(own), Some(server), socket, Arc::new(TokioRuntime))?;
         endpoint.set_default_client_config(client);
-        let mdns = (!address.ip().is_loopback()).then(|| Mdns::start(Digest::of(&own.der), address));
+        let mdns =
+            (!address.ip().is_loopback()).then(|| Mdns::start(Digest::of(&own.der), address));
         let mdns = mdns.transpose().unwrap_or_else(|error| {
             tracing::warn!("no mDNS, so only the controller can tell where nodes move: {error}");
             None
         });
-        let (runtime, span, closed) = (Handle::current(), Span::current(), CancellationToken::new());
+        let (runtime, span, closed) =
+            (Handle::current(), Span::current(), CancellationToken::new());
         let post = Arc::new(Self { endpoint, roll, network, mdns, address, runtime, span, closed });
         post.spawn(post.clone().listen());
         Ok(post)
@@ -128,7 +130,8 @@ impl Post {
             } else if let Ok(permit) = handshakes.clone().try_acquire_owned() {
                 let (post, from) = (self.clone(), incoming.remote_address());
                 self.spawn(async move {
-                    if let Ok(Err(error)) = timeout(HANDSHAKE_WITHIN, post.receive(incoming)).await {
+                    if let Ok(Err(error)) = timeout(HANDSHAKE_WITHIN, post.receive(incoming)).await
+                    {
                         tracing::debug!(%from, %error, "turned a caller away");
                     }
                     drop(permit);
@@ -166,7 +169,8 @@ fn transport() -> Arc<TransportConfig> {
 /// a packet of theirs arrives.
 fn endpoint_config(own: &ClientCertificate) -> EndpointConfig {
     let secret = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &own.key.0), b"skerry peer reset");
-    let mut config = EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref())));
+    let mut config =
+        EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref())));
     config.cid_generator(|| Box::new(RandomIds));
     config
 }

@@ -35,7 +35,7 @@ async fn echo_through(client: impl AsyncRead + AsyncWrite, server: impl AsyncRea
 }
 
 /// A reset can arrive before `connect` has returned.
-async fn is_turned_away(door: SocketAddr) -> bool {
+pub(super) async fn is_turned_away(door: SocketAddr) -> bool {
     let attempt = async { real::TcpStream::connect(door).await?.read_u8().await };
     soon(attempt).await.is_err_and(|error| error.kind() == ErrorKind::ConnectionReset)
 }

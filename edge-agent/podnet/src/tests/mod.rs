@@ -1,4 +1,5 @@
 mod host;
+mod policy;
 mod services;
 mod tcp;
 mod udp;

@@ -39,6 +39,15 @@ fn a_cut_breaks_streams_the_relay_takes_over_and_mdns_finds_a_moved_peer() {
     let both = ["web-east", "web-west"];
     shared_by(&both, || ask(&home, "web"));
 
+    // The controller's own port is on the LAN, and so outside the cluster.
+    for _ in 0..5 {
+        let outcome = ask(&home, &cluster.broker.to_string());
+        assert!(outcome.as_ref().is_err_and(|it| it.contains("Permission denied")), "{outcome:?}");
+    }
+    let event = cluster.event("client", "EgressDenied");
+    let advice = format!("skerry.dev/egress: \"{}\"", cluster.broker);
+    assert!(event["message"].as_str().unwrap().contains(&advice) && event["count"] == 1, "{event}");
+
     let held = format!("http://{}/log+holding+then+sleep", sleeper.ip());
     let outcome = std::thread::scope(|scope| {
         let call = scope.spawn(|| home.inside(|agent| get_through(agent.port(CLIENT), &held)));
@@ -74,6 +83,7 @@ fn a_cut_breaks_streams_the_relay_takes_over_and_mdns_finds_a_moved_peer() {
     [&mut home, &mut east, &mut west].into_iter().for_each(|it| it.agent.process.kill());
     east.move_to(13);
     west.move_to(3);
+    west.agent.process.set_env("SKERRY_HOST_ADDRESS", west.address.to_string());
     [&mut home, &mut east, &mut west].into_iter().for_each(Device::restart);
     shared_by(&both, || ask(&home, "web"));
 
