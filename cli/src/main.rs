@@ -6,7 +6,6 @@ mod client;
 mod config;
 mod files;
 mod json;
-mod jsonpath;
 mod output;
 mod readiness;
 mod server;
@@ -64,8 +63,9 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
-            // kubectl ends with 1 on a usage error, where clap would give 2.
-            return ExitCode::from(u8::from(error.use_stderr()));
+            // kubectl ends with 1 on a usage error, but for `diff`, where 1 means differences.
+            let code = if std::env::args_os().any(|word| word == "diff") { 2 } else { 1 };
+            return ExitCode::from(if error.use_stderr() { code } else { 0 });
         }
     };
     let server = || {

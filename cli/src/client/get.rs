@@ -5,13 +5,13 @@ use std::str::FromStr;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use skerry_objects::jsonpath::Template;
 use skerry_objects::{Kind, manifest, table};
 
 use super::targets::{BareType, Selection, Targets};
 use crate::api::Change;
 use crate::config::Options;
 use crate::json::{self, text};
-use crate::jsonpath::Template;
 use crate::output::{Columns, print};
 
 #[derive(clap::Args)]
