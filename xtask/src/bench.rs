@@ -15,6 +15,7 @@ const EDIT: (&str, &str) = (
 
 pub(crate) fn run(names: &[&str]) -> Result<()> {
     build_guests()?;
+    crate::tools::install("wrk")?;
     shell::run(shell::release("bench", &["skerry", "skerry-agent"])?.args(names))
 }
 
