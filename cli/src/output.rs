@@ -18,6 +18,9 @@ pub(crate) enum Exit {
     /// Whoever read the output has had enough, as `head` does.
     #[error("the output was closed")]
     OutputClosed,
+    /// As `Reported`, for `diff`, where 1 says that there are differences.
+    #[error("failed")]
+    Trouble,
 }
 
 /// Writes what a command was asked to show. The command ends if nobody reads it.
@@ -55,6 +58,7 @@ pub(crate) fn conclude(outcome: Result<()>) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if matches!(error.downcast_ref(), Some(Exit::OutputClosed)) => ExitCode::SUCCESS,
+        Err(error) if matches!(error.downcast_ref(), Some(Exit::Trouble)) => ExitCode::from(2),
         Err(error) => {
             complain(&error);
             ExitCode::FAILURE

@@ -55,6 +55,10 @@ pub(crate) fn obstacle(owner: &Value) -> Option<String> {
     if owner["spec"]["paused"] == true {
         return Some(format!("it is paused; see `skerry rollout resume deploy/{}`", name(owner)));
     }
+    let progressing = condition(owner, "Progressing");
+    if progressing["reason"] == "ReplicaSetCreateError" {
+        return Some(cause(progressing));
+    }
     let failure = condition(owner, "ReplicaFailure");
     (failure["status"] == "True").then(|| cause(failure))
 }

@@ -8,6 +8,14 @@ use skerry_protocol::api::{Method, Request};
 
 use super::{Api, JSON, SKERRY_API, accepted};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Store,
+    DryRun,
+    /// A dry run whose results hold the objects.
+    Compare,
+}
+
 /// What became of one document.
 #[derive(Deserialize)]
 pub(crate) struct Applied {
@@ -15,7 +23,13 @@ pub(crate) struct Applied {
     pub resource: String,
     pub namespace: Option<String>,
     pub name: String,
+    pub uid: String,
     pub action: String,
+    /// For [`Mode::Compare`]: the object as it is, if it exists, and as it would be.
+    #[serde(default)]
+    pub live: Value,
+    #[serde(default)]
+    pub object: Value,
     #[serde(default)]
     pub warnings: Vec<Problem>,
 }
@@ -37,16 +51,19 @@ struct Reply {
     errors: Vec<Refusal>,
 }
 
+/// The results are in the order of the documents.
+type Outcome = Result<Vec<Applied>, Vec<Refusal>>;
+
 impl Api {
-    /// The results are in the order of the documents.
-    pub(crate) async fn apply(
-        &self,
-        documents: &[&Value],
-        dry_run: bool,
-    ) -> Result<Result<Vec<Applied>, Vec<Refusal>>> {
+    pub(crate) async fn apply(&self, documents: &[&Value], dry_run: bool) -> Result<Outcome> {
+        self.apply_in(documents, if dry_run { Mode::DryRun } else { Mode::Store }).await
+    }
+
+    pub(crate) async fn apply_in(&self, documents: &[&Value], mode: Mode) -> Result<Outcome> {
         let request = Request::new(Method::Post, format!("{SKERRY_API}/apply"))
             .with_param("namespace", &self.namespace)
-            .with_param("dryRun", if dry_run { "All" } else { "" })
+            .with_param("dryRun", if mode == Mode::Store { "" } else { "All" })
+            .with_param("objects", mode == Mode::Compare)
             .with_body(JSON, json!({ "items": documents }).to_string());
         let answer = self.exchange(request).await?;
         match serde_json::from_slice(&answer.body) {

@@ -13,11 +13,11 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 use skerry_io::{Answer, ApiClient, BrokerUrl, Credentials, Duplex, Piece};
 use skerry_objects::patch::PatchType;
-use skerry_objects::{Kind, Status, printable};
+use skerry_objects::{Catalog, Kind, Status, printable};
 use skerry_protocol::api::{Method, Request};
 use tokio::sync::mpsc;
 
-pub(crate) use self::apply::{Applied, Refusal};
+pub(crate) use self::apply::{Applied, Mode, Refusal};
 pub(crate) use self::query::{Query, check_segment};
 pub(crate) use self::watch::Change;
 use crate::config::Options;
@@ -43,6 +43,8 @@ pub(crate) struct Api {
 struct Door {
     config: PathBuf,
     credentials: Credentials,
+    /// What `--as` and `--as-group` add to each request.
+    headers: Vec<(String, String)>,
 }
 
 impl Door {
@@ -66,7 +68,10 @@ impl Api {
         let namespace = options.explicit_namespace().or(config.namespace.as_deref());
         let namespace = namespace.unwrap_or(DEFAULT_NAMESPACE).to_owned();
         check_segment("namespace", &namespace)?;
-        let door = Arc::new(Door { config: path, credentials: config.credentials });
+        let user = options.as_user.iter().map(|user| ("impersonate-user", user));
+        let groups = options.as_group.iter().map(|group| ("impersonate-group", group));
+        let headers = user.chain(groups).map(|(name, it)| (name.to_owned(), it.clone())).collect();
+        let door = Arc::new(Door { config: path, credentials: config.credentials, headers });
         Ok(Self { namespace, client: Arc::new(RwLock::new(door.open().await?)), door })
     }
 
@@ -81,7 +86,8 @@ impl Api {
     }
 
     /// Yields the answer whatever its code.
-    async fn exchange(&self, request: Request) -> Result<Answer> {
+    async fn exchange(&self, mut request: Request) -> Result<Answer> {
+        request.headers.extend_from_slice(&self.door.headers);
         let answer = self.client().call(request).await?;
         for warning in &answer.warnings {
             note(format_args!("Warning: {}", printable(warning)));
@@ -101,7 +107,8 @@ impl Api {
     }
 
     /// A connection into a pod, by a new session if the old one has broken.
-    pub(crate) async fn tunnel(&self, request: Request) -> Result<Duplex> {
+    pub(crate) async fn tunnel(&self, mut request: Request) -> Result<Duplex> {
+        request.headers.extend_from_slice(&self.door.headers);
         let answer = match self.client().tunnel(request.clone()).await {
             Ok(answer) => answer,
             Err(_) => {
@@ -123,6 +130,15 @@ impl Api {
 
     pub(crate) async fn list(&self, query: &Query) -> Result<Vec<Value>> {
         Ok(self.snapshot(query).await?.0)
+    }
+
+    /// The built-in kinds, and those that the cluster's definitions add.
+    pub(crate) async fn catalog(&self) -> Result<Catalog> {
+        let mut catalog = Catalog::default();
+        for definition in self.list(&Query::all(Kind::CustomResourceDefinition, None)).await? {
+            catalog.add(&definition);
+        }
+        Ok(catalog)
     }
 
     /// The start of a list, where a sample will do.

@@ -5,12 +5,13 @@ mod sources;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Context, Error, Result, bail};
 use serde_json::Value;
 use skerry_objects::manifest::{self, Document};
-use skerry_objects::{Kind, Problem, decode};
+use skerry_objects::{Catalog, Kind, Problem, Resource, decode};
 
-use crate::api::{Api, Applied};
+use crate::api::{Api, Applied, Mode};
+use crate::config::Options;
 use crate::files::{STDIN, read_up_to};
 use crate::json;
 use crate::output::{Exit, note};
@@ -48,21 +49,67 @@ fn label(file: &Path) -> String {
 #[derive(Default)]
 pub(crate) struct Bundle {
     pub items: Vec<Item>,
+    /// Holds the custom kinds too, if the manifests have any.
+    pub catalog: Catalog,
+    /// Files with nothing in them, not even a comment.
+    pub blank: Vec<PathBuf>,
     errors: Vec<String>,
 }
 
+/// A file's documents, or why it has none.
+type Parsed = Result<Vec<Document>, String>;
+
+fn parse(file: &Path, bytes: &[u8]) -> Parsed {
+    manifest::parse(bytes).map_err(|error| {
+        let line = error.line.map(|line| format!(":{line}")).unwrap_or_default();
+        format!("{}{line}: {}", label(file), error.message)
+    })
+}
+
+/// Only a group with a dot can be a definition's, so a slip in a built-in kind needs no cluster.
+fn may_be_custom(object: &Value) -> bool {
+    let group = json::text(&object["apiVersion"]).split_once('/').map_or("", |(group, _)| group);
+    group.contains('.') && Kind::ALL.iter().all(|kind| kind.group() != group)
+}
+
+/// The manifests' own definitions, over the cluster's if those are needed.
+async fn catalog_for(objects: &[&Value], options: &Options) -> Result<Catalog> {
+    let with_own = |mut catalog: Catalog| {
+        let is_definition = |it: &&&Value| Kind::of(it) == Ok(Kind::CustomResourceDefinition);
+        objects.iter().filter(is_definition).for_each(|definition| catalog.add(definition));
+        catalog
+    };
+    let own = with_own(Catalog::default());
+    let Some(other) = objects.iter().find(|it| may_be_custom(it) && own.of(it).is_err()) else {
+        return Ok(own);
+    };
+    let api = Api::connect(options).await.with_context(|| {
+        format!("the kind {} is not built in, so the cluster must define it", other["kind"])
+    })?;
+    Ok(with_own(api.catalog().await?))
+}
+
 impl Bundle {
-    pub(crate) fn read(paths: &[PathBuf], recursive: bool) -> Result<Self> {
-        let (mut bundle, mut total) = (Self::default(), 0);
+    pub(crate) async fn read(
+        paths: &[PathBuf],
+        recursive: bool,
+        options: &Options,
+    ) -> Result<Self> {
+        let (mut bundle, mut files, mut total, mut count) = (Self::default(), Vec::new(), 0, 0);
         for file in sources::expand(paths, recursive)? {
-            match read_up_to(&file, manifest::MAX_BYTES as u64) {
-                Ok(bytes) => {
-                    total += bytes.len();
-                    bundle.add(&file, &bytes);
-                }
-                Err(error) => bundle.errors.push(format!("{}: {error}", label(&file))),
-            }
-            if total > MAX_TOTAL_BYTES || bundle.items.len() > manifest::MAX_DOCUMENTS {
+            let read = read_up_to(&file, manifest::MAX_BYTES as u64);
+            total += read.as_ref().map_or(0, Vec::len);
+            let parsed =
+                read.map_err(|error| format!("{}: {error}", label(&file))).and_then(|bytes| {
+                    let documents = parse(&file, &bytes)?;
+                    count += documents.len();
+                    if documents.is_empty() && !bytes.contains(&b'#') {
+                        bundle.blank.push(file.clone());
+                    }
+                    Ok(documents)
+                });
+            files.push((file, parsed));
+            if total > MAX_TOTAL_BYTES || count > manifest::MAX_DOCUMENTS {
                 bail!(
                     "the manifests are over the limit of {} MiB and {} objects for one command; \
                      give it fewer at a time",
@@ -71,6 +118,10 @@ impl Bundle {
                 );
             }
         }
+        let documents = files.iter().flat_map(|(_, parsed)| parsed.iter().flatten());
+        bundle.catalog =
+            catalog_for(&Vec::from_iter(documents.map(|it| &it.value)), options).await?;
+        files.into_iter().for_each(|(file, parsed)| bundle.take(&file, parsed));
         if bundle.items.is_empty() && bundle.errors.is_empty() {
             let names: Vec<_> = paths.iter().map(|path| label(path)).collect();
             bail!("no objects found in {}", names.join(", "));
@@ -79,14 +130,15 @@ impl Bundle {
     }
 
     pub(crate) fn add(&mut self, file: &Path, bytes: &[u8]) {
-        let documents = manifest::parse(bytes).unwrap_or_else(|error| {
-            let line = error.line.map(|line| format!(":{line}")).unwrap_or_default();
-            self.errors.push(format!("{}{line}: {}", label(file), error.message));
-            Vec::new()
-        });
-        for document in documents {
-            match Kind::of(&document.value) {
-                Ok(kind) => self.items.push(Item { kind, file: file.to_owned(), document }),
+        self.take(file, parse(file, bytes));
+    }
+
+    fn take(&mut self, file: &Path, parsed: Parsed) {
+        for document in parsed.map_err(|error| self.errors.push(error)).unwrap_or_default() {
+            match self.catalog.of(&document.value) {
+                Ok(Resource { kind, .. }) => {
+                    self.items.push(Item { kind, file: file.to_owned(), document })
+                }
                 Err(problem) => self.errors.push(locate(file, &document, &problem)),
             }
         }
@@ -123,18 +175,20 @@ impl Bundle {
 
     /// Applies every object, or prints why none was.
     pub(crate) async fn send(&self, api: &Api, dry_run: bool) -> Result<Vec<Applied>> {
-        let documents: Vec<_> = self.items.iter().map(Item::value).collect();
-        api.apply(&documents, dry_run).await?.map_err(|refusals| {
-            let errors = refusals.iter().map(|refusal| {
-                let item = refusal.document.and_then(|index| self.items.get(index));
-                item.map_or_else(
-                    || refusal.problem.to_string(),
-                    |item| item.locate(&refusal.problem),
-                )
-            });
-            report(&errors.collect::<Vec<_>>())
-        })
+        send(api, &Vec::from_iter(&self.items), if dry_run { Mode::DryRun } else { Mode::Store })
+            .await
     }
+}
+
+pub(crate) async fn send(api: &Api, items: &[&Item], mode: Mode) -> Result<Vec<Applied>> {
+    let documents: Vec<_> = items.iter().map(|item| item.value()).collect();
+    api.apply_in(&documents, mode).await?.map_err(|refusals| {
+        let errors = refusals.iter().map(|refusal| {
+            let item = refusal.document.and_then(|index| items.get(index));
+            item.map_or_else(|| refusal.problem.to_string(), |item| item.locate(&refusal.problem))
+        });
+        report(&errors.collect::<Vec<_>>())
+    })
 }
 
 fn report(errors: &[String]) -> Error {

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use skerry_objects::{Kind, admit};
 
 use super::flags::{Deadline, DryRun, DryRunFlag, duration};
+use super::prune::{self, Pruning};
 use super::wait;
 use crate::api::{Api, Query};
 use crate::bundle::Bundle;
@@ -15,14 +16,38 @@ use crate::output::{Failures, note, say};
 use crate::wasm::Wasm;
 use crate::{json, readiness};
 
+/// What `apply` and `diff` are both given.
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct Manifests {
     /// A manifest, a directory of them, or - for standard input; may be repeated
     #[arg(short, long, value_name = "FILE|DIR", required = true, num_args = 1..)]
     filename: Vec<PathBuf>,
     /// Read the subdirectories of a directory too
     #[arg(short = 'R', long)]
     recursive: bool,
+    #[command(flatten)]
+    prune: prune::Flags,
+}
+
+impl Manifests {
+    /// With the Wasm files that they name.
+    pub(super) async fn read(&self, options: &Options) -> Result<(Bundle, Vec<Wasm>)> {
+        let mut bundle = Bundle::read(&self.filename, self.recursive, options).await?;
+        let images = bundle.take_images(Wasm::read);
+        bundle.check_namespace(options.explicit_namespace());
+        Ok((bundle, images))
+    }
+
+    /// `None` without `--prune`.
+    pub(super) async fn plan_pruning(&self, api: &Api, bundle: &Bundle) -> Result<Option<Pruning>> {
+        self.prune.plan(api, bundle, &self.filename, self.recursive).await
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    manifests: Manifests,
     #[command(flatten)]
     dry_run: DryRunFlag,
     /// Wait until the pods are ready
@@ -35,17 +60,17 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, options: &Options) -> Result<()> {
-    let mut bundle = Bundle::read(&args.filename, args.recursive)?;
-    let images = bundle.take_images(Wasm::read);
-    bundle.check_namespace(options.explicit_namespace());
+    let (mut bundle, images) = args.manifests.read(options).await?;
     let dry_run = args.dry_run.mode;
     if dry_run == DryRun::Client {
+        ensure!(!args.manifests.prune.prune, "--prune needs the cluster; use --dry-run=server");
         return check_here(bundle, options).await;
     }
     bundle.check_fields();
     bundle.verdict()?;
 
     let api = Api::connect(options).await?;
+    let pruning = args.manifests.plan_pruning(&api, &bundle).await?;
     if dry_run == DryRun::None && !images.is_empty() {
         // A refused manifest should cost no upload.
         bundle.send(&api, true).await?;
@@ -68,6 +93,9 @@ pub(super) async fn run(args: Args, options: &Options) -> Result<()> {
     }
 
     let mut failures = Failures::default();
+    if let Some(pruning) = pruning {
+        failures.check(pruning.carry_out(&api, &bundle, &results, dry_run).await);
+    }
     if args.wait && dry_run == DryRun::None {
         let deadline = Deadline::after(args.timeout);
         let kinds = bundle.items.iter().map(|item| item.kind);

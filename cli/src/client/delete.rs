@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 use skerry_objects::Kind;
+use skerry_objects::finalizers::FOREGROUND;
 use skerry_protocol::api::{Method, Request};
 use tokio::time::{Instant, sleep_until};
 
@@ -63,6 +64,8 @@ enum Cascade {
     #[default]
     #[value(alias = "true")]
     Background,
+    /// They are deleted first
+    Foreground,
     /// They stay
     #[value(alias = "false")]
     Orphan,
@@ -164,7 +167,10 @@ async fn until_gone(
 async fn obstacle(api: &Api, kind: Kind, object: &Value) -> Option<String> {
     let title = json::title(kind, object);
     if let Some(finalizer) = list(&object["metadata"]["finalizers"]).first() {
-        return Some(format!("{title} stays until its finalizer {finalizer} is removed."));
+        return Some(match text(finalizer) {
+            FOREGROUND => format!("{title} stays until the objects that it owns have gone."),
+            _ => format!("{title} stays until its finalizer {finalizer} is removed."),
+        });
     }
     let pods = match kind {
         Kind::Pod => vec![object.clone()],

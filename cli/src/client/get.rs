@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use skerry_objects::jsonpath::Template;
-use skerry_objects::{Kind, manifest, table};
+use skerry_objects::{Kind, Resource, manifest};
 
 use super::targets::{BareType, Selection, Targets};
 use crate::api::Change;
@@ -30,6 +30,9 @@ pub(crate) struct Args {
     /// Add a column of labels
     #[arg(long)]
     show_labels: bool,
+    /// Keep metadata.managedFields in JSON and YAML
+    #[arg(long)]
+    show_managed_fields: bool,
     /// Succeed when a named object does not exist
     #[arg(long)]
     ignore_not_found: bool,
@@ -72,6 +75,7 @@ pub(super) async fn run(args: Args, options: &Options) -> Result<()> {
         return watch(&args, &selection).await;
     }
     let mut found = selection.fetch(args.ignore_not_found).await;
+    found.iter_mut().for_each(|(_, object)| args.trim(object));
     let kinds: Vec<_> = selection.queries.iter().map(|query| query.kind).collect();
     found.sort_by_cached_key(|(kind, object)| {
         (kinds.iter().position(|first| first == kind), args.order(*kind, object))
@@ -81,14 +85,15 @@ pub(super) async fn run(args: Args, options: &Options) -> Result<()> {
         None | Some(Format::Wide) => {
             let mixed = kinds.iter().any(|kind| Some(kind) != kinds.first());
             let tables = found.chunk_by(|a, b| a.0 == b.0).map(|group| {
-                let heading = group.first().and_then(|(kind, _)| args.heading(*kind));
-                let rows = group.iter().map(|(kind, object)| args.row(*kind, object, mixed));
+                let resource = selection.catalog.resource(group[0].0);
+                let heading = args.heading(&resource);
+                let rows = group.iter().map(|(_, object)| args.row(&resource, object, mixed));
                 Columns::default().render(&heading.into_iter().chain(rows).collect::<Vec<_>>())
             });
             print(tables.collect::<Vec<_>>().join(if args.no_headers { "" } else { "\n" }))?;
         }
         Some(format) if single || matches!(format, Format::Name) => {
-            found.iter().try_for_each(|(_, object)| print(format.document(object)?))?;
+            found.iter().try_for_each(|(kind, object)| print(format.object(*kind, object)?))?;
         }
         Some(_) if found.is_empty() && args.ignore_not_found => {}
         Some(format) => {
@@ -110,23 +115,25 @@ async fn watch(args: &Args, selection: &Selection) -> Result<()> {
         selection.api.get(query).await?;
     }
     let mut watch = selection.api.watch(query.clone());
+    let resource = selection.catalog.resource(query.kind);
     let (mut columns, mut heading, mut separator) =
-        (Columns::default(), args.heading(query.kind), "");
+        (Columns::default(), args.heading(&resource), "");
     loop {
         let mut objects = match watch.next().await? {
             Change::Listed(objects) => objects,
             Change::Put(object) | Change::Deleted(object) => vec![object],
         };
+        objects.iter_mut().for_each(|object| args.trim(object));
         objects.sort_by_cached_key(|object| args.order(query.kind, object));
         match &args.output {
             _ if objects.is_empty() => {}
             None | Some(Format::Wide) => {
-                let rows = objects.iter().map(|object| args.row(query.kind, object, false));
+                let rows = objects.iter().map(|object| args.row(&resource, object, false));
                 print(columns.render(&heading.take().into_iter().chain(rows).collect::<Vec<_>>()))?;
             }
             Some(format) => {
                 for object in &objects {
-                    print(format!("{separator}{}", format.document(object)?))?;
+                    print(format!("{separator}{}", format.object(query.kind, object)?))?;
                     separator = if matches!(format, Format::Yaml) { "---\n" } else { "" };
                 }
             }
@@ -135,6 +142,13 @@ async fn watch(args: &Args, selection: &Selection) -> Result<()> {
 }
 
 impl Format {
+    fn object(&self, kind: Kind, object: &Value) -> Result<String> {
+        match self {
+            Self::Name | Self::Wide => Ok(json::title(kind, object) + "\n"),
+            _ => self.document(object),
+        }
+    }
+
     fn document(&self, object: &Value) -> Result<String> {
         Ok(match self {
             Self::Json => {
@@ -143,9 +157,8 @@ impl Format {
                 serde::Serialize::serialize(object, &mut writer)?;
                 String::from_utf8(writer.into_inner())? + "\n"
             }
-            Self::Yaml => manifest::to_yaml(object),
             Self::JsonPath(template) => template.render(object),
-            Self::Name | Self::Wide => json::title(Kind::of(object)?, object) + "\n",
+            _ => manifest::to_yaml(object),
         })
     }
 }
@@ -165,13 +178,25 @@ impl Args {
         (key.parse().ok(), key)
     }
 
-    fn heading(&self, kind: Kind) -> Option<Vec<String>> {
-        let own = table::columns(kind, self.wide()).into_iter().map(str::to_uppercase).collect();
-        (!self.no_headers).then(|| self.surround(kind, "NAMESPACE", own, "LABELS"))
+    fn trim(&self, object: &mut Value) {
+        let is_whole = matches!(self.output, Some(Format::Json | Format::Yaml));
+        if let Some(metadata) =
+            object["metadata"].as_object_mut().filter(|_| is_whole && !self.show_managed_fields)
+        {
+            metadata.remove("managedFields");
+        }
     }
 
-    fn row(&self, kind: Kind, object: &Value, mixed: bool) -> Vec<String> {
-        let mut own = table::row(kind, object, self.wide(), Timestamp::now());
+    fn heading(&self, resource: &Resource) -> Option<Vec<String>> {
+        let shown = resource.columns().into_iter().filter(|column| self.wide() || !column.wide);
+        let own = shown.map(|column| column.name.to_uppercase()).collect();
+        (!self.no_headers).then(|| self.surround(resource.kind, "NAMESPACE", own, "LABELS"))
+    }
+
+    fn row(&self, resource: &Resource, object: &Value, mixed: bool) -> Vec<String> {
+        let (kind, cells) = (resource.kind, resource.cells(object, Timestamp::now()));
+        let shown = cells.iter().zip(resource.columns()).filter(|(_, it)| self.wide() || !it.wide);
+        let mut own: Vec<String> = shown.map(|(cell, _)| json::plain(cell)).collect();
         if let Some(name) = own.first_mut().filter(|name| mixed && *name == json::name(object)) {
             *name = json::title(kind, object);
         }

@@ -4,6 +4,7 @@ mod apply;
 mod backup;
 mod delete;
 mod describe;
+mod diff;
 mod edit;
 mod flags;
 mod get;
@@ -11,12 +12,14 @@ mod label;
 mod logs;
 mod pick;
 mod port_forward;
+mod prune;
 mod push;
 mod rollout;
 mod taint;
 mod targets;
 mod token;
 mod top;
+mod user;
 mod wait;
 
 pub(crate) use flags::duration;
@@ -31,6 +34,8 @@ use crate::config::Options;
 pub(crate) enum Command {
     /// Create or update the objects in manifests, all of them or none
     Apply(apply::Args),
+    /// Show what `apply` would change. Ends with 0 for nothing, 1 for differences, 2 on an error
+    Diff(apply::Manifests),
     /// List objects
     Get(get::Args),
     /// Show objects in detail, with their events
@@ -62,6 +67,9 @@ pub(crate) enum Command {
     /// Let devices join
     #[command(subcommand)]
     Token(token::Command),
+    /// Let people in
+    #[command(subcommand)]
+    User(user::Command),
     /// Write the whole cluster to one file: its keys, objects and images
     Backup(backup::Args),
 }
@@ -70,6 +78,7 @@ impl Command {
     pub(crate) async fn run(self, options: &Options) -> Result<()> {
         match self {
             Self::Apply(args) => apply::run(args, options).await,
+            Self::Diff(manifests) => diff::run(manifests, options).await,
             Self::Get(args) => get::run(args, options).await,
             Self::Describe(args) => describe::run(args, options).await,
             Self::Logs(args) => logs::run(args, options).await,
@@ -84,6 +93,7 @@ impl Command {
             Self::Patch(args) => edit::patch(args, options).await,
             Self::Top(command) => top::run(command, options).await,
             Self::Push(args) => push::run(args, options).await,
+            Self::User(command) => user::run(command, options).await,
             Self::Token(command) => token::run(command, options).await,
         }
     }

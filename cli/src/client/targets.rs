@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 use skerry_objects::image::ImageRef;
-use skerry_objects::{Kind, Problem};
+use skerry_objects::{Catalog, Kind, Problem};
 
 use crate::api::{Api, Query, check_segment};
 use crate::bundle::Bundle;
@@ -50,6 +50,8 @@ pub(super) enum BareType {
 /// A connection, and what to ask it for.
 pub(super) struct Selection {
     pub api: Api,
+    /// Holds the custom kinds too, if a query is about one.
+    pub catalog: Catalog,
     pub queries: Vec<Query>,
     pub failures: Failures,
 }
@@ -57,18 +59,27 @@ pub(super) struct Selection {
 impl Targets {
     /// Checks the command line before it connects, so that a slip is reported at once.
     pub(super) async fn open(&self, options: &Options, bare: BareType) -> Result<Selection> {
-        let mut queries = if self.filename.is_empty() {
-            self.of_words(bare)?
-        } else {
-            self.of_files(options.explicit_namespace())?
+        let built_in = Catalog::default();
+        let known = match self.filename.is_empty() {
+            true => self.of_words(bare, &built_in).map(|queries| (queries, built_in)),
+            false => self.of_files(options).await,
         };
-        let api = Api::connect(options).await?;
+        let (api, (mut queries, catalog)) = match known {
+            // A type that is not built in.
+            Err(error) if error.is::<Problem>() => {
+                let api = Api::connect(options).await?;
+                let catalog = api.catalog().await?;
+                (api, (self.of_words(bare, &catalog)?, catalog))
+            }
+            Err(error) => return Err(error),
+            Ok(known) => (Api::connect(options).await?, known),
+        };
         for query in &mut queries {
             if query.kind.namespaced() && (query.name.is_some() || !self.all_namespaces) {
                 query.namespace.get_or_insert_with(|| api.namespace.clone());
             }
         }
-        Ok(Selection { api, queries, failures: Failures::default() })
+        Ok(Selection { api, catalog, queries, failures: Failures::default() })
     }
 
     fn selectors(&self) -> (String, String) {
@@ -76,7 +87,7 @@ impl Targets {
         (given(&self.selector), given(&self.field_selector))
     }
 
-    fn of_words(&self, bare: BareType) -> Result<Vec<Query>> {
+    fn of_words(&self, bare: BareType, catalog: &Catalog) -> Result<Vec<Query>> {
         let Some((first, names)) = self.words.split_first() else {
             bail!("name the type of resource, as in `pods` or `deploy/web`, or a manifest with -f");
         };
@@ -88,10 +99,10 @@ impl Targets {
                         "write every resource as TYPE/NAME, or none of them: {word:?} has no type"
                     );
                 };
-                queries.push(named(Kind::from_alias(kind)?, name)?);
+                queries.push(named(catalog.alias(kind)?.kind, name)?);
             }
         } else {
-            for kind in kinds(first)? {
+            for kind in kinds(first, catalog)? {
                 queries.extend(names.is_empty().then(|| Query::all(kind, None)));
                 queries.extend(
                     names.iter().map(|name| named(kind, name)).collect::<Result<Vec<_>>>()?,
@@ -120,11 +131,11 @@ impl Targets {
         Ok(queries.into_iter().map(select).collect())
     }
 
-    fn of_files(&self, namespace: Option<&str>) -> Result<Vec<Query>> {
+    async fn of_files(&self, options: &Options) -> Result<(Vec<Query>, Catalog)> {
         let alone = self.words.is_empty() && self.selectors() == Default::default();
         ensure!(alone, "-f cannot be combined with types, names or selectors");
-        let mut bundle = Bundle::read(&self.filename, self.recursive)?;
-        bundle.check_namespace(namespace);
+        let mut bundle = Bundle::read(&self.filename, self.recursive, options).await?;
+        bundle.check_namespace(options.explicit_namespace());
         bundle.check(|item| {
             let name = ("name", Some(json::name(item.value())));
             let fields = [name, ("namespace", json::namespace(item.value()))];
@@ -135,14 +146,15 @@ impl Targets {
             problems.collect()
         });
         bundle.verdict()?;
-        Ok(bundle.items.iter().map(|item| Query::of(item.kind, item.value())).collect())
+        let queries = bundle.items.iter().map(|item| Query::of(item.kind, item.value())).collect();
+        Ok((queries, bundle.catalog))
     }
 }
 
-fn kinds(types: &str) -> Result<Vec<Kind>> {
+fn kinds(types: &str, catalog: &Catalog) -> Result<Vec<Kind>> {
     let mut kinds = Vec::new();
     for alias in types.split(',') {
-        for kind in if alias == "all" { ALL.to_vec() } else { vec![Kind::from_alias(alias)?] } {
+        for kind in if alias == "all" { ALL.to_vec() } else { vec![catalog.alias(alias)?.kind] } {
             if !kinds.contains(&kind) {
                 kinds.push(kind);
             }
@@ -202,7 +214,8 @@ mod tests {
     fn paths(line: &str, selector: &str, bare: BareType) -> Result<String, String> {
         let words = line.split(' ').map(str::to_owned).collect();
         let targets = Targets { words, selector: Some(selector.into()), ..Targets::default() };
-        let queries = targets.of_words(bare).map_err(|error| error.to_string())?;
+        let queries =
+            targets.of_words(bare, &Catalog::default()).map_err(|error| error.to_string())?;
         let short = |query: &Query| query.path().rsplit("v1/").next().unwrap().to_owned();
         Ok(queries.iter().map(short).collect::<Vec<_>>().join(" "))
     }

@@ -1,4 +1,4 @@
-//! Every example in `manifests/` runs.
+//! Every example in `manifests/` runs. Those in its subdirectories have tests of their own.
 
 use std::fs;
 
@@ -12,7 +12,8 @@ fn every_example_becomes_ready_without_a_warning_and_can_be_deleted() {
     let pods = || cluster.list("pods").into_iter().map(Pod).collect::<Vec<_>>();
 
     let files = fs::read_dir(&directory).unwrap().map(|entry| entry.unwrap().path());
-    for file in files.filter(|file| file.extension().is_none_or(|extension| extension != "md")) {
+    for file in files.filter(|file| file.is_file() && file.extension().is_none_or(|it| it != "md"))
+    {
         let count = pods().len();
         let mut apply =
             cluster.command(&format!("apply --wait --timeout {}s -f", PATIENCE.as_secs()));

@@ -1,0 +1,127 @@
+//! `skerry user`.
+
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::json;
+use skerry_controller::{Kubeconfig, NewUser};
+use skerry_io::BrokerUrl;
+use skerry_objects::Kind;
+use skerry_protocol::UserName;
+use skerry_protocol::api::{Method, Request};
+use skerry_protocol::keys::{SecretKey, TlsKey};
+
+use crate::api::{Api, JSON, Query};
+use crate::config::Options;
+use crate::files::STDIN;
+use crate::output::{complain, note, print, say};
+
+/// The certificate comes in the controller's same turn, unless a large rollout fills that.
+const CERTIFICATE_TRIES: u32 = 100;
+const BETWEEN_TRIES: Duration = Duration::from_millis(200);
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Make a user's keys, and write a config that both kubectl and skerry take
+    Create(Args),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    name: UserName,
+    /// A group that the user is in; may be repeated
+    #[arg(short, long, value_name = "GROUP")]
+    group: Vec<String>,
+    /// The file to write, or - for standard output [default: NAME.conf]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Where the user reaches the HTTPS door, if not where this config does
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
+    /// Where the user reaches the broker, if not where this config does
+    #[arg(long, value_name = "URL")]
+    broker: Option<String>,
+}
+
+pub(super) async fn run(Command::Create(args): Command, options: &Options) -> Result<()> {
+    // Parsed here because clap would repeat a bad URL, password and all.
+    let broker: Option<BrokerUrl> = args.broker.as_deref().map(str::parse).transpose()?;
+    let is_https = args.server.as_ref().is_none_or(|url| url.starts_with("https://"));
+    ensure!(is_https, "--server takes a URL such as https://fleet.example.com:6443");
+    let file = args.output.unwrap_or_else(|| format!("{}.conf", args.name).into());
+    ensure!(
+        file == Path::new(STDIN) || !file.exists(),
+        "{} exists; remove it, or name another file with -o",
+        file.display()
+    );
+    let mut user = NewUser {
+        name: args.name,
+        key: SecretKey::generate()?,
+        tls_key: TlsKey::generate()?,
+        certificate_pem: String::new(),
+        namespace: options.explicit_namespace().map(str::to_owned),
+        server: args.server,
+        broker,
+    };
+    let object = json!({
+        "metadata": { "name": user.name.as_str() },
+        "spec": {
+            "groups": args.group,
+            "sessionKey": STANDARD.encode(user.key.public()?.0),
+            "tlsKey": STANDARD.encode(user.tls_key.public()?),
+        },
+    });
+    let api = Api::connect(options).await?;
+    let create = Request::new(Method::Post, Kind::User.path(None, None));
+    api.call(create.with_body(JSON, object.to_string())).await?;
+    let query = Query::named(Kind::User, None, user.name.as_str());
+    let delivered = async {
+        user.certificate_pem = certificate(&api, &query).await?;
+        let (_, config) = options.read(|own, context| Kubeconfig::for_user(own, context, &user))?;
+        deliver(&file, &config, &user.name)
+    };
+    let outcome = delivered.await;
+    if outcome.is_err() {
+        // Its keys are lost, and it would only stand in the way of another try.
+        let _ = api.call(Request::new(Method::Delete, query.path())).await.inspect_err(complain);
+    }
+    outcome
+}
+
+async fn certificate(api: &Api, user: &Query) -> Result<String> {
+    for _ in 0..CERTIFICATE_TRIES {
+        if let Some(certificate) = api.get(user).await?["status"]["certificate"].as_str() {
+            return Ok(certificate.to_owned());
+        }
+        tokio::time::sleep(BETWEEN_TRIES).await;
+    }
+    bail!("the controller has not issued the user's certificate; its log says why")
+}
+
+fn deliver(file: &Path, config: &str, name: &UserName) -> Result<()> {
+    let broker: BrokerUrl =
+        Kubeconfig::parse(config.as_bytes(), None)?.credentials.broker.url.parse()?;
+    if file == Path::new(STDIN) {
+        print(config)?;
+    } else {
+        let created = std::fs::File::options().write(true).create_new(true).mode(0o600).open(file);
+        let written =
+            created.and_then(|mut it| it.write_all(config.as_bytes()).and_then(|()| it.sync_all()));
+        written.with_context(|| format!("cannot write {}", file.display()))?;
+        say(format_args!(
+            "{}/{name} created; its keys are in {}",
+            Kind::User.qualified(),
+            file.display()
+        ));
+    }
+    let address = broker.host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    if broker.host == "localhost" || address.is_ok_and(|address| address.is_loopback()) {
+        note("The config works on this machine only. For another, pass --server and --broker.");
+    }
+    Ok(())
+}
