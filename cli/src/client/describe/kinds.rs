@@ -56,12 +56,16 @@ pub(super) fn replica_set(sheet: &mut Sheet, set: &Value, pods: &[Value]) {
     conditions(sheet, set);
 }
 
-pub(super) fn service(sheet: &mut Sheet, service: &Value, pods: &[Value]) {
+pub(super) fn service(sheet: &mut Sheet, service: &Value, slices: &[Value]) {
     let spec = &service["spec"];
     sheet.put("Selector", json::pairs(&spec["selector"]).join(","));
     sheet.any("Type", &spec["type"]);
     sheet.any("IP", &spec["clusterIP"]);
     sheet.any("External Name", &spec["externalName"]);
+    if spec["type"] == "LoadBalancer" {
+        let addresses = list(&service["status"]["loadBalancer"]["ingress"]).iter();
+        sheet.lines("LoadBalancer Ingress", addresses.map(|address| plain(&address["ip"])));
+    }
     for port in list(&spec["ports"]) {
         let (name, protocol) =
             (port["name"].as_str().unwrap_or("<unset>"), text(&port["protocol"]));
@@ -70,26 +74,22 @@ pub(super) fn service(sheet: &mut Sheet, service: &Value, pods: &[Value]) {
         if let Some(node_port) = port.get("nodePort") {
             sheet.put("NodePort", format!("{name}  {node_port}/{protocol}"));
         }
-        let all: Vec<_> =
-            pods.iter().filter_map(|pod| endpoint(pod, &port["targetPort"])).collect();
+        let all: Vec<_> = slices.iter().flat_map(|slice| endpoints(slice, port)).collect();
         let (shown, rest) = all.split_at(all.len().min(MAX_ENDPOINTS));
         let more =
             if rest.is_empty() { String::new() } else { format!(" + {} more...", rest.len()) };
         sheet.put("Endpoints", shown.join(",") + &more);
     }
     sheet.any("Session Affinity", &spec["sessionAffinity"]);
+    sheet.any("External Traffic Policy", &spec["externalTrafficPolicy"]);
+    sheet.any("Internal Traffic Policy", &spec["internalTrafficPolicy"]);
 }
 
-fn endpoint(pod: &Value, target: &Value) -> Option<String> {
-    let mut ports =
-        list(&pod["spec"]["containers"]).iter().flat_map(|container| list(&container["ports"]));
-    let port = if target.is_string() {
-        &ports.find(|port| port["name"] == *target)?["containerPort"]
-    } else {
-        target
-    };
-    let serves = json::is_ready(pod) && !json::is_terminating(pod);
-    serves.then(|| format!("{}:{port}", text(&pod["status"]["podIP"])))
+/// The ready ones, for one port of the Service.
+fn endpoints<'a>(slice: &'a Value, port: &Value) -> impl Iterator<Item = String> + use<'a> {
+    let own = list(&slice["ports"]).iter().find(|own| text(&own["name"]) == text(&port["name"]));
+    let ready = list(&slice["endpoints"]).iter().filter(|it| it["conditions"]["ready"] != false);
+    ready.filter_map(move |it| Some(format!("{}:{}", text(&it["addresses"][0]), own?["port"])))
 }
 
 pub(super) fn data(sheet: &mut Sheet, kind: Kind, object: &Value) {

@@ -41,12 +41,16 @@ pub(super) async fn run(args: Args, options: &Options) -> Result<()> {
     selection.failures.finish()
 }
 
-/// The ReplicaSets of a Deployment, or the pods of a ReplicaSet, Service or Node.
+/// The ReplicaSets of a Deployment, the slices of a Service, or the pods of a ReplicaSet or Node.
 async fn related(api: &Api, kind: Kind, object: &Value) -> Result<Vec<Value>> {
     let pods = Query::selected_by(Kind::Pod, object);
     match kind {
         Kind::Deployment => revisions(api, object).await,
-        Kind::ReplicaSet | Kind::Service if !pods.labels.is_empty() => api.list(&pods).await,
+        Kind::ReplicaSet => api.list(&pods).await,
+        Kind::Service => {
+            let labels = format!("kubernetes.io/service-name={}", json::name(object));
+            api.list(&Query { kind: Kind::EndpointSlice, labels, ..pods }).await
+        }
         Kind::Node => {
             let here = format!("spec.nodeName={}", json::name(object));
             api.list(&Query::all(Kind::Pod, None).with_fields(here)).await

@@ -9,8 +9,9 @@ use super::sheet::Sheet;
 use super::{age, conditions};
 use crate::client::top::{TOTALS, totals};
 use crate::json::{self, list, text};
-use crate::output::cells;
+use crate::output::{cells, size};
 
+const RELAYED: &str = "skerry.dev/bytes-relayed";
 const LAST_STOP: &str = "skerry.dev/last-stop";
 const FIGURES: [(&str, &str); 4] =
     [("cpu", "requests"), ("cpu", "limits"), ("memory", "requests"), ("memory", "limits")];
@@ -71,7 +72,7 @@ pub(super) fn node(sheet: &mut Sheet, node: &Value, pods: &[Value], now: Timesta
 
 /// An annotation that is put in words here, and so left out of the list.
 pub(super) fn explains(annotation: &str) -> bool {
-    annotation == LAST_STOP || TOTALS.contains(&annotation)
+    [LAST_STOP, RELAYED].contains(&annotation) || TOTALS.contains(&annotation)
 }
 
 fn agent(sheet: &mut Sheet, annotations: &Value) {
@@ -81,6 +82,8 @@ fn agent(sheet: &mut Sheet, annotations: &Value) {
             sheet.section("Since It Started (as of its last status)", |sheet| {
                 let labels = ["Sent", "Received", "Written To Disk"];
                 labels.iter().zip(totals(annotations)).for_each(|(label, it)| sheet.put(label, it));
+                let relayed = text(&annotations[RELAYED]).parse().ok().filter(|count| *count > 0);
+                relayed.into_iter().for_each(|count| sheet.put("Relayed For Pods", size(count)));
             });
         }
     });

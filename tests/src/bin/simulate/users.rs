@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use skerry_protocol::Digest;
 use skerry_protocol::api::{Method, Request};
 
+use crate::device::node_name;
 use crate::env::Env;
 use crate::host::Host;
 use crate::oracle::{Oracle, Promise, SERIAL};
@@ -14,6 +15,10 @@ pub(crate) const BROKEN_IMAGE: &str = "app:broken";
 /// Nobody has pushed it.
 const MISSING_IMAGE: &str = "app:missing";
 pub(crate) const CONFIG_MAP: &str = "settings";
+/// It selects the pods of the first Deployment, and so does the policy.
+pub(crate) const SERVICE: &str = "app0";
+pub(crate) const POLICY: &str = "inward";
+pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
 const DEPLOYMENTS: u16 = 3;
 const BARE_PODS: [&str; 2] = ["once", "bare"];
 
@@ -39,6 +44,7 @@ struct Workload {
 
 pub(crate) struct Users {
     workloads: Vec<Workload>,
+    nodes: usize,
     writes: u64,
 }
 
@@ -114,7 +120,11 @@ impl Workload {
 }
 
 fn collection(plural: &str) -> String {
-    let group = if plural == "deployments" { "apis/apps/v1" } else { "api/v1" };
+    let group = match plural {
+        "deployments" => "apis/apps/v1",
+        "networkpolicies" => "apis/networking.k8s.io/v1",
+        _ => "api/v1",
+    };
     format!("/{group}/namespaces/default/{plural}")
 }
 
@@ -126,7 +136,11 @@ fn apply_request(items: &[Value]) -> Request {
 impl Users {
     pub(crate) fn new(env: &mut Env, nodes: usize) -> Self {
         let count = env.rng.u16(1..=DEPLOYMENTS);
-        Self { workloads: (0..count).map(|n| Workload::new(env, n, nodes)).collect(), writes: 0 }
+        Self {
+            workloads: (0..count).map(|n| Workload::new(env, n, nodes)).collect(),
+            nodes,
+            writes: 0,
+        }
     }
 
     pub(crate) fn set_up(&mut self, env: &mut Env, host: &mut Host) {
@@ -134,8 +148,8 @@ impl Users {
             let spec = json!({ "digest": digest(name).to_string(), "size": 8 });
             json!({ "apiVersion": "skerry.dev/v1", "kind": "Image", "metadata": { "name": name }, "spec": spec })
         };
-        let spec = json!({ "selector": { "app": "app0" }, "ports": [{ "port": 80 }] });
-        let service = json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": "app0" }, "spec": spec });
+        let spec = json!({ "selector": { "app": SERVICE }, "ports": [{ "port": 80 }] });
+        let service = json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": SERVICE }, "spec": spec });
         let items: Vec<_> = stored_images().map(image).chain([service]).collect();
         host.request(apply_request(&items), Promise::Accepted);
         self.configure(env, host);
@@ -145,7 +159,7 @@ impl Users {
     pub(crate) fn act(&mut self, env: &mut Env, host: &mut Host, oracle: &mut Oracle) {
         let at = env.rng.usize(..self.workloads.len());
         let workload = &mut self.workloads[at];
-        match env.rng.u8(..20) {
+        match env.rng.u8(..23) {
             0..4 => workload.replicas = env.rng.usize(0..=workload.max_replicas),
             4..9 => workload.image = env.pick(&GOOD_IMAGES),
             9..11 => workload.image = env.pick(&[BROKEN_IMAGE, BROKEN_IMAGE, MISSING_IMAGE]),
@@ -164,6 +178,7 @@ impl Users {
                 }
                 return;
             }
+            18..21 => return self.rewire(env, host),
             _ => {
                 delete(env, host, "deployments", &workload.name);
                 // Otherwise its next change makes it again.
@@ -197,6 +212,30 @@ impl Users {
         let mut manifest = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": CONFIG_MAP }, "data": data });
         let promise = self.stamp(env, "configmaps", &mut manifest);
         host.request(apply_request(&[manifest]), promise);
+    }
+
+    /// Moves a node to another site, or puts the policy on or off.
+    fn rewire(&mut self, env: &mut Env, host: &mut Host) {
+        if env.chance(60) {
+            let node = node_name(env.rng.usize(..self.nodes));
+            let zone = env.pick(&[None, Some("north"), Some("south")]);
+            env.trace("user", format_args!("moves {node} to {zone:?}"));
+            let patch = json!({ "metadata": { "labels": { ZONE: zone } } }).to_string();
+            let request = Request::new(Method::Patch, format!("/api/v1/nodes/{node}"));
+            host.request(
+                request.with_body("application/merge-patch+json", patch),
+                Promise::Accepted,
+            );
+        } else if env.chance(70) {
+            let pods = json!({ "podSelector": { "matchLabels": { "app": SERVICE } } });
+            let spec =
+                json!({ "podSelector": pods["podSelector"], "ingress": [{ "from": [pods] }] });
+            let mut policy = json!({ "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": { "name": POLICY }, "spec": spec });
+            let promise = self.stamp(env, "networkpolicies", &mut policy);
+            host.request(apply_request(&[policy]), promise);
+        } else {
+            delete(env, host, "networkpolicies", POLICY);
+        }
     }
 
     /// It is refused while a pod of that name is Terminating.

@@ -23,7 +23,7 @@ impl Oracle {
             let owner = self.deployment(text(&metadata["ownerReferences"][0]["uid"]));
             demand!(Convergence, owner.is_some(), "replica set {name} outlives its Deployment");
         }
-        Ok(())
+        self.sites_agree(devices.len())
     }
 
     fn pod_agrees(&self, object: &Value, devices: &[Device]) -> Checked {

@@ -3,6 +3,7 @@
 
 mod convergence;
 mod pods;
+mod sites;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +13,7 @@ use std::time::Duration;
 use serde_json::Value;
 use skerry_agent::simulation::Persisted;
 use skerry_controller::simulation::Objects;
+use skerry_protocol::site::Plan;
 use skerry_protocol::{PodUid, Version};
 
 use self::pods::Pod;
@@ -88,6 +90,8 @@ pub(crate) struct Oracle {
     running: BTreeSet<(usize, PodUid)>,
     /// The assignment on each device's card.
     versions: BTreeMap<usize, Option<Version>>,
+    /// The site on each device's card.
+    plans: BTreeMap<usize, Plan>,
 }
 
 impl Oracle {
@@ -96,6 +100,7 @@ impl Oracle {
         env.trace(node, format_args!("commits {now:?}, of which have ended {:?}", card.ended));
         let before = self.versions.insert(device, now).flatten();
         demand!(Monotonicity, before <= now, "{node} went from {before:?} back to {now:?}");
+        self.plans.extend(card.plan.clone().map(|plan| (device, plan)));
         for uid in &card.ended {
             self.pods.entry(*uid).and_modify(|pod| pod.completed = true);
         }

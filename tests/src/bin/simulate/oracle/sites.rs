@@ -21,7 +21,8 @@ impl Oracle {
         let members = self.members(|_| true);
         let slices = self.all("endpointslices").flat_map(|slice| slice["endpoints"].as_array());
         let ready = slices.flatten().filter(|endpoint| endpoint["conditions"]["ready"] == true);
-        let listed: BTreeSet<_> = ready.map(|it| text(&it["addresses"][0]).parse().unwrap()).collect();
+        let listed: BTreeSet<_> =
+            ready.map(|it| text(&it["addresses"][0]).parse().unwrap()).collect();
         demand!(Convergence, listed == members, "the slices list {listed:?}, not {members:?}");
         (0..devices).try_for_each(|device| {
             let node = node_name(device);
@@ -32,7 +33,8 @@ impl Oracle {
     }
 
     fn plan_agrees(&self, node: &str, plan: &Plan, members: &BTreeSet<Ipv4Addr>) -> Checked {
-        let zone = |node: &str| &self.objects[&format!("nodes//{node}")]["metadata"]["labels"][ZONE];
+        let zone =
+            |node: &str| &self.objects[&format!("nodes//{node}")]["metadata"]["labels"][ZONE];
         let own = self.members(|other| zone(other) == zone(node));
         let endpoints = plan.services.iter().flat_map(|service| &service.ports[0].endpoints);
         let known: BTreeSet<_> = endpoints.map(|endpoint| *endpoint.ip()).collect();
@@ -41,7 +43,11 @@ impl Oracle {
         } else {
             known == own
         };
-        demand!(Convergence, is_right, "{node} knows of {known:?}; its site has {own:?} of {members:?}");
+        demand!(
+            Convergence,
+            is_right,
+            "{node} knows of {known:?}; its site has {own:?} of {members:?}"
+        );
 
         // The policy lets the Service's pods hear only each other.
         let has_policy = self.get("networkpolicies", POLICY).is_some();
@@ -52,7 +58,8 @@ impl Oracle {
                 let (from, to) = (address(caller), address(pod));
                 let wanted = !has_policy || !members.contains(&to) || members.contains(&from);
                 let port = (Transport::Tcp, 80);
-                let found = plan.policies.allows(("default", uid), Direction::Ingress, from.into(), port);
+                let found =
+                    plan.policies.allows(("default", uid), Direction::Ingress, from.into(), port);
                 demand!(Convergence, found == wanted, "{node} lets {from} reach {to}: {found}");
             }
         }
