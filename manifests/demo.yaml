@@ -47,6 +47,8 @@ metadata:
   name: hello
 spec:
   type: NodePort
+  # Without this, each node's port leads to the pods of all three in turn.
+  externalTrafficPolicy: Local
   selector:
     app: hello
   ports:
