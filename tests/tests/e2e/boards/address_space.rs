@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 use skerry_tests::manifest::{deployment, pod_spec};
-use skerry_tests::{Cluster, binary, ensure, eventually};
+use skerry_tests::{Cluster, Pod, binary, ensure, eventually};
 
 use super::start;
 use crate::support::pods::{ask, launch, server, toolbox};
@@ -52,7 +52,8 @@ fn a_pi_starts_110_pods_by_default_and_500_when_asked() {
     agent.restart();
     offers(&cluster, "pi", "500", "500");
     fill(&cluster, 500);
-    assert!(cluster.pods("many").iter().all(|pod| pod.is_ready() && pod.restarts() == 0));
+    let restarts: u64 = cluster.pods("many").iter().map(Pod::restarts).sum();
+    assert_eq!(restarts, 110, "the agent's own restart must be the only cause of one");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 
 use serde_json::json;
-use skerry_tests::{Cluster, eventually};
+use skerry_tests::{Cluster, ensure, eventually, program, run};
 
 use super::card::Card;
 use super::cross_built;
@@ -20,6 +20,20 @@ const SERIAL: &str = "/sys/firmware/devicetree/base/serial-number";
 fn verify(card: &Card, unit: &str) {
     let verified = card.sh(&format!("systemd-analyze verify {unit}"));
     assert!(verified.status.success() && !verified.stderr.contains("skerry"), "{verified}");
+}
+
+/// Waits until the controller's metrics have a sample of this name and value.
+fn controller_shows(cluster: &Cluster, name: &str, value: &str) {
+    let Some(kubectl) = program("kubectl") else { return };
+    let mut kubectl = cluster.scratch.isolate(kubectl);
+    kubectl
+        .args(["get", "--raw", "/metrics", "--kubeconfig"])
+        .arg(cluster.data_dir.join("admin.conf"));
+    eventually(&format!("{name} is {value}"), || {
+        let page = run(&mut kubectl, "").result()?;
+        let sample = page.lines().find(|line| line.starts_with(name));
+        ensure(sample.and_then(|line| line.rsplit(' ').next()) == Some(value), sample)
+    });
 }
 
 #[test]
@@ -67,6 +81,12 @@ fn a_card_with_the_deb_joins_from_its_boot_partition_is_cloned_and_is_purged() {
     card.sh("skerry-agent reset --yes").failure(&["is running", "systemctl stop"]);
     assert_eq!(web::instance((address, 8080).into()), instance);
     assert!(!agent.log().contains("WARN"), "{}", agent.log());
+
+    // The node is idle, so only the alarm itself can cause the status that tells of it.
+    controller_shows(&cluster, "skerry_node_temperature_celsius", "48.312");
+    controller_shows(&cluster, "skerry_node_under_voltage", "0");
+    card.write("/sys/class/hwmon/hwmon1/in0_lcrit_alarm", "1\n");
+    controller_shows(&cluster, "skerry_node_under_voltage", "1");
 
     // An upgrade keeps the settings and the identity.
     card.sh("echo 'label = [\"shed=north\"]' >>/etc/skerry/agent.toml").success();
