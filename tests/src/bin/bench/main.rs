@@ -1,6 +1,10 @@
 //! Measures the figures in `docs/performance.md` on the real binaries. Run `cargo xtask bench`.
 
-#![allow(clippy::unwrap_used, reason = "like the harness, a benchmark fails by panicking")]
+#![allow(
+    clippy::expect_used,
+    clippy::unwrap_used,
+    reason = "like the harness, a benchmark fails by panicking"
+)]
 
 mod fairness;
 mod footprint;
