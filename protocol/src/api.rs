@@ -67,7 +67,8 @@ impl Request {
     }
 
     pub fn flag(&self, name: &str) -> bool {
-        matches!(self.param(name), Some("true" | "1"))
+        // As in Kubernetes, whose Python client writes `True`.
+        self.param(name).is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
     }
 }
 

@@ -68,6 +68,10 @@ impl Writer {
         self.end.is_none() && self.buffer.len() < WINDOW_BYTES
     }
 
+    pub fn is_finished(&self) -> bool {
+        self.end.is_some()
+    }
+
     pub fn write(&mut self, bytes: &[u8]) {
         self.buffer.extend_from_slice(bytes);
     }
@@ -156,11 +160,6 @@ impl Reader {
         None
     }
 
-    /// Whether a writer has shown itself.
-    pub fn has_started(&self) -> bool {
-        self.received > 0 || self.end.is_some()
-    }
-
     pub fn has_data(&self) -> bool {
         !self.buffer.is_empty()
     }
@@ -179,10 +178,14 @@ impl Reader {
         self.end.as_ref()
     }
 
+    /// For all that has been taken.
+    pub fn ack(&self) -> StreamFrame {
+        StreamFrame::Ack { offset: self.received - self.buffer.len() as u64 }
+    }
+
     /// What to send after a silence. The writer always answers it.
     pub fn nudge(&self) -> [StreamFrame; 2] {
-        let taken = self.received - self.buffer.len() as u64;
-        [StreamFrame::Ack { offset: taken }, StreamFrame::Rewind { offset: self.received }]
+        [self.ack(), StreamFrame::Rewind { offset: self.received }]
     }
 }
 

@@ -138,7 +138,10 @@ impl Forwarder {
         // A reader of this may have left, and forwarding goes on.
         let _ = print(format!("Handling connection for {}\n", socket.local_addr()?.port()));
         socket.set_nodelay(true)?;
-        Ok(self.api.tunnel(self.request.clone()).await?.splice(&mut socket).await?)
+        let carry =
+            async { Ok(self.api.tunnel(self.request.clone()).await?.splice(&mut socket).await?) };
+        // A reset, so that the client does not take a cut answer for a whole one.
+        carry.await.inspect_err(|_: &anyhow::Error| drop(socket.set_zero_linger()))
     }
 }
 

@@ -80,7 +80,8 @@ pub(super) fn finish_deletions(
 ) -> Result<(), Status> {
     if link.assignment.is_reached() {
         let pods = state.view.pods_of_node(name);
-        let gone = pods.filter(|(_, pod)| pod.deletion.is_some() && !link.reported.contains_key(&pod.uid));
+        let gone =
+            pods.filter(|(_, pod)| pod.deletion.is_some() && !link.reported.contains_key(&pod.uid));
         for key in gone.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             remove_object(state, &key)?;
         }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use skerry_io::Duplex;
 use skerry_protocol::Identity;
+use skerry_protocol::pod::Transport;
 use skerry_protocol::tunnel::{Dial, Target, Verdict};
 use tokio::io::AsyncWriteExt;
 
@@ -16,6 +18,8 @@ use crate::network::relay::route;
 const MAX_FOR_NODE: usize = 128;
 /// Each end may hold a window in either direction, so this bounds the controller's memory.
 const MAX_ENDS: usize = 4096;
+/// A flow of datagrams has no end of its own, so it is held to the policies again and again.
+const CHECK_FLOW_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
 pub(super) struct Relay(Arc<Mutex<Ends>>);
@@ -42,34 +46,53 @@ impl Relay {
     }
 
     pub(super) async fn carry(self, api: Api, asker: Peer, dial: Dial, mut near: Duplex) {
-        match self.open(&api, asker, dial).await {
+        let (mut far, _seats) = match self.open(&api, &asker, dial).await {
+            Ok(opened) => opened,
+            Err(verdict) => {
+                return drop(near.write_u8(verdict as u8).await.and(near.shutdown().await));
+            }
+        };
+        let forbidden = async {
+            loop {
+                tokio::time::sleep(CHECK_FLOW_EVERY).await;
+                if far_end(&api, &asker, dial).await.is_err() {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
             // The far node's verdict passes through with the rest.
-            Ok((mut far, _seats)) => drop(near.splice(&mut far).await),
-            Err(verdict) => drop(near.write_u8(verdict as u8).await.and(near.shutdown().await)),
+            _ = near.splice(&mut far) => {}
+            () = forbidden, if dial.transport == Transport::Udp => {}
         }
     }
 
     async fn open(
         &self,
         api: &Api,
-        asker: Peer,
+        asker: &Peer,
         dial: Dial,
     ) -> Result<(Duplex, [Seat; 2]), Verdict> {
-        let near = self.seat(&asker)?;
-        let routed = api.engine.read(move |core, _| {
-            Ok(match &asker.identity {
-                Identity::Node(name) if core.fleet.peer(name) == Some(&asker) => {
-                    route(&core.network, &core.state.view, name, &dial)
-                        .and_then(|node| core.fleet.peer(node).cloned().ok_or(Verdict::Unreachable))
-                }
-                _ => Err(Verdict::Denied),
-            })
-        });
-        let peer = routed.await.unwrap_or(Err(Verdict::Unreachable))?;
+        let near = self.seat(asker)?;
+        let peer = far_end(api, asker, dial).await?;
         let far = self.seat(&peer)?;
         let duplex = api.gateway.connect(peer, Target::Pod(dial)).await;
         Ok((duplex.ok_or(Verdict::Unreachable)?, [near, far]))
     }
+}
+
+async fn far_end(api: &Api, asker: &Peer, dial: Dial) -> Result<Peer, Verdict> {
+    let asker = asker.clone();
+    let routed = api.engine.read(move |core, _| {
+        Ok(match &asker.identity {
+            Identity::Node(name) if core.fleet.peer(name) == Some(&asker) => {
+                route(&core.network, &core.state.view, name, &dial)
+                    .and_then(|node| core.fleet.peer(node).cloned().ok_or(Verdict::Unreachable))
+            }
+            _ => Err(Verdict::Denied),
+        })
+    });
+    routed.await.unwrap_or(Err(Verdict::Unreachable))
 }
 
 impl Drop for Seat {

@@ -74,7 +74,11 @@ const FILTERS: &[Filter] = &[
         exceeds(pod.containers, it.usage.containers, it.node.containers?)
             .then_some("node(s) had no room for more containers (see the agent's --max-containers)")
     },
-    |_, it| free_address(it).is_none().then_some("node(s) had no free pod address"),
+    |_, it| {
+        free_address(it, it.usage.addresses.last().copied())
+            .is_none()
+            .then_some("node(s) had no free pod address")
+    },
 ];
 
 fn exceeds(wanted: u64, used: u64, allocatable: u64) -> bool {
@@ -127,17 +131,12 @@ pub(super) fn choose<'a>(
     Err(format!("0/{total} nodes are available: {}.", reasons.join(", ")))
 }
 
-/// The next after the highest in use, so that a replacement does not get the address of the pod
-/// that it replaces. Addresses that look like a network, a gateway or a broadcast are left out.
-pub(super) fn free_address(it: &Candidate) -> Option<Ipv4Addr> {
+/// The next after `last`. Addresses that look like a network, a gateway or a broadcast are left out.
+pub(super) fn free_address(it: &Candidate, last: Option<Ipv4Addr>) -> Option<Ipv4Addr> {
     let block = it.node.block?.to_bits();
-    let highest = it
-        .usage
-        .addresses
-        .last()
-        .map_or(0, |address| address.to_bits().wrapping_sub(block) % BLOCK_ADDRESSES);
+    let last = last.map_or(0, |address| address.to_bits() % BLOCK_ADDRESSES);
     let mut addresses = (1..=BLOCK_ADDRESSES)
-        .map(|step| Ipv4Addr::from_bits(block + (highest + step) % BLOCK_ADDRESSES));
+        .map(|step| Ipv4Addr::from_bits(block + (last + step) % BLOCK_ADDRESSES));
     addresses.find(|address| {
         !matches!(address.octets()[3], 0 | 1 | 255) && !it.usage.addresses.contains(address)
     })
@@ -228,9 +227,10 @@ mod tests {
     #[test]
     fn a_block_hands_out_each_address_once_and_then_fills_gaps() {
         let (name, node, mut usage) = ("n".parse().unwrap(), node(), Usage::default());
-        while let Some(address) =
-            free_address(&Candidate { name: &name, node: &node, usage: &usage, vacating: false })
-        {
+        while let Some(address) = free_address(
+            &Candidate { name: &name, node: &node, usage: &usage, vacating: false },
+            usage.addresses.last().copied(),
+        ) {
             assert!(usage.addresses.insert(address));
         }
         assert_eq!(usage.addresses.len(), 4 * 253);
@@ -241,7 +241,10 @@ mod tests {
         let freed = Ipv4Addr::new(240, 0, 5, 9);
         usage.addresses.remove(&freed);
         assert_eq!(
-            free_address(&Candidate { name: &name, node: &node, usage: &usage, vacating: false }),
+            free_address(
+                &Candidate { name: &name, node: &node, usage: &usage, vacating: false },
+                usage.addresses.last().copied()
+            ),
             Some(freed)
         );
     }

@@ -3,9 +3,12 @@
 mod fit;
 mod outdated;
 
+use std::net::Ipv4Addr;
+
 use serde_json::json;
 use skerry_objects::Status;
 use skerry_objects::annotations::REPLACES;
+use skerry_protocol::site::Block;
 
 use self::fit::Candidate;
 use self::outdated::Outdated;
@@ -20,7 +23,7 @@ pub(crate) fn schedule(state: &mut State, key: &Key) -> Result<(), Status> {
     let view = &state.view;
     let Some(pod) = view.pod(key).filter(|_| view.unplaced.contains(key)) else { return Ok(()) };
     let outdated = Outdated::of(state, key)?;
-    let in_place = |olds: &[&PodView]| olds.iter().find_map(|old| in_place(view, pod, old));
+    let in_place = |olds: &[&PodView]| olds.iter().find_map(|old| in_place(state, pod, old));
     if let Some(placement) = outdated.must_swap.then(|| in_place(&outdated.leaving)).flatten() {
         return bind(state, key, &placement);
     }
@@ -33,7 +36,7 @@ pub(crate) fn schedule(state: &mut State, key: &Key) -> Result<(), Status> {
     });
     let placement = match fit::choose(&pod.demands, pod.group.as_ref(), candidates) {
         // Naming the pod that leaves keeps it running until this one's images are on the device.
-        Ok(best) => fit::free_address(&best).map(|ip| Placement {
+        Ok(best) => next_address(state, &best).map(|ip| Placement {
             node: best.name.clone(),
             ip,
             replaces: leaving.get(best.name).copied(),
@@ -46,10 +49,23 @@ pub(crate) fn schedule(state: &mut State, key: &Key) -> Result<(), Status> {
     placement.map_or(Ok(()), |placement| bind(state, key, &placement))
 }
 
+/// Holds the address that a block gave out last.
+fn cursor_row(address: Ipv4Addr) -> Option<String> {
+    Some(format!("_cursors/{}", Block::of(address)?.first()))
+}
+
+/// Addresses go round the block, so that one is given out again as late as can be. A peer that is
+/// offline still takes it for the earlier pod's, in its Services and its policies.
+fn next_address(state: &State, it: &Candidate) -> Option<Ipv4Addr> {
+    // A failure stays in the store, and fails the commit.
+    let row = state.store.row(&cursor_row(it.node.block?)?).ok()?;
+    fit::free_address(it, row.and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok()))
+}
+
 /// The old pod's node, if the pod fits there once the old is gone. Without this, a device with one host
 /// port, or no memory to spare, could never be updated. Both count against the node until the old is deleted.
-fn in_place(view: &View, pod: &PodView, old: &PodView) -> Option<Placement> {
-    let name = old.node()?;
+fn in_place(state: &State, pod: &PodView, old: &PodView) -> Option<Placement> {
+    let (view, name) = (&state.view, old.node()?);
     let whole =
         Candidate { name, node: view.node(name)?, usage: view.usage.get(name)?, vacating: true };
     let mut without = whole.usage.clone();
@@ -63,7 +79,11 @@ fn in_place(view: &View, pod: &PodView, old: &PodView) -> Option<Placement> {
         None => old.uid,
     };
     fit::objection(&pod.demands, &Candidate { usage: &without, ..whole }).is_none().then_some(())?;
-    Some(Placement { node: name.clone(), ip: fit::free_address(&whole)?, replaces: Some(replaced) })
+    Some(Placement {
+        node: name.clone(),
+        ip: next_address(state, &whole)?,
+        replaces: Some(replaced),
+    })
 }
 
 /// The deleted pod whose place this one has yet to take.
@@ -84,6 +104,9 @@ fn bind(state: &mut State, key: &Key, placement: &Placement) -> Result<(), Statu
     let rivals = state.view.pods_of_node(&placement.node).filter(|(_, pod)| is_rival(pod));
     for rival in rivals.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
         delete_object(state, &rival, None, Propagation::Background)?;
+    }
+    if let Some(row) = cursor_row(placement.ip) {
+        state.store.set_row(row, Some(placement.ip.to_string().into()));
     }
     let now = state.now.stamp();
     state.edit(key, |pod| {

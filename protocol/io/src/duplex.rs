@@ -3,16 +3,19 @@
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::sync::mpsc;
-use tokio_util::sync::PollSender;
+use tokio_util::sync::{CancellationToken, PollSender};
 
 use crate::Piece;
 
 /// The most that one write takes, which bounds what waits in the channel.
 const PIECE_BYTES: usize = 16 << 10;
+/// For the last bytes of an end that has left to be passed on.
+const LINGER: Duration = Duration::from_secs(60);
 
 /// Shutting it down ends the outgoing stream well. Dropping it before that is a reset.
 #[derive(Debug)]
@@ -21,6 +24,8 @@ pub struct Duplex {
     unread: Bytes,
     /// `None` once shut down. The permit keeps room for the error of a reset.
     output: Option<(PollSender<Piece>, mpsc::OwnedPermit<Piece>)>,
+    /// The other end has stopped reading, before this one was shut down.
+    pub(crate) deserted: CancellationToken,
 }
 
 impl Duplex {
@@ -29,7 +34,11 @@ impl Duplex {
         let ((sink, input), (output, source)) = (mpsc::channel(1), mpsc::channel(3));
         let last = output.clone().try_reserve_owned().ok();
         let output = last.map(|last| (PollSender::new(output), last));
-        (Self { input, unread: Bytes::new(), output }, sink, source)
+        (
+            Self { input, unread: Bytes::new(), output, deserted: CancellationToken::new() },
+            sink,
+            source,
+        )
     }
 
     /// Resets it. The other end's read fails with `why`.
@@ -44,7 +53,16 @@ impl Duplex {
         &mut self,
         other: &mut (impl AsyncRead + AsyncWrite + Unpin),
     ) -> io::Result<()> {
-        let copied = tokio::io::copy_bidirectional(self, other).await;
+        // Otherwise only a write would show that, and a hung server never writes.
+        let deserted = self.deserted.clone();
+        let left = async {
+            deserted.cancelled().await;
+            tokio::time::sleep(LINGER).await;
+        };
+        let copied = tokio::select! {
+            copied = tokio::io::copy_bidirectional(self, other) => copied,
+            () = left => Err(io::ErrorKind::BrokenPipe.into()),
+        };
         copied.map(drop).inspect_err(|error| self.abort(error))
     }
 }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use skerry_protocol::stream::{Reader, StreamFrame, StreamId, Writer};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use crate::Duplex;
 
@@ -15,10 +16,17 @@ use crate::Duplex;
 const MAX_STREAMS: usize = 512;
 /// Frames that wait for a stream's task. One that is dropped is asked for again.
 const FRAME_QUEUE: usize = 256;
-/// A reader shows that it is there, and asks for what it missed, this often.
-const NUDGE_EVERY: Duration = Duration::from_secs(15);
-/// Either end gives up after hearing nothing for this long.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(50);
+/// A reader that gets no data for this long asks for what it may have missed.
+const NUDGE_AFTER: Duration = Duration::from_secs(15);
+/// While it has missed nothing, the wait doubles up to this, since each nudge costs a metered link.
+/// The end of a session ends its streams at once, so these times only make up for lost frames.
+const QUIET_NUDGE_AFTER: Duration = Duration::from_secs(240);
+/// A reader gives up when so many in a row go unanswered.
+const NUDGES: u32 = 3;
+/// A writer gives up on a reader that has not shown itself by then,
+const FIRST_WORD_WITHIN: Duration = Duration::from_secs(50);
+/// and on one that has been silent for this long.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
 
 /// Some bytes of a stream, or why it broke off. The channel closes when the stream has ended.
 pub type Piece = Result<Bytes, String>;
@@ -39,8 +47,25 @@ impl Streams {
 
     /// Sends what `source` yields. It is dropped when the reader goes away. A repeated id is ignored.
     pub fn write(&self, id: StreamId, source: mpsc::Receiver<Piece>) {
+        self.write_until(id, source, CancellationToken::new());
+    }
+
+    /// `deserted` is cancelled if the reader goes away before the source has ended.
+    fn write_until(
+        &self,
+        id: StreamId,
+        source: mpsc::Receiver<Piece>,
+        deserted: CancellationToken,
+    ) {
         match self.register(id) {
-            Ok(Some(frames)) => drop(tokio::spawn(write(source, frames, self.bind(id)))),
+            Ok(Some(frames)) => {
+                let transmit = self.bind(id);
+                tokio::spawn(async move {
+                    if !write(source, frames, transmit).await.is_finished() {
+                        deserted.cancel();
+                    }
+                });
+            }
             Ok(None) => {}
             Err(error) => (self.transmit)(id, StreamFrame::End { offset: 0, error: Some(error) }),
         }
@@ -69,7 +94,7 @@ impl Streams {
     fn duplex(&self, read: StreamId, write: StreamId) -> Duplex {
         let (duplex, sink, source) = Duplex::new();
         self.read(read, sink);
-        self.write(write, source);
+        self.write_until(write, source, duplex.deserted.clone());
         duplex
     }
 
@@ -110,15 +135,15 @@ async fn write(
     mut source: mpsc::Receiver<Piece>,
     mut frames: mpsc::Receiver<StreamFrame>,
     transmit: impl Fn(StreamFrame),
-) {
+) -> Writer {
     let mut writer = Writer::default();
-    let mut heard = Instant::now();
+    let mut until = Instant::now() + FIRST_WORD_WITHIN;
     loop {
         tokio::select! {
             frame = frames.recv() => match frame {
-                None | Some(StreamFrame::Close) => return,
+                None | Some(StreamFrame::Close) => return writer,
                 Some(frame) => {
-                    heard = Instant::now();
+                    until = Instant::now() + GIVE_UP_AFTER;
                     writer.receive(&frame);
                 }
             },
@@ -127,7 +152,7 @@ async fn write(
                 Some(Err(error)) => writer.finish(Some(error)),
                 None => writer.finish(None),
             },
-            () = sleep_until(heard + GIVE_UP_AFTER) => return,
+            () = sleep_until(until) => return writer,
         }
         // Pieces that are already waiting share a frame, which spares a metered link.
         if source.is_empty() || !writer.wants_more() {
@@ -142,7 +167,8 @@ async fn read(
     transmit: impl Fn(StreamFrame),
 ) {
     let mut reader = Reader::default();
-    let (mut heard, mut nudged) = (Instant::now(), Instant::now());
+    let (mut told, mut quiet) = (Instant::now(), NUDGE_AFTER);
+    let (mut nudge_at, mut unanswered, mut has_writer) = (told + quiet, 0, false);
     let error = loop {
         if let Some(end) = reader.end() {
             break end.clone();
@@ -153,27 +179,41 @@ async fn read(
             Ok(permit) = sink.reserve(), if reader.has_data() => {
                 let (bytes, ack) = reader.take();
                 permit.send(Ok(bytes));
-                ack.into_iter().for_each(&transmit);
+                let now = Instant::now();
+                (nudge_at, quiet) = (now + NUDGE_AFTER, NUDGE_AFTER);
+                // A trickle fills no chunk, and its writer must still hear of the reader.
+                let reminder = (now - told >= NUDGE_AFTER).then(|| reader.ack());
+                if let Some(ack) = ack.or(reminder) {
+                    told = now;
+                    transmit(ack);
+                }
             }
             frame = frames.recv() => match frame {
                 None => break Some("the connection was lost".to_owned()),
                 Some(StreamFrame::Close) => break Some("the other end closed the stream".to_owned()),
                 Some(frame) => {
-                    heard = Instant::now();
-                    reader.receive(frame).into_iter().for_each(&transmit);
+                    let is_idle = matches!(&frame, StreamFrame::Data { bytes, .. } if bytes.is_empty());
+                    (unanswered, has_writer) = (0, true);
+                    let rewind = reader.receive(frame);
+                    if is_idle && rewind.is_none() {
+                        quiet = (quiet * 2).min(QUIET_NUDGE_AFTER);
+                        nudge_at = Instant::now() + quiet;
+                    }
+                    rewind.into_iter().for_each(&transmit);
                 }
             },
-            () = sleep_until(nudged + NUDGE_EVERY) => {
-                if heard.elapsed() >= GIVE_UP_AFTER {
+            () = sleep_until(nudge_at) => {
+                if unanswered == NUDGES {
                     break Some("the other end stopped answering".to_owned());
                 }
-                nudged = Instant::now();
+                (told, unanswered) = (Instant::now(), unanswered + 1);
+                nudge_at = told + NUDGE_AFTER;
                 reader.nudge().into_iter().for_each(&transmit);
             }
         }
     };
     // A stream that was set up for an answer which turned out not to need one has no writer to tell.
-    if reader.has_started() {
+    if has_writer {
         transmit(StreamFrame::Close);
     }
     drop(frames);
@@ -239,26 +279,62 @@ mod tests {
         input.send(Ok("late".into())).await.unwrap();
         assert_eq!(output.recv().await, Some(Ok("late".into())));
         drop(output);
-        tokio::time::timeout(NUDGE_EVERY / 2, input.closed()).await.unwrap();
+        tokio::time::timeout(NUDGE_AFTER / 2, input.closed()).await.unwrap();
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_tunnel_carries_a_half_close_and_a_reset() {
-        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    async fn neither_a_quiet_stream_nor_a_trickle_costs_much() {
+        use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+        let frames = Arc::new(AtomicU32::new(0));
+        let counter = frames.clone();
+        let (input, mut output) = stream(move |_| counter.fetch_add(1, Relaxed) == u32::MAX);
+        tokio::time::sleep(Duration::from_secs(3600)).await;
+        assert!((45..60).contains(&frames.swap(0, Relaxed)));
+        for _ in 0..200 {
+            input.send(Ok("line".into())).await.unwrap();
+            assert_eq!(output.recv().await, Some(Ok("line".into())));
+            tokio::time::sleep(Duration::from_secs(5)).await;
+        }
+        assert!((200..270).contains(&frames.load(Relaxed)));
+    }
+
+    fn tunnel() -> (Duplex, Duplex) {
         let (wire, mut carried) = mpsc::unbounded_channel();
         let ends = [0, 1].map(|from| {
             let wire = wire.clone();
             Streams::new(move |id, frame| drop(wire.send((1 - from, id, frame))))
         });
         let id = StreamId::of_client(1);
-        let (mut asker, mut asked) = (ends[0].dial(id), ends[1].accept(id).unwrap());
+        let (asker, asked) = (ends[0].dial(id), ends[1].accept(id).unwrap());
         assert!(ends[1].accept(id).is_none());
         tokio::spawn(async move {
             while let Some((to, id, frame)) = carried.recv().await {
                 Streams::deliver(&ends[to], id, frame);
             }
         });
+        (asker, asked)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_splice_ends_when_its_client_has_left_a_hung_server() {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+        let ((mut client, mut middle), (mut far, _server)) = (tunnel(), tokio::io::duplex(64));
+        middle.write_u8(0).await.unwrap();
+        client.read_u8().await.unwrap();
+        client.shutdown().await.unwrap();
+        let mut splice = std::pin::pin!(middle.splice(&mut far));
+        assert!(tokio::time::timeout(10 * GIVE_UP_AFTER, &mut splice).await.is_err());
+        drop(client);
+        assert!(tokio::time::timeout(GIVE_UP_AFTER, splice).await.unwrap().is_err());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_tunnel_carries_a_half_close_and_a_reset() {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+        let (mut asker, mut asked) = tunnel();
         let (sent, mut got) = (vec![7; 300_000], Vec::new());
         let write = async { asker.write_all(&sent).await.and(asker.shutdown().await) };
         tokio::try_join!(write, asked.read_to_end(&mut got)).unwrap();

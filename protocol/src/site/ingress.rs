@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 pub struct Ingress {
     /// The first that matches wins.
     pub routes: Vec<Route>,
-    /// The first that names the host wins. Failing that, the first that names none.
+    /// The first that names the host wins, then the first whose wildcard fits, then the first that
+    /// names no host.
     pub certificates: Vec<HostCertificate>,
 }
 

@@ -168,6 +168,17 @@ fn written_endpoints_go_to_the_nodes_that_can_reach_them() {
 }
 
 #[test]
+fn the_address_of_a_deleted_pod_is_not_the_next_one_given_out() {
+    let mut bench = two_sites();
+    bench.apply(&pod("first", "a", "", ""));
+    let first = address(&mut bench, "first");
+    bench.delete(Kind::Pod, "first");
+    let mut bench = bench.restart();
+    bench.apply(&pod("second", "a", "", ""));
+    assert!(address(&mut bench, "second") > first);
+}
+
+#[test]
 fn two_load_balancers_cannot_have_one_port() {
     let mut bench = two_sites();
     let balancer =
