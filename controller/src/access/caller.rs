@@ -1,9 +1,11 @@
 //! Whom a request speaks for.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::tokens::Claims;
 use crate::json::Json;
 
 /// The user of `admin.conf`.
@@ -19,6 +21,16 @@ pub(crate) struct Caller {
     pub uid: String,
     pub groups: Vec<String>,
     pub extra: BTreeMap<String, Vec<String>>,
+    /// `None` for one that nothing can revoke.
+    pub(super) basis: Option<Basis>,
+}
+
+/// What a caller stands on. It is looked at again for each check, since a connection may last.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Basis {
+    /// The User object with the caller's name and uid.
+    User,
+    Token(Arc<Claims>),
 }
 
 impl Caller {
@@ -36,7 +48,7 @@ impl Caller {
         if !groups.iter().any(|group| group == AUTHENTICATED) {
             groups.push(AUTHENTICATED.to_owned());
         }
-        Self { name: name.to_owned(), uid: uid.to_owned(), groups, extra: BTreeMap::new() }
+        Self { name: name.to_owned(), uid: uid.to_owned(), groups, ..Self::default() }
     }
 
     pub(super) fn account(namespace: &str, name: &str, uid: &str) -> Self {

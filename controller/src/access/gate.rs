@@ -1,16 +1,25 @@
 //! What every door asks before a request is served: who is this, and may they?
 
+use std::sync::Arc;
+
+use skerry_io::Piece;
 use skerry_objects::{Kind, Status};
 use skerry_protocol::api::{Method, Request};
 use skerry_protocol::{Digest, Identity, UserName};
+use tokio::sync::mpsc;
 
 use super::action::{Action, Resource};
-use super::caller::{ADMIN, AUTHENTICATED, Caller, account_of};
+use super::caller::{ADMIN, AUTHENTICATED, Basis, Caller, account_of};
+use super::tokens::Claims;
 use super::{Index, tokens};
 use crate::api::{APPLY_PATH, Api, Reply};
 use crate::directory::Directory;
+use crate::state::State;
 use crate::store::Key;
 use crate::view::View;
+
+/// A check takes a turn of the core, so what has gathered meanwhile shares the next.
+const PIECES_IN_A_CHECK: usize = 64;
 
 /// What a client of the HTTPS door shows.
 #[derive(Clone, Copy)]
@@ -37,11 +46,10 @@ impl Api {
             },
             Proof::Token(token) => {
                 let key = self.invitation.0.signing_key;
-                let claims = tokens::open(token, &key).map_err(|_| unauthorized())?;
-                let holder = self.engine.read(move |core, _| {
-                    claims.holder(&core.state, &[tokens::AUDIENCE]).map_err(|_| unauthorized())
-                });
-                holder.await
+                let claims = Arc::new(tokens::open(token, &key).map_err(|_| unauthorized())?);
+                self.engine
+                    .read(move |core, _| holder(&core.state, &claims).ok_or_else(unauthorized))
+                    .await
             }
         }
     }
@@ -68,17 +76,62 @@ impl Api {
         caller: &Caller,
         request: &Request,
     ) -> Result<Caller, Status> {
-        if caller.is_master() && !impersonates(request) {
+        if caller.basis.is_none() && caller.is_master() && !impersonates(request) {
             return Action::of(request).map(|_| caller.clone());
         }
         let (caller, request) = (caller.clone(), request.clone());
-        self.engine.read(move |core, _| authorize(&core.state.view.access, &caller, &request)).await
+        self.engine.read(move |core, _| authorize(&core.state, &caller, &request)).await
+    }
+
+    /// Passes on a watch or a log for as long as its request would still be allowed.
+    pub(crate) fn while_allowed(
+        &self,
+        caller: &Caller,
+        request: Request,
+        mut source: mpsc::Receiver<Piece>,
+    ) -> mpsc::Receiver<Piece> {
+        if caller.basis.is_none() && !impersonates(&request) {
+            return source;
+        }
+        let (api, caller, (sink, guarded)) = (self.clone(), caller.clone(), mpsc::channel(1));
+        tokio::spawn(async move {
+            loop {
+                let mut pieces = Vec::new();
+                tokio::select! {
+                    count = source.recv_many(&mut pieces, PIECES_IN_A_CHECK) => (count > 0).then_some(())?,
+                    () = sink.closed() => return None,
+                }
+                if let Err(refusal) = api.authorize(&caller, &request).await {
+                    return sink.send(Err(refusal.message)).await.ok();
+                }
+                for piece in pieces {
+                    sink.send(piece).await.ok()?;
+                }
+            }
+        });
+        guarded
     }
 }
 
 fn user(view: &View, key: &Key) -> Option<Caller> {
     let meta = &view.objects.get(key).filter(|entry| !entry.meta.deleting)?.meta;
-    Some(Caller::user(&key.name, &meta.uid, view.access.users.get(&key.name)?.clone()))
+    let user = Caller::user(&key.name, &meta.uid, view.access.users.get(&key.name)?.clone());
+    Some(Caller { basis: Some(Basis::User), ..user })
+}
+
+fn holder(state: &State, claims: &Arc<Claims>) -> Option<Caller> {
+    let holder = claims.holder(state, &[tokens::AUDIENCE]).ok()?;
+    Some(Caller { basis: Some(Basis::Token(claims.clone())), ..holder })
+}
+
+/// The caller as of now, unless it has been revoked.
+fn renewed(state: &State, caller: &Caller) -> Option<Caller> {
+    match &caller.basis {
+        None => Some(caller.clone()),
+        Some(Basis::Token(claims)) => holder(state, claims),
+        Some(Basis::User) => user(&state.view, &Key::cluster(Kind::User, &caller.name))
+            .filter(|now| now.uid == caller.uid),
+    }
 }
 
 fn impersonates(request: &Request) -> bool {
@@ -86,14 +139,15 @@ fn impersonates(request: &Request) -> bool {
 }
 
 pub(crate) fn authorize(
-    index: &Index,
+    state: &State,
     caller: &Caller,
     request: &Request,
 ) -> Result<Caller, Status> {
-    let caller = match impersonates(request) {
-        true => impersonated(index, caller, request)?,
-        false => caller.clone(),
-    };
+    let (index, mut caller) =
+        (&state.view.access, renewed(state, caller).ok_or_else(unauthorized)?);
+    if impersonates(request) {
+        caller = impersonated(index, &caller, request)?;
+    }
     // It has no permission of its own: each of its objects is checked.
     if (request.method, &*request.path) != (Method::Post, APPLY_PATH) {
         index.demand(&caller, Action::of(request)?)?;

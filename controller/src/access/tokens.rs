@@ -29,7 +29,7 @@ const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 const USUAL_SECONDS: i64 = 3600;
 const SECONDS: std::ops::RangeInclusive<i64> = 600..=1 << 32;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Claims {
     namespace: String,
     account: Instance,
@@ -40,7 +40,7 @@ pub(super) struct Claims {
     expires: Option<i64>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Instance {
     name: String,
     uid: String,

@@ -13,7 +13,7 @@ use skerry_protocol::query::Query;
 use skerry_protocol::{Digest, decode, keys};
 
 use super::route::Route;
-use super::{Reply, body, connect, metrics, number, restore};
+use super::{Content, Reply, body, connect, metrics, number, restore};
 use crate::access::{Caller, Question};
 use crate::backup::{self, Backups};
 use crate::engine::Engine;
@@ -35,8 +35,15 @@ pub(crate) struct Api {
 
 impl Api {
     pub(crate) async fn call(&self, caller: &Caller, request: Request) -> Reply {
-        let reply = async { self.route(self.authorize(caller, &request).await?, request).await };
-        reply.await.unwrap_or_else(Reply::from)
+        let reply =
+            async { self.route(self.authorize(caller, &request).await?, request.clone()).await };
+        match reply.await.unwrap_or_else(Reply::from) {
+            Reply { content: Content::Stream(pieces), code, warnings } => {
+                let content = Content::Stream(self.while_allowed(caller, request, pieces));
+                Reply { code, warnings, content }
+            }
+            reply => reply,
+        }
     }
 
     /// Puts a query to a node that answers it with one encoded value.

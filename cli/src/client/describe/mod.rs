@@ -31,7 +31,10 @@ pub(super) async fn run(args: Args, options: &Options) -> Result<()> {
     for (kind, object) in selection.fetch(false).await {
         let api = &selection.api;
         let (related, events) =
-            tokio::try_join!(related(api, kind, &object), events(api, kind, &object))?;
+            tokio::join!(related(api, kind, &object), events(api, kind, &object));
+        // A user may be allowed the object and not what is around it.
+        let [related, events] =
+            [related, events].map(|found| selection.failures.check(found).unwrap_or_default());
         print(format!(
             "{separator}{}",
             describe(kind, &object, &related, &events, Timestamp::now())

@@ -30,10 +30,10 @@ const KEPT: [Kind; 3] = [Kind::Namespace, Kind::CustomResourceDefinition, Kind::
 
 #[derive(clap::Args)]
 pub(super) struct Flags {
-    /// Delete what an earlier --prune of these paths applied, if they no longer hold it
+    /// Delete what an earlier --prune of this path applied, if it no longer holds it
     #[arg(long)]
     pub prune: bool,
-    /// Know the manifests by this name, wherever they are [default: one made from their paths]
+    /// Know the manifests by this name, wherever they are [default: one made from the path]
     #[arg(long, value_name = "NAME", requires = "prune", value_parser = set_name)]
     set: Option<String>,
     /// Delete up to this many objects [default: half of the set, or 5 if that is more, and never all]
@@ -53,6 +53,8 @@ pub(super) struct Pruning {
     record: Record,
     pub doomed: Vec<(Kind, Value)>,
     kept: Vec<String>,
+    /// Those that another set holds too, with its name.
+    shared: Vec<(Kind, Member, String)>,
 }
 
 /// How many of a set's objects may go unasked. More is likelier a wrong or broken directory.
@@ -79,8 +81,12 @@ impl Flags {
             );
         }
         let set = self.set.clone().map_or_else(|| record::set_of(paths), Ok)?;
-        let mut plan =
-            Pruning { record: Record::load(api, set).await?, doomed: Vec::new(), kept: Vec::new() };
+        let mut plan = Pruning {
+            record: Record::load(api, set).await?,
+            doomed: Vec::new(),
+            kept: Vec::new(),
+            shared: Vec::new(),
+        };
         plan.find_leavers(api, bundle).await?;
         let (set, members, leaving) =
             (&plan.record.set, plan.record.members.len(), plan.doomed.len());
@@ -116,14 +122,18 @@ impl Pruning {
             true => Catalog::default(),
             false => api.catalog().await?,
         };
-        for Member(resource, namespace, name, uid) in leavers {
+        let others = if leavers.is_empty() { Vec::new() } else { self.record.others(api).await? };
+        for member @ Member(resource, namespace, name, uid) in leavers {
             // A kind that is no longer defined took its objects with it.
             let Ok(kind) = catalog.alias(resource).map(|resource| resource.kind) else { continue };
             let live = api.find(&Query::named(kind, namespace.as_deref(), name)).await?;
             match live.filter(|live| json::uid(live) == uid && !json::is_terminating(live)) {
                 Some(live) if KEPT.contains(&kind) => self.kept.push(json::title(kind, &live)),
                 Some(live) if live["metadata"]["labels"][LABEL] == *self.record.set => {
-                    self.doomed.push((kind, live))
+                    match others.iter().find(|other| other.members.contains(member)) {
+                        Some(other) => self.shared.push((kind, member.clone(), other.set.clone())),
+                        None => self.doomed.push((kind, live)),
+                    }
                 }
                 _ => {}
             }
@@ -160,6 +170,15 @@ impl Pruning {
                 say(format_args!("{} pruned{}", json::title(*kind, object), dry_run.suffix()));
             }
         }
+        for (kind, member, set) in &self.shared {
+            note(format_args!(
+                "{}/{} is not pruned, since the set {set} holds it too",
+                member.0, member.2
+            ));
+            if dry_run == DryRun::None {
+                failures.check(label(api, *kind, member, set).await);
+            }
+        }
         for title in &self.kept {
             note(format_args!(
                 "Warning: {title} is not pruned, since other objects would go with it; use `skerry delete`"
@@ -172,14 +191,10 @@ impl Pruning {
         failures.finish()
     }
 
-    /// The label is no part of the manifest, so a plain `apply` neither removes it nor differs by it.
     async fn enrol(&mut self, api: &Api, applied: &[(Kind, Member)]) -> Result<()> {
-        for (kind, member @ Member(_, namespace, name, uid)) in applied {
+        for (kind, member) in applied {
             if self.record.members.insert(member.clone()) && !KEPT.contains(kind) {
-                let label =
-                    json!({ "metadata": { "uid": uid, "labels": { LABEL: self.record.set } } });
-                let query = Query::named(*kind, namespace.as_deref(), name);
-                unless_missing(api.patch(&query, PatchType::Merge, &label).await)?;
+                label(api, *kind, member, &self.record.set).await?;
             }
         }
         if self.record.is_new() {
@@ -190,6 +205,14 @@ impl Pruning {
         }
         self.record.save(api).await
     }
+}
+
+/// The label is no part of the manifest, so a plain `apply` neither removes it nor differs by it.
+async fn label(api: &Api, kind: Kind, member: &Member, set: &str) -> Result<()> {
+    let Member(_, namespace, name, uid) = member;
+    let patch = json!({ "metadata": { "uid": uid, "labels": { LABEL: set } } });
+    let query = Query::named(kind, namespace.as_deref(), name);
+    unless_missing(api.patch(&query, PatchType::Merge, &patch).await).map(drop)
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skerry_objects::Kind;
@@ -15,6 +15,8 @@ use crate::files::STDIN;
 use crate::json::text;
 
 const PREFIX: &str = "skerry-set-";
+/// On a record, with its set's name.
+const LABEL: &str = "skerry.dev/record-of";
 const FORMAT: &str = "1";
 /// Of a directory's name in a set's, which must fit a label's value.
 const MAX_STEM_CHARS: usize = 40;
@@ -33,22 +35,16 @@ pub(super) struct Record {
 
 /// Two directories never share a set by chance, since it is named for the whole path.
 pub(super) fn set_of(paths: &[PathBuf]) -> Result<String> {
-    let whole = |path: &PathBuf| {
-        let whole = path
-            .canonicalize()
-            .ok()
-            .filter(|it| path != Path::new(STDIN) && !it.starts_with("/dev"));
-        whole.context(
-            "--prune needs --set NAME to know these manifests again, as they are not in a file",
-        )
+    // A list, as from `*.yaml`, changes when a file is removed.
+    let whole = match paths {
+        [path] if path != Path::new(STDIN) && !path.starts_with("/dev") => path.canonicalize()?,
+        _ => bail!("--prune takes one file or directory, or else --set NAME to know these again"),
     };
-    let paths = paths.iter().map(whole).collect::<Result<BTreeSet<_>>>()?;
-    let stem = paths.first().and_then(|path| path.file_stem()).unwrap_or_default();
-    let stem = stem.to_string_lossy().to_lowercase();
+    let stem = whole.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
     let stem: String =
         stem.chars().filter(char::is_ascii_alphanumeric).take(MAX_STEM_CHARS).collect();
-    let all = Vec::from_iter(paths.iter().map(|path| path.as_os_str().as_encoded_bytes())).join(&0);
-    Ok(format!("{stem}-{}", &Digest::of(&all).hex()[..10]).trim_start_matches('-').to_owned())
+    let digest = Digest::of(whole.as_os_str().as_encoded_bytes()).hex();
+    Ok(format!("{stem}-{}", &digest[..10]).trim_start_matches('-').to_owned())
 }
 
 impl Record {
@@ -58,6 +54,21 @@ impl Record {
 
     pub(super) async fn load(api: &Api, set: String) -> Result<Self> {
         let stored = api.find(&Self::query(api, &set)).await?;
+        Self::read(set, stored)
+    }
+
+    /// Of the other sets in the same namespace.
+    pub(super) async fn others(&self, api: &Api) -> Result<Vec<Self>> {
+        let labels = format!("{LABEL},{LABEL}!={}", self.set);
+        let all = api
+            .list(&Query { labels, ..Query::all(Kind::ConfigMap, Some(&api.namespace)) })
+            .await?;
+        let read =
+            |it: Value| Self::read(text(&it["metadata"]["labels"][LABEL]).to_owned(), Some(it));
+        all.into_iter().map(read).collect()
+    }
+
+    fn read(set: String, stored: Option<Value>) -> Result<Self> {
         let data = stored.as_ref().map_or(&Value::Null, |stored| &stored["data"]);
         let unusable = || {
             format!(
@@ -88,6 +99,7 @@ impl Record {
             }
         };
         object["data"] = data;
+        object["metadata"]["labels"][LABEL] = json!(self.set);
         self.stored = Some(api.call(request.with_body(JSON, object.to_string())).await?);
         Ok(())
     }

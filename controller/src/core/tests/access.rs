@@ -27,7 +27,7 @@ fn rule(group: &str, resources: &str, verbs: &str) -> String {
 impl Bench {
     fn acting_as(&self, user: &str, request: Request) -> Result<Caller, String> {
         let request = request.with_header("impersonate-user", user);
-        access::authorize(&self.core.state.view.access, &Caller::admin(), &request)
+        access::authorize(&self.core.state, &Caller::admin(), &request)
             .map_err(|status| status.message)
     }
 
