@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use http::header::AUTHORIZATION;
 use http::request::Parts;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use skerry_objects::{Catalog, Status};
 use skerry_protocol::api::{Method, Request};
 use tokio::sync::Semaphore;
@@ -35,8 +35,10 @@ use crate::directory::Directory;
 
 /// Until a response begins, as in Kubernetes. A stream then lasts as long as it likes.
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
-/// Requests that hold a body in memory at once. Others wait their turn.
+/// Requests that hold a large body in memory at once. Others wait their turn.
 const BODIES_AT_ONCE: usize = 32;
+/// These wait for nobody, so that slow uploads do not hold up ordinary writes.
+const SMALL_BODY_BYTES: u64 = 64 << 10;
 
 pub(crate) struct Door {
     api: Api,
@@ -110,10 +112,8 @@ impl Door {
             return answer;
         }
         let wish = Wish::of(Accept::of(&head.headers)?, &request, client).await?;
-        let _turn = match request.method {
-            Method::Get => None,
-            _ => self.bodies.acquire().await.ok(),
-        };
+        let is_small = body.size_hint().upper().is_some_and(|size| size <= SMALL_BODY_BYTES);
+        let _turn = if is_small { None } else { self.bodies.acquire().await.ok() };
         let warnings = request::read_body(&mut request, body).await?;
         let mut reply = client.call(request.clone()).await;
         reply.warnings.extend(warnings);

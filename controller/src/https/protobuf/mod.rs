@@ -8,9 +8,9 @@ use std::collections::HashMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
-use serde_json::{Map, Value};
-use skerry_objects::Status;
+use serde_json::{Map, Value, json};
 use skerry_objects::manifest::MAX_VALUES;
+use skerry_objects::{Kind, Status};
 
 use self::wire::{Error, Raw};
 
@@ -30,8 +30,10 @@ pub(super) fn decode(body: &[u8]) -> Result<(Value, Vec<String>), Status> {
     let (api_version, kind, content) = envelope(body).map_err(bad)?;
     let mut decoder = Decoder { messages: messages(), unknown: Vec::new(), values: 0 };
     let Some((&message, _)) = decoder.messages.get_key_value(kind) else {
-        let message = format!("Skerry does not read a {kind:.64} from protobuf; send it as JSON");
-        return Err(Status::new(415, "UnsupportedMediaType", message));
+        return Err(match Kind::of(&json!({ "apiVersion": api_version, "kind": kind })) {
+            Ok(kind) => Status::new(415, "UnsupportedMediaType", format!("send a {kind} as JSON")),
+            Err(problem) => Status::new(404, "NotFound", problem.message),
+        });
     };
     let mut object = decoder.message(message, content).map_err(bad)?;
     object.insert("apiVersion".into(), api_version.into());
@@ -144,9 +146,6 @@ fn time(raw: Raw) -> Result<Timestamp, Error> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-    use skerry_objects::Kind;
-
     use super::*;
 
     /// A field of under 128 bytes, whose number is under 16.
@@ -178,7 +177,7 @@ mod tests {
     #[test]
     fn damage_is_an_error_and_never_a_panic() {
         assert_eq!(decode(b"{}").unwrap_err().code, 400);
-        assert_eq!(decode(&body("Zebra", b"")).unwrap_err().code, 415);
+        assert_eq!(decode(&body("Zebra", b"")).unwrap_err().code, 404);
         assert_eq!(decode(&body("Pod", &[1 << 3, 7])).unwrap_err().code, 400);
         let (good, mut random) = (replica_set(), fastrand::Rng::with_seed(7));
         assert_eq!(decode(&good[..good.len() - 1]).unwrap_err().code, 400);

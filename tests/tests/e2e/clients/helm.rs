@@ -10,7 +10,11 @@ fn helm_installs_upgrades_rolls_back_and_uninstalls() {
     let (Some(kubectl), Some(_)) = (Kubectl::of(&cluster), tool(&cluster, "helm")) else { return };
     let helm = |arguments: &str| {
         let output = run(tool(&cluster, "helm").unwrap().args(arguments.split_whitespace()), "");
-        assert!(output.stderr.is_empty(), "{output}");
+        // The chart asks for a service account's token in its pods, which they are not given.
+        assert!(
+            output.stderr.lines().all(|line| line.contains("service account's token")),
+            "{output}"
+        );
         output.success()
     };
     let _agent = cluster.add_agent("north");

@@ -13,7 +13,7 @@ use serde_json::Value;
 use skerry_tests::{Cluster, Output, Process, ensure, eventually, program, run};
 
 /// An outside program that knows of this cluster and of none of the user's own settings.
-fn tool(cluster: &Cluster, name: &str) -> Option<Command> {
+pub(crate) fn tool(cluster: &Cluster, name: &str) -> Option<Command> {
     let (mut command, scratch) = (program(name)?, &cluster.scratch);
     command.current_dir(scratch.path("")).env_clear().env("HOME", scratch.path("home"));
     command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));

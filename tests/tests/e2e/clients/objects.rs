@@ -20,7 +20,7 @@ fn kubectl_applies_and_edits_objects() {
 }
 
 fn web(variables: &[&str]) -> Value {
-    let mut container = manifest::container("hello:v1", &[]);
+    let mut container = manifest::container("hello:v1", &["hello"]);
     container["env"] = variables.iter().map(|name| json!({ "name": name, "value": "1" })).collect();
     manifest::deployment("web", 1, manifest::pod_spec(container))
 }
@@ -232,7 +232,7 @@ fn rich_spec() -> Value {
             "livenessProbe": { "httpGet": { "port": "http", "httpHeaders": [{ "name": "a", "value": "b" }] } },
             "readinessProbe": { "tcpSocket": { "port": 80 }, "periodSeconds": 3 },
             "startupProbe": { "exec": { "command": ["hello"] }, "failureThreshold": 9 },
-            "lifecycle": { "preStop": { "sleep": { "seconds": 1 } } },
+            "lifecycle": { "preStop": { "exec": { "command": ["hello"] } } },
             "volumeMounts": [{ "name": "a", "mountPath": "/a", "subPath": "b", "readOnly": true }],
         }],
         "volumes": [
