@@ -103,6 +103,7 @@ async fn converse(
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_FOR)
         .max_buf_size(BUFFER_BYTES)
+        .max_header_size(BUFFER_BYTES)
         .serve_connection(TokioIo::new(stream), service_fn(answer))
         .with_upgrades()
         .await

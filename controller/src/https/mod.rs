@@ -1,6 +1,7 @@
 //! The HTTPS door, for kubectl and the other Kubernetes clients. It translates HTTP to and from
 //! [`Api::call`], and describes the API. What a request means, and who may make it, is decided behind it.
 
+mod absent;
 mod accept;
 mod discovery;
 mod listener;
@@ -110,6 +111,9 @@ impl Door {
         }
         if let Some(answer) = self.about(client, &head, &request).await {
             return answer;
+        }
+        if let Some(answer) = absent::answer(&request) {
+            return self.api.authorize(&client.caller, &request).await.and(answer);
         }
         let wish = Wish::of(Accept::of(&head.headers)?, &request, client).await?;
         let is_small = body.size_hint().upper().is_some_and(|size| size <= SMALL_BODY_BYTES);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use skerry_objects::{Catalog, Kind, Resource};
 
+use super::absent;
 use crate::api::metrics;
 
 const CREATE: &[&str] = &["create"];
@@ -56,6 +57,15 @@ pub(super) fn all(catalog: &Catalog) -> Vec<Served> {
         plural: kind.plural().into(),
         namespaced: kind.namespaced(),
         verbs: owned(&["get", "list"]),
+        ..Served::default()
+    }));
+    all.extend(absent::KINDS.map(|(kind, api_version, namespaced)| Served {
+        api_version: api_version.into(),
+        kind: kind.into(),
+        plural: absent::plural(kind),
+        singular: kind.to_lowercase(),
+        namespaced,
+        verbs: owned(&["list"]),
         ..Served::default()
     }));
     all.sort_by_key(Served::is_custom);

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use skerry_tests::{Cluster, PATIENCE, manifest, run};
@@ -94,7 +95,10 @@ fn the_door_serves_each_form_and_refuses_what_is_past_its_limits() {
     let door = SocketAddr::from((cluster.broker.ip(), 6443));
     let mut watch = kubectl.spawn("watch", "get namespaces -w");
     watch.wait_for_log("default");
-    let _idle: Vec<_> = (0..300).map(|_| TcpStream::connect(door).unwrap()).collect();
+    let start = Instant::now();
+    let mut idle: Vec<_> = (0..300).map(|_| TcpStream::connect(door).unwrap()).collect();
+    assert_eq!(idle[0].read(&mut [0]).unwrap(), 0);
+    assert!(start.elapsed() < Duration::from_secs(10), "it was only the handshake's time-out");
     kubectl.says("create namespace crowded", &["created"]);
     watch.wait_for_log("crowded");
 
@@ -163,6 +167,8 @@ fn refuses(plain: &Plain) {
     assert_eq!(post("vnd.kubernetes.protobuf", "k8s\0\n"), 400);
     assert_eq!(post("json", &" ".repeat((3 << 20) + 1)), 413);
     assert_eq!(plain.call("GET", CONFIG_MAPS, "Accept: text/html", "").0, 406);
+    let long = format!("X-Filler: {}", "x".repeat(65 << 10));
+    assert_eq!(plain.send("GET /api HTTP/1.0", &[&long], "").0, 431);
     let exec = "/api/v1/namespaces/default/pods/a/exec?command=a";
     assert_eq!(plain.call("GET", exec, "Accept: */*", "").1["message"], "Upgrade request required");
 }

@@ -75,6 +75,11 @@ fn kustomizes_and_prunes(cluster: &Cluster, kubectl: &Kubectl) {
     let first = apply(1);
     let name = first.strip_suffix(" created\n").unwrap();
     assert!(apply(2).contains(&format!("{name} pruned")));
+    // For the sake of `--prune`, kinds that Skerry lacks can be listed. They still cannot be made.
+    let job = json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": { "name": "a" } });
+    kubectl
+        .fed("apply -f -", job)
+        .failure(&["Job is a Kubernetes kind that Skerry does not support"]);
     let left = kubectl.get("cm -l set=base")["items"].take();
     assert_eq!((&left[0]["data"]["level"], &left[1]), (&json!("2"), &Value::Null));
 }
