@@ -24,13 +24,24 @@ impl Addresses {
         let url = |ip: IpAddr| {
             format!("mqtts://{}", SocketAddr::new(ip, listening.port())).parse::<BrokerUrl>()
         };
+        let lan_address_or = |loopback: IpAddr| {
+            lan_address().unwrap_or_else(|| {
+                if advertise.is_none() {
+                    tracing::warn!(
+                        "this machine has no LAN address yet, so join tokens and the certificate of \
+                         {listening} name only loopback; set --advertise, or restart once it has one"
+                    );
+                }
+                loopback
+            })
+        };
         let (local, outward) = match listening.ip() {
             ip if !ip.is_unspecified() => (ip, ip),
             IpAddr::V4(_) => {
-                (Ipv4Addr::LOCALHOST.into(), lan_address().unwrap_or(Ipv4Addr::LOCALHOST.into()))
+                (Ipv4Addr::LOCALHOST.into(), lan_address_or(Ipv4Addr::LOCALHOST.into()))
             }
             IpAddr::V6(_) => {
-                (Ipv6Addr::LOCALHOST.into(), lan_address().unwrap_or(Ipv6Addr::LOCALHOST.into()))
+                (Ipv6Addr::LOCALHOST.into(), lan_address_or(Ipv6Addr::LOCALHOST.into()))
             }
         };
         let advertised = advertise.map(|text| match (text.parse(), text.rsplit_once(':')) {

@@ -3,6 +3,7 @@
 
 mod absent;
 mod accept;
+mod client;
 mod discovery;
 mod listener;
 mod openapi;
@@ -17,21 +18,20 @@ mod views;
 
 use std::time::Duration;
 
-use http::header::AUTHORIZATION;
 use http::request::Parts;
 use hyper::body::{Body, Incoming};
-use skerry_objects::{Catalog, Status};
+use skerry_objects::Status;
 use skerry_protocol::api::{Method, Request};
 use tokio::sync::Semaphore;
 
 use self::accept::Accept;
+use self::client::Client;
 use self::listener::Connection;
 pub(crate) use self::listener::serve;
 use self::response::Response;
 use self::views::Wish;
-use crate::access::{Caller, Proof};
+use crate::api::Api;
 use crate::api::connect::{Subresource, Way};
-use crate::api::{Api, Reply};
 use crate::directory::Directory;
 
 /// Until a response begins, as in Kubernetes. A stream then lasts as long as it likes.
@@ -46,23 +46,6 @@ pub(crate) struct Door {
     directory: Directory,
     bodies: Semaphore,
     openapi: openapi::Builder,
-}
-
-/// The API, as one authenticated caller uses it.
-#[derive(Clone)]
-struct Client {
-    api: Api,
-    caller: Caller,
-}
-
-impl Client {
-    async fn call(&self, request: Request) -> Reply {
-        self.api.call(&self.caller, request).await
-    }
-
-    async fn catalog(&self) -> Result<Catalog, Status> {
-        self.api.engine.read(|core, _| Ok(core.state.catalog.clone())).await
-    }
 }
 
 impl Door {
@@ -90,7 +73,7 @@ impl Door {
         if let Some(answer) = self.public(&request).await {
             return answer;
         }
-        let client = &self.authenticate(connection, &head).await?;
+        let client = &Client::of(self, connection, &head.headers).await?;
         connection.trust();
 
         match Subresource::parse(&request.path).map(|it| it.way) {
@@ -117,7 +100,12 @@ impl Door {
         }
         let wish = Wish::of(Accept::of(&head.headers)?, &request, client).await?;
         let is_small = body.size_hint().upper().is_some_and(|size| size <= SMALL_BODY_BYTES);
-        let _turn = if is_small { None } else { self.bodies.acquire().await.ok() };
+        let _turn = if is_small {
+            None
+        } else {
+            self.api.authorize(&client.caller, &request).await?;
+            self.bodies.acquire().await.ok()
+        };
         let warnings = request::read_body(&mut request, body).await?;
         let mut reply = client.call(request.clone()).await;
         reply.warnings.extend(warnings);
@@ -134,23 +122,6 @@ impl Door {
             }
             _ => return None,
         })
-    }
-
-    /// A certificate comes before a token, as in Kubernetes. Either may be revoked between two requests.
-    async fn authenticate(&self, connection: &Connection, head: &Parts) -> Result<Client, Status> {
-        let header = head.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let token = header.and_then(|value| value.split_once(' '));
-        let token = token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let certificate = connection.certificate.as_deref().map(Proof::Certificate);
-        let mut refusal = Status::new(401, "Unauthorized", "Unauthorized");
-        for proof in [certificate, token.map(|(_, token)| Proof::Token(token.trim()))] {
-            let Some(proof) = proof else { continue };
-            match self.api.authenticate(&self.directory, proof).await {
-                Ok(caller) => return Ok(Client { api: self.api.clone(), caller }),
-                Err(status) => refusal = status,
-            }
-        }
-        Err(refusal)
     }
 
     /// The paths that describe the API or the controller. `None` for any other.

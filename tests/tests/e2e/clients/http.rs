@@ -89,7 +89,7 @@ fn the_door_serves_each_form_and_refuses_what_is_past_its_limits() {
     discovers_without_aggregation(&plain);
     lists(&plain);
     refuses(&plain);
-    authenticates(&cluster, &kubectl);
+    authenticates(&kubectl);
 
     // Connections that never say who they are give way to one that does.
     let door = SocketAddr::from((cluster.broker.ip(), 6443));
@@ -173,13 +173,11 @@ fn refuses(plain: &Plain) {
     assert_eq!(plain.call("GET", exec, "Accept: */*", "").1["message"], "Upgrade request required");
 }
 
-fn authenticates(cluster: &Cluster, kubectl: &Kubectl) {
+fn authenticates(kubectl: &Kubectl) {
     kubectl.says("create serviceaccount robot", &["created"]);
     let token = kubectl.says("create token robot", &[]);
-    let door = format!("https://{}:6443", cluster.broker.ip());
     let with = |token: &str, arguments: &str| {
-        let options = "--kubeconfig /dev/null --certificate-authority controller/ca.crt";
-        kubectl.run(&format!("{options} --server {door} --token {token} {arguments}"))
+        kubectl.run(&format!("{} {arguments}", kubectl.bearing(token)))
     };
     assert!(with(&token, "auth whoami").success().contains("system:serviceaccount:default:robot"));
     with(&token, "get secrets").failure(&["Forbidden"]);

@@ -73,6 +73,14 @@ impl<'a> Kubectl<'a> {
         self.run(&format!("get {what} -o json")).json()
     }
 
+    /// The options that show this token, and no certificate.
+    fn bearing(&self, token: &str) -> String {
+        let server = format!("--server https://{}:6443", self.0.broker.ip());
+        format!(
+            "--kubeconfig /dev/null --certificate-authority controller/ca.crt {server} --token {token}"
+        )
+    }
+
     fn spawn(&self, name: &str, arguments: &str) -> Process {
         self.0.scratch.spawn(name, self.command(arguments))
     }

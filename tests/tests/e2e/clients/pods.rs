@@ -37,6 +37,7 @@ fn kubectl_reaches_running_pods() {
         forwards(&kubectl, websockets);
     }
     proxies(&kubectl);
+    a_forward_ends_with_its_account(&kubectl);
     a_command_ends_with_its_client(&kubectl);
 
     kubectl.comes_to_say("top pod box --containers", "box");
@@ -126,6 +127,20 @@ fn forwards(kubectl: &Kubectl, websockets: &str) {
     assert!(received == sent, "{} bytes came back", received.len());
     let _refused = connect((ip, 7009).into());
     echo.wait_for_log("cannot forward port 9");
+}
+
+fn a_forward_ends_with_its_account(kubectl: &Kubectl) {
+    kubectl.says("create serviceaccount robot", &[]);
+    kubectl.says("create rolebinding robot --clusterrole edit --serviceaccount default:robot", &[]);
+    let robot = kubectl.bearing(&kubectl.says("create token robot", &[]));
+    let ip = kubectl.0.scratch.new_address();
+    let mut forward =
+        kubectl.spawn("robot", &format!("{robot} port-forward --address {ip} box 8080:80"));
+    forward.wait_for_log("Forwarding from");
+    http::get((ip, 8080).into(), "/").unwrap();
+    kubectl.says("delete serviceaccount robot", &[]);
+    http::get((ip, 8080).into(), "/").unwrap_err();
+    forward.wait_for_log("cannot forward port 80: Unauthorized");
 }
 
 fn connect(address: SocketAddr) -> TcpStream {
