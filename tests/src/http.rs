@@ -33,9 +33,21 @@ pub fn request(
     path: &str,
     body: &str,
 ) -> Result<Response, String> {
+    request_with(address, method, path, &[], body)
+}
+
+/// [`request`], with more headers, each a whole line.
+pub fn request_with(
+    address: SocketAddr,
+    method: &str,
+    path: &str,
+    headers: &[&str],
+    body: &str,
+) -> Result<Response, String> {
+    let headers: String = headers.iter().flat_map(|header| [header, "\r\n"]).collect();
     assert!(address.ip().is_loopback(), "tests talk to loopback only, not to {address}");
     let request = format!(
-        "{method} {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        "{method} {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n{headers}Content-Length: {}\r\n\r\n{body}",
         body.len()
     );
     exchange(address, &request).map_err(|error| format!("{method} http://{address}{path}: {error}"))

@@ -1,6 +1,6 @@
 //! Sends a request that writes to the code for its verb.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use skerry_objects::managed::{self, APPLY_PATCH};
 use skerry_objects::patch::{self, PatchType};
 use skerry_objects::{Kind, Problem, Schema, Status, manifest};
@@ -149,7 +149,7 @@ impl Call<'_> {
         key: &Key,
         subresource: &str,
         live: Option<&Value>,
-        manifest: Value,
+        mut manifest: Value,
         request: &Request,
     ) -> Result<Draft, Status> {
         if manifest["apiVersion"].is_null() || manifest["kind"].is_null() {
@@ -157,6 +157,12 @@ impl Call<'_> {
         }
         if !manifest["metadata"]["managedFields"].is_null() {
             return Err(Status::bad_request("metadata.managedFields must be nil"));
+        }
+        if manifest["metadata"].is_null() {
+            manifest["metadata"] = json!({});
+        }
+        if let Some(metadata) = manifest["metadata"].as_object_mut() {
+            metadata.entry("name").or_insert_with(|| json!(*key.name));
         }
         // A field that is dropped cannot be owned.
         self.validation = Validation::Strict;
