@@ -122,7 +122,8 @@ impl State {
         change: impl FnOnce(&mut Value),
     ) -> Result<(), Status> {
         let Some(mut object) = self.store.get(key)? else { return Ok(()) };
-        let old = has_generation(key.kind).then(|| object.clone());
+        // Placing a pod changes its spec, but not what it asks for.
+        let old = (has_generation(key.kind) && key.kind != Kind::Pod).then(|| object.clone());
         change(&mut object);
         if let Some(old) = old {
             count_generation(key.kind, &old, &mut object);
@@ -153,7 +154,8 @@ impl State {
 fn has_generation(kind: Kind) -> bool {
     matches!(
         kind,
-        Kind::Deployment
+        Kind::Pod
+            | Kind::Deployment
             | Kind::ReplicaSet
             | Kind::EndpointSlice
             | Kind::Ingress

@@ -227,6 +227,9 @@ impl Schema {
             custom::conform::fill(&self.root, &mut object, &mut report);
             custom::validate::check(&self.root, &Field::root(&object), old, &mut report);
         }
+        if let Some(custom) = self.resource.custom.as_ref().filter(|_| report.errors.is_empty()) {
+            custom.rules.check(&self.root, &object, old, &mut report);
+        }
         match admit(self.resource.kind, object, old) {
             Ok(admitted) if report.errors.is_empty() => Ok(admitted),
             other => Err(other.err().into_iter().flatten().chain(report.errors).collect()),

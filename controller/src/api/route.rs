@@ -14,10 +14,6 @@ pub(crate) enum Route {
     Part(Key, Part),
     /// A path in some other group, which [`Route::resolve`] looks up.
     Custom,
-    Log(Key),
-    PortForward(Key),
-    /// The usage of nodes or of pods.
-    Metrics(Scope),
     Apply,
     Blob(Digest),
     Tokens,
@@ -85,8 +81,7 @@ impl Route {
             [plural, rest @ ..] => (None, *plural, rest),
             [] => return None,
         };
-        let resource =
-            catalog.at(&api_version, plural).or_else(|| Some(Kind::from_plural(plural)?.into()))?;
+        let resource = catalog.at(&api_version, plural)?;
         let kind = Some(resource.kind).filter(|kind| kind.namespaced() || namespace.is_none())?;
         let scope = Scope { kind, namespace: namespace.map(str::to_owned) };
         let key = |name| {
@@ -94,19 +89,11 @@ impl Route {
                 .then(|| Key::new(kind, namespace.unwrap_or_default(), name))
         };
         match rest {
-            [] if api_version == "metrics.k8s.io/v1beta1"
-                && matches!(kind, Kind::Node | Kind::Pod) =>
-            {
-                Some(Self::Metrics(scope))
-            }
-            _ if api_version != kind.api_version() => None,
             [] => Some(Self::Collection(scope)),
             [name] => key(name).map(Self::Object),
             [name, "status"] if resource.has_status() => Some(Self::Part(key(name)?, Part::Status)),
             [name, "scale"] if resource.has_scale() => Some(Self::Part(key(name)?, Part::Scale)),
             [name, "eviction"] if kind == Kind::Pod => Some(Self::Part(key(name)?, Part::Eviction)),
-            [name, "log"] if kind == Kind::Pod => key(name).map(Self::Log),
-            [name, "portforward"] if kind == Kind::Pod => key(name).map(Self::PortForward),
             _ => None,
         }
     }

@@ -166,6 +166,11 @@ impl Call<'_> {
         }) {
             return Err(Status::conflict(key.kind, &key.name));
         }
+        if !metadata["deletionTimestamp"].is_null()
+            && old["metadata"]["deletionTimestamp"].is_null()
+        {
+            return Err(immutable(key, "metadata.deletionTimestamp"));
+        }
         for field in patch::SET_BY_SERVER {
             metadata.set(field, old["metadata"][field].clone());
         }
@@ -286,9 +291,17 @@ impl Call<'_> {
     }
 }
 
+pub(super) fn immutable(key: &Key, field: &str) -> Status {
+    Status::invalid(
+        key.kind,
+        &key.name,
+        vec![Problem::new(field, "Invalid value: field is immutable")],
+    )
+}
+
 fn refusal(problems: Vec<Problem>, refuse: impl Fn(String) -> Status) -> Status {
     let status = refuse(problems.iter().map(Problem::to_string).collect::<Vec<_>>().join(", "));
-    Status { causes: problems, ..status }
+    if status.causes.is_empty() { Status { causes: problems, ..status } } else { status }
 }
 
 /// An empty status is kept, and an absent one stays absent.

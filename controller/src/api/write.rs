@@ -9,7 +9,7 @@ use skerry_protocol::api::{Method, Request};
 use super::options::{self, Validation, WriteOptions};
 use super::read::Selection;
 use super::route::{Part, Route};
-use super::save::{Call, Draft};
+use super::save::{Call, Draft, immutable};
 use super::{Reply, body, repeats};
 use crate::access::Caller;
 use crate::state::State;
@@ -130,6 +130,12 @@ impl Call<'_> {
                     &key.name,
                     vec![Problem::new("metadata.resourceVersion", why)],
                 ))
+            }
+            Some(old)
+                if how != How::Replace
+                    && metadata.get("uid").is_some_and(|uid| *uid != old["metadata"]["uid"]) =>
+            {
+                Err(immutable(key, "metadata.uid"))
             }
             Some(old) => Ok((200, self.update(schema, key, subresource, &old, draft)?)),
             None if !creates => Err(missing()),

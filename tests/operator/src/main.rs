@@ -32,8 +32,12 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 #[kube(group = "example.skerry.dev", version = "v1", kind = "App", namespaced, shortname = "ap")]
 #[kube(status = "AppStatus")]
 #[kube(printcolumn = r#"{"name": "Image", "type": "string", "jsonPath": ".spec.image"}"#)]
-#[kube(printcolumn = r#"{"name": "Ready", "type": "integer", "jsonPath": ".status.readyReplicas"}"#)]
-#[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
+#[kube(
+    printcolumn = r#"{"name": "Ready", "type": "integer", "jsonPath": ".status.readyReplicas"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
 struct AppSpec {
     image: String,
     #[serde(default)]
@@ -80,7 +84,8 @@ async fn reconcile(app: Arc<App>, client: Arc<Client>) -> Result<Action, kube::E
     }
     let (name, namespace) = (app.name_any(), app.namespace().unwrap_or_default());
     let deployments = Api::<Deployment>::namespaced((*client).clone(), &namespace);
-    let deployment = deployments.patch(&name, &as_owner(), &Patch::Apply(deployment_for(&app))).await?;
+    let deployment =
+        deployments.patch(&name, &as_owner(), &Patch::Apply(deployment_for(&app))).await?;
 
     let status = AppStatus {
         observed_generation: app.metadata.generation,

@@ -5,7 +5,7 @@ use skerry_protocol::Grant;
 use crate::annotations::{
     EGRESS, GATED, IMAGE_DIGESTS, REPLACES, SCOPE, STAND_IN, STOP_AFTER_DISCONNECT,
 };
-use crate::finalizers::{FOREGROUND, ORPHAN};
+use crate::finalizers::{CUSTOM_OBJECTS, FOREGROUND, ORPHAN};
 use crate::problem::{Field, Report};
 use crate::text::{did_you_mean, near_miss};
 use crate::{Kind, names};
@@ -26,9 +26,17 @@ pub(super) fn check_object(kind: Kind, metadata: &Field, report: &mut Report) {
     for finalizer in finalizers.items() {
         report.check(&finalizer, names::label_key);
         let name = finalizer.text();
-        if !name.contains('/') && !["kubernetes", ORPHAN, FOREGROUND].contains(&name) {
-            report
-                .warn(&finalizer.path, "prefer a name with a domain, such as example.com/cleanup");
+        if !name.contains('/')
+            && !["kubernetes", ORPHAN, FOREGROUND].contains(&name)
+            && name != CUSTOM_OBJECTS
+        {
+            const ADVICE: &str = "give it a domain, as in example.com/cleanup";
+            match kind {
+                Kind::Custom(_) | Kind::CustomResourceDefinition => {
+                    report.warn(&finalizer.path, ADVICE)
+                }
+                _ => report.invalid(&finalizer, ADVICE),
+            }
         }
     }
     if [ORPHAN, FOREGROUND].iter().all(|name| finalizers.items().any(|it| it.text() == *name)) {

@@ -376,8 +376,14 @@ fn what_is_not_honoured_is_refused_or_warned_about() {
             "spec.taints[0].key",
             "unschedulable",
         ),
-        (service("type: LoadBalancer"), "spec.type", "NodePort"),
-        (object(Kind::ConfigMap, "metadata: {finalizers: [a]}"), "finalizers", "does not support"),
+        (service("externalIPs: [192.0.2.1]"), "spec.externalIPs", "own addresses"),
+        (service("type: LoadBalancer, loadBalancerClass: a"), "loadBalancerClass", "own addresses"),
+        (with(service(""), "metadata: {annotations: {skerry.dev/scope: node}}"), "scope]", "site"),
+        (
+            with(pod("", ""), "metadata: {annotations: {skerry.dev/scope: site}}"),
+            "scope]",
+            "on a Service",
+        ),
     ]);
     for (object, field, words) in [
         (
@@ -394,7 +400,11 @@ fn what_is_not_honoured_is_refused_or_warned_about() {
             "defaultMode",
             "permission bits",
         ),
-        (service("selector: null"), "selector", "no pods"),
+        (
+            object(Kind::Ingress, "spec: {ingressClassName: nginx, rules: [{}]}"),
+            "ingressClassName",
+            "not served",
+        ),
     ] {
         assert_one(&admitted(object, None).warnings, field, words);
     }

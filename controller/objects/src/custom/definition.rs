@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::kind::MAX_KINDS;
+use super::rules::{self, MAX_RULES};
 use super::{columns, resources, structure};
 use crate::admit::defaults::{section, set};
 use crate::problem::{Field, Report, list, text};
@@ -39,6 +40,10 @@ pub(crate) fn check(definition: &Field, old: Option<&Value>, report: &mut Report
     report.at_most_items(&versions, MAX_VERSIONS);
     if versions.items().filter(|version| version.value["storage"] == true).count() != 1 {
         report.invalid(&versions, "must have exactly one version marked as storage version");
+    }
+    if rules::count(versions.value) > MAX_RULES {
+        return report
+            .error(&versions.path, format!("Too many: may have at most {MAX_RULES} rules"));
     }
     let mut seen = BTreeSet::new();
     for entry in versions.items().take(MAX_VERSIONS) {

@@ -5,6 +5,7 @@ pub(crate) mod conform;
 pub(crate) mod definition;
 mod formats;
 mod kind;
+pub(crate) mod rules;
 mod structure;
 pub(crate) mod validate;
 
@@ -33,6 +34,7 @@ pub(crate) struct Version {
     pub settings: Value,
     /// As text, which takes a tenth of the memory of a parsed one.
     pub schema: String,
+    pub rules: rules::Compiled,
     pub stored_as: Kind,
     pub ending: bool,
 }
@@ -54,6 +56,7 @@ pub(crate) fn resources(definition: &Value) -> Vec<Resource> {
             names: spec["names"].clone(),
             settings,
             schema: schema["openAPIV3Schema"].to_string(),
+            rules: rules::Compiled::default(),
             stored_as: stored_as?,
             ending: !definition["metadata"]["deletionTimestamp"].is_null(),
         };

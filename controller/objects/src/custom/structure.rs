@@ -4,7 +4,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSche
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, PRESERVE, conform, formats, validate};
+use super::{
+    EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, PRESERVE, conform, formats, rules, validate,
+};
 use crate::manifest::Size;
 use crate::problem::{Field, Report, list, text};
 use crate::text::{did_you_mean, quoted};
@@ -98,9 +100,7 @@ fn keywords(schema: &Field, report: &mut Report) {
             "has no effect in Skerry: this format is not checked",
         );
     }
-    if let Some(rules) = schema.find("x-kubernetes-validations") {
-        report.warn(&rules.path, "has no effect in Skerry: use a ValidatingAdmissionPolicy");
-    }
+    rules::check_definition(&schema.get(rules::RULES), report);
 }
 
 fn typed(schema: &Field, report: &mut Report) {

@@ -102,9 +102,7 @@ impl<'s> Validator<'s> {
         report: &mut Report,
     ) {
         count(schema, field, "Items", list(field.value).len(), report);
-        let before = old.map_or(&[][..], list).iter();
-        let before: HashMap<_, _> =
-            before.filter_map(|item| Some((identity(schema, item)?, item))).collect();
+        let before = items_by_identity(schema, old);
         let mut seen = HashSet::new();
         for item in field.items() {
             let identity = identity(schema, item.value);
@@ -162,8 +160,16 @@ impl<'s> Validator<'s> {
     }
 }
 
+pub(super) fn items_by_identity<'v>(
+    schema: &Value,
+    items: Option<&'v Value>,
+) -> HashMap<Vec<&'v Value>, &'v Value> {
+    let items = items.map_or(&[][..], list).iter();
+    items.filter_map(|item| Some((identity(schema, item)?, item))).collect()
+}
+
 /// What tells an item from the others of a list that is a set or a map.
-fn identity<'v>(schema: &Value, item: &'v Value) -> Option<Vec<&'v Value>> {
+pub(super) fn identity<'v>(schema: &Value, item: &'v Value) -> Option<Vec<&'v Value>> {
     match text(&schema[LIST_TYPE]) {
         "set" => Some(vec![item]),
         "map" => Some(list(&schema[LIST_KEYS]).iter().map(|key| &item[text(key)]).collect()),

@@ -123,7 +123,8 @@ fn means_absent(name: &str, shape: &Shape, value: &Value) -> bool {
         *value == 0 || *value == false || (matches!(shape, Shape::Quantity) && *value == "0");
     match value {
         _ if zero => ZERO_IS_ABSENT.split_whitespace().any(|field| field == name),
-        Value::String(text) => text.is_empty(),
+        // An empty holder is how a leader gives up its Lease.
+        Value::String(text) => text.is_empty() && name != "holderIdentity",
         Value::Array(items) => items.is_empty(),
         // An empty struct is a statement: `emptyDir: {}`.
         Value::Object(entries) => entries.is_empty() && matches!(shape, Shape::Map(_)),

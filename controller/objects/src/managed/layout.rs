@@ -26,6 +26,10 @@ const ATOMIC: [&str; 15] = [
     "Variable",
 ];
 
+/// Fields that Go's types hold by value, so that Kubernetes never sees them added.
+const ALWAYS: [&str; 7] =
+    ["metadata", "names", "podSelector", "source", "spec", "strategy", "template"];
+
 #[derive(Clone, Copy)]
 pub(super) enum Layout<'a> {
     Atomic,
@@ -141,11 +145,14 @@ impl<'a> Layout<'a> {
     /// What Kubernetes takes an object to hold before it exists: the structs that cannot be absent.
     pub(super) fn blank(self) -> Value {
         let Self::Fields(shape) = self else { return serde_json::json!({ "metadata": {} }) };
-        let always =
-            |name: &str| matches!(name, "metadata" | "spec" | "template" | "strategy" | "names");
-        let fields = shape.fields().iter();
-        let fields = fields.filter(|(name, inner)| always(name) && !inner.name().is_empty());
-        fields.map(|(name, inner)| (*name, Self::Fields(inner).blank())).collect()
+        let blank = |(name, inner): &'static (&str, Shape)| match (*name, inner) {
+            ("containers", _) => Some((*name, Value::Array(Vec::new()))),
+            (_, Shape::Struct(..)) if ALWAYS.contains(name) => {
+                Some((*name, Self::Fields(inner).blank()))
+            }
+            _ => None,
+        };
+        shape.fields().iter().filter_map(blank).collect()
     }
 }
 

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 pub use self::apply::{APPLY_PATCH, apply};
 use self::layout::Layout;
 use self::set::FieldSet;
-use crate::Schema;
 use crate::patch::SET_BY_SERVER;
 use crate::problem::{list, text};
+use crate::{Kind, Schema};
 
 /// As in Kubernetes. Past it, the oldest managers that only updated become one.
 const MAX_UPDATERS: usize = 10;
@@ -50,7 +50,8 @@ impl Entry {
             operation,
             subresource: writer.subresource.into(),
             api_version: schema.resource.kind.api_version().into(),
-            time: writer.now.into(),
+            // Kubernetes keeps no time for a change of scale.
+            time: if writer.subresource == "scale" { "" } else { writer.now }.into(),
             fields: FieldSet::default(),
         }
     }
@@ -88,8 +89,10 @@ impl Entry {
         entry
     }
 
-    fn owner(&self) -> (&str, Operation, &str) {
-        (&self.manager, self.operation, &self.subresource)
+    /// An applier is the same in every version, and an updater is not.
+    fn owner(&self) -> (&str, Operation, &str, &str) {
+        let version = if self.operation == Operation::Update { &self.api_version } else { "" };
+        (&self.manager, self.operation, &self.subresource, version)
     }
 }
 
@@ -135,6 +138,7 @@ impl Ledger {
         let layout = Layout::of(schema);
         let mut difference = walk::compare(layout, old.unwrap_or(&layout.blank()), new);
         keep_ownable(schema, writer, &mut difference.changed);
+        difference.changed.subtract(&chosen_by_server(schema.resource.kind));
         for entry in &mut self.0 {
             entry.fields.subtract(&difference.changed);
             entry.fields.subtract(&difference.removed);
@@ -191,6 +195,16 @@ impl Ledger {
             (oldest.manager, oldest.subresource) = (ANCIENT.into(), String::new());
         }
     }
+}
+
+/// What an update gains without asking, and is therefore nobody's.
+fn chosen_by_server(kind: Kind) -> FieldSet {
+    let spec = match kind {
+        Kind::Namespace => json!({ "f:finalizers": {} }),
+        Kind::Service => json!({ "f:clusterIPs": {}, "f:ipFamilies": {}, "f:ipFamilyPolicy": {} }),
+        _ => return FieldSet::default(),
+    };
+    FieldSet::parse(&json!({ "f:spec": spec })).unwrap_or_default()
 }
 
 /// Drops what says which object it is, what the server sets, and what the writer cannot write.

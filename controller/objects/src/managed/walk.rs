@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use super::layout::{Layout, Part};
 use super::set::FieldSet;
-use crate::patch::lists::interleave;
 
 /// The fields that a manifest states. The error is the step to an item that is there twice.
 pub(super) fn stated(layout: Layout, value: &Value) -> Result<FieldSet, String> {
@@ -32,7 +31,7 @@ pub(super) struct Difference {
     pub removed: FieldSet,
 }
 
-/// Null counts as absent.
+/// Null counts as absent, except where a custom object gains one.
 pub(super) fn compare(layout: Layout, old: &Value, new: &Value) -> Difference {
     let mut difference = Difference::default();
     if old == new {
@@ -46,6 +45,12 @@ pub(super) fn compare(layout: Layout, old: &Value, new: &Value) -> Difference {
         pairs.insert(part.step, (part.layout, part.value, &Value::Null));
     }
     for part in after.into_iter().flatten() {
+        if part.value.is_null()
+            && matches!(part.layout, Layout::Custom(_))
+            && !pairs.contains_key(&part.step)
+        {
+            difference.changed.put(&part.step, FieldSet { member: true, ..FieldSet::default() });
+        }
         pairs.entry(part.step).or_insert((part.layout, &Value::Null, &Value::Null)).2 = part.value;
     }
     for (step, (layout, old, new)) in pairs {
@@ -78,8 +83,18 @@ pub(super) fn merge(layout: Layout, live: &Value, wanted: &Value) -> Value {
     }
     let named: HashSet<_> = stated.iter().map(|part| &part.step).collect();
     let others = present.iter().enumerate().filter(|(_, part)| !named.contains(&part.step));
-    let others = others.map(|(at, part)| (Some(at), part.value.clone())).collect();
-    interleave(stated.iter().map(merged).collect(), others).into()
+    // The order is the manifest's. What it does not name stays ahead of the item that it was ahead
+    // of, and new items go after it: a variable must still follow those that it refers to.
+    let (mut others, mut items) = (others.peekable(), Vec::new());
+    let own: Vec<_> = stated.iter().map(merged).collect();
+    for run in own.split_inclusive(|(place, _)| place.is_some()) {
+        let end = run.last().and_then(|(place, _)| *place).unwrap_or(usize::MAX);
+        while let Some((_, earlier)) = others.next_if(|(at, _)| *at < end) {
+            items.push(earlier.value.clone());
+        }
+        items.extend(run.iter().map(|(_, item)| item.clone()));
+    }
+    items.into_iter().chain(others.map(|(_, part)| part.value.clone())).collect()
 }
 
 /// Removes what was in the `last` manifest and is `owned` no longer.

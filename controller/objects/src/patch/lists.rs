@@ -89,10 +89,10 @@ impl MergeBy {
 }
 
 /// An item, with its index in the stored list if it was there.
-pub(crate) type Placed = (Option<usize>, Value);
+pub(super) type Placed = (Option<usize>, Value);
 
 /// Keeps the order of both lists. An item of `rest` goes before a `named` one that it was before.
-pub(crate) fn interleave(named: Vec<Placed>, rest: Vec<Placed>) -> Vec<Value> {
+pub(super) fn interleave(named: Vec<Placed>, rest: Vec<Placed>) -> Vec<Value> {
     let mut rest = rest.into_iter().peekable();
     let mut merged = Vec::new();
     for (place, item) in named {

@@ -1,6 +1,6 @@
 //! Kubernetes' three kinds of patch, and the merge behind `apply`.
 
-pub(crate) mod lists;
+mod lists;
 mod strategic;
 mod three_way;
 

@@ -59,7 +59,10 @@ pub fn three_way(kind: Kind, live: Option<&Value>, manifest: &Value) -> Result<V
 
 /// Records the manifest in an object as the one last applied.
 pub(crate) fn note_applied(object: &mut Value, manifest: &Value) {
-    if let Ok(manifest) = without_server_fields(manifest) {
+    if let Ok(mut manifest) = without_server_fields(manifest) {
+        if let Some(metadata) = manifest["metadata"].as_object_mut() {
+            metadata.retain(|_, value| *value != json!({}));
+        }
         object["metadata"]["annotations"][LAST_APPLIED] = record(&manifest).into();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use skerry_tests::http::Response;
 
 /// A server picks these, so only their presence can agree.
@@ -15,7 +15,9 @@ const RECONCILED: [&str; 4] = ["Pod", "Deployment", "ReplicaSet", "Node"];
 pub(super) fn parse(body: &str) -> Value {
     let values = serde_json::Deserializer::from_str(body).into_iter::<Value>();
     match values.collect::<Result<Vec<_>, _>>() {
-        Ok(mut values) if values.len() == 1 && values[0].get("object").is_none() => values.remove(0),
+        Ok(mut values) if values.len() == 1 && values[0].get("object").is_none() => {
+            values.remove(0)
+        }
         Ok(events) => events.into(),
         Err(_) => Value::Null,
     }
@@ -57,7 +59,9 @@ fn normalize(value: &mut Value, item_kind: &str, with_status: bool) {
     }
     let kind = value["kind"].as_str().unwrap_or(item_kind).to_owned();
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|it| normalize(it, item_kind, with_status)),
+        Value::Array(items) => {
+            items.iter_mut().for_each(|it| normalize(it, item_kind, with_status))
+        }
         Value::Object(fields) => {
             if !item_kind.is_empty() {
                 // Kubernetes leaves these out of the items of a built-in list.
@@ -95,9 +99,14 @@ fn blur(name: &str, value: &mut Value) {
             }
         }
         ("managedFields", Value::Array(entries)) => {
-            let owner = |it: &Value| ["manager", "operation", "subresource"].map(|name| it[name].as_str().unwrap_or("-").to_owned()).join(",");
+            let owner = |it: &Value| {
+                ["manager", "operation", "subresource", "apiVersion"]
+                    .map(|name| it[name].as_str().unwrap_or("-").to_owned())
+                    .join(",")
+            };
             let entries = entries.iter().filter(|entry| entry["manager"] != "kube-apiserver");
-            *value = entries.map(|entry| (owner(entry), entry.clone())).collect();
+            let owners: Map<_, _> = entries.map(|entry| (owner(entry), entry.clone())).collect();
+            *value = if owners.is_empty() { Value::Null } else { owners.into() };
         }
         _ => {}
     }
@@ -109,12 +118,13 @@ pub(super) fn differences(path: &str, theirs: &Value, ours: &Value) -> Vec<(Stri
         _ if theirs == ours => Vec::new(),
         (Value::Object(a), Value::Object(b)) => {
             let names: BTreeSet<_> = a.keys().chain(b.keys()).collect();
-            let inner = |name: &String| differences(&format!("{path}/{name}"), &theirs[name], &ours[name]);
+            let inner =
+                |name: &String| differences(&format!("{path}/{name}"), &theirs[name], &ours[name]);
             names.into_iter().flat_map(inner).collect()
         }
-        (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
-            (0..a.len()).flat_map(|at| differences(&format!("{path}/{at}"), &a[at], &b[at])).collect()
-        }
+        (Value::Array(a), Value::Array(b)) if a.len() == b.len() => (0..a.len())
+            .flat_map(|at| differences(&format!("{path}/{at}"), &a[at], &b[at]))
+            .collect(),
         _ => vec![(path.to_owned(), format!("Kubernetes {theirs}, Skerry {ours}"))],
     }
 }

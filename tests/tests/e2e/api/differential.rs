@@ -40,7 +40,9 @@ impl Session {
         let body = if method == "GET" { "" } else { &case.body };
         let response = self.send(method, &case.path, content_type, body);
         let metadata = &parse(&response.body)["metadata"];
-        for (name, field) in [("$VERSION", "resourceVersion"), ("$UID", "uid"), ("$CONTINUE", "continue")] {
+        for (name, field) in
+            [("$VERSION", "resourceVersion"), ("$UID", "uid"), ("$CONTINUE", "continue")]
+        {
             if let Some(value) = metadata[field].as_str() {
                 self.remembered.insert(name, value.to_owned());
             }
@@ -62,6 +64,8 @@ fn object_path(case: &Case, name: Option<&str>) -> Option<String> {
     let parent = ["/status", "/scale", "/eviction"].iter().find_map(|it| path.strip_suffix(it));
     match (case.method_and_type().0, parent) {
         ("GET", _) => None,
+        // These collections hold what each server makes for itself.
+        _ if ["/api/v1/configmaps", "/api/v1/namespaces"].contains(&path) && name.is_none() => None,
         // Kubernetes fills in a definition's status, and removes it, a moment later.
         _ if path.contains("/customresourcedefinitions") => None,
         ("POST", None) => Some(format!("{path}/{}", name?)),
@@ -70,7 +74,10 @@ fn object_path(case: &Case, name: Option<&str>) -> Option<String> {
 }
 
 /// Where the outcomes differ. Once the codes do, the rest follows.
-fn compare((theirs, a): &(Response, Value), (ours, b): &(Response, Value)) -> Vec<(String, String)> {
+fn compare(
+    (theirs, a): &(Response, Value),
+    (ours, b): &(Response, Value),
+) -> Vec<(String, String)> {
     let bodies = || format!("\n      {:.400}\n      {:.400}", theirs.body.trim(), ours.body.trim());
     if theirs.status != ours.status {
         let codes = format!("Kubernetes {}, Skerry {}{}", theirs.status, ours.status, bodies());
@@ -120,14 +127,18 @@ fn skerry_answers_as_kubernetes_does_but_for_the_listed_differences() {
             faults.push(format!("{place}: {verb} {path}: the difference at {part} is gone"));
         }
     }
-    let shown = cases.iter().filter_map(|case| case.differs.clone().filter(|(_, at)| !at.is_empty()));
+    let shown =
+        cases.iter().filter_map(|case| case.differs.clone().filter(|(_, at)| !at.is_empty()));
     let (shown, listed): (BTreeSet<_>, _) = (shown.map(|(name, _)| name).collect(), listed());
     faults.extend(shown.difference(&listed).map(|name| format!("{name} is not on the page")));
     faults.extend(listed.difference(&shown).map(|name| format!("no request shows {name}")));
 
     let refused = theirs.iter().filter(|(response, _)| response.status >= 400).count();
     let differing = cases.iter().filter(|case| case.differs.is_some()).count();
-    println!("{} requests, {refused} refused by Kubernetes, {differing} with a listed difference", cases.len());
+    println!(
+        "{} requests, {refused} refused by Kubernetes, {differing} with a listed difference",
+        cases.len()
+    );
     assert!(refused >= 100 && cases.len() - refused >= 100, "too few requests of one sort");
     assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults.join("\n"));
 }

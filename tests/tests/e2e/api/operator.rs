@@ -50,8 +50,12 @@ fn an_operator_turns_a_custom_resource_into_a_deployment() {
     let words: Vec<_> = table.split_whitespace().collect();
     assert_eq!(words[..7], ["NAME", "IMAGE", "READY", "AGE", "shop", "toolbox:v1", "1"]);
     assert!(cluster.skerry("describe app shop").success().contains("toolbox:v1"));
-    cluster.try_apply(app("bad", json!({ "image": "a", "replicas": 101 }))).failure(&["spec.replicas", "100"]);
-    cluster.try_apply(app("bad", json!({ "image": "a", "replica": 2 }))).failure(&["did you mean \"replicas\""]);
+    cluster
+        .try_apply(app("bad", json!({ "image": "a", "replicas": 101 })))
+        .failure(&["spec.replicas", "100"]);
+    cluster
+        .try_apply(app("bad", json!({ "image": "a", "replica": 2 })))
+        .failure(&["did you mean \"replicas\""]);
 
     // Its watch of what it owns brings back a Deployment that someone deletes.
     let first = cluster.get("deployment shop")["metadata"]["uid"].clone();
@@ -69,7 +73,10 @@ fn an_operator_turns_a_custom_resource_into_a_deployment() {
     let place = format!("--data-dir {directory} --mqtt-listen {broker}");
     cluster.skerry(&format!("restore fleet.backup --resume {place}")).success();
     cluster.restart_controller();
-    cluster.apply(app("shop", json!({ "image": "toolbox:v1", "args": ["serve", "80"], "replicas": 2 })));
+    cluster.apply(app(
+        "shop",
+        json!({ "image": "toolbox:v1", "args": ["serve", "80"], "replicas": 2 }),
+    ));
     wait_until_ready(&cluster, "shop", 2);
 
     cluster.apply(app("till", spec));

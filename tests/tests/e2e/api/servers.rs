@@ -30,20 +30,30 @@ impl Server {
         let key = rcgen::KeyPair::generate().unwrap();
         scratch.write("accounts.key", key.serialize_pem() + &key.public_key_pem());
         scratch.write("tokens.csv", format!("{TOKEN},admin,admin,system:masters\n"));
-        let etcd = spawn(scratch, "etcd", etcd, &format!(
-            "--data-dir=etcd --unsafe-no-fsync --log-level=error \
+        let etcd = spawn(
+            scratch,
+            "etcd",
+            etcd,
+            &format!(
+                "--data-dir=etcd --unsafe-no-fsync --log-level=error \
              --listen-client-urls={clients} --advertise-client-urls={clients} \
              --listen-peer-urls={peers} --initial-advertise-peer-urls={peers} \
              --initial-cluster=default={peers}"
-        ));
-        let mut api_server = spawn(scratch, "kube-apiserver", api_server, &format!(
-            "--etcd-servers={clients} --bind-address={host} --secure-port=16443 \
+            ),
+        );
+        let mut api_server = spawn(
+            scratch,
+            "kube-apiserver",
+            api_server,
+            &format!(
+                "--etcd-servers={clients} --bind-address={host} --secure-port=16443 \
              --advertise-address={host} --external-hostname={host} --endpoint-reconciler-type=none \
              --cert-dir=certificates --token-auth-file=tokens.csv --authorization-mode=AlwaysAllow \
              --service-account-issuer=https://{host}:16443 --service-account-key-file=accounts.key \
              --service-account-signing-key-file=accounts.key --service-cluster-ip-range=248.0.0.0/12 \
              --enable-priority-and-fairness=false --disable-admission-plugins={PLUGINS_OFF}"
-        ));
+            ),
+        );
         api_server.wait_for_log("Serving securely");
         let login = [
             format!("--server=https://{host}:16443"),
@@ -53,7 +63,12 @@ impl Server {
         Self::behind_proxy(scratch, "kubernetes-proxy", &login, vec![api_server, etcd])
     }
 
-    fn behind_proxy(scratch: &Scratch, name: &str, login: &[String], processes: Vec<Process>) -> Option<Self> {
+    fn behind_proxy(
+        scratch: &Scratch,
+        name: &str,
+        login: &[String],
+        processes: Vec<Process>,
+    ) -> Option<Self> {
         let mut server = Self { address: (scratch.new_address(), 8001).into(), processes };
         let (host, mut kubectl) = (server.address.ip(), program("kubectl")?);
         kubectl.args(login);
