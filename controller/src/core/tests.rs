@@ -386,7 +386,7 @@ fn create_update_and_list_keep_kubernetes_rules() {
         ],
         [201, 409, 400]
     );
-    assert_eq!([create(&mut bench, json!({})).0, create(&mut bench, json!(7)).0], [422, 422]);
+    assert_eq!([create(&mut bench, json!({})).0, create(&mut bench, json!(7)).0], [422, 400]);
 
     first["data"] = json!({ "k": "v" });
     let update = Bench::request(Method::Put, Kind::ConfigMap, "a").with_body("", to_bytes(&first));

@@ -84,10 +84,12 @@ pub(crate) async fn exec(
         context.sandbox.exec(&host.running, &host.program, config)
     };
     tunnel.write_u8(Verdict::Open as u8).await?;
+    let deserted = tunnel.deserted();
     let (from_user, to_user) = tokio::io::split(tunnel);
     tokio::select! {
         shown = terminal.show(&running, to_user) => Ok(shown?),
         Err(error) = type_in(from_user, keyboard) => Err(error.into()),
+        () = deserted => Ok(()),
     }
 }
 

@@ -48,15 +48,21 @@ impl Duplex {
         }
     }
 
+    /// Resolves once the other end has stopped reading, which is all that shows of its leaving after
+    /// it has shut its own side down.
+    pub fn deserted(&self) -> impl Future<Output = ()> + use<> {
+        self.deserted.clone().cancelled_owned()
+    }
+
     /// Copies both ways until both have ended. A failure resets this connection with its cause.
     pub async fn splice(
         &mut self,
         other: &mut (impl AsyncRead + AsyncWrite + Unpin),
     ) -> io::Result<()> {
         // Otherwise only a write would show that, and a hung server never writes.
-        let deserted = self.deserted.clone();
+        let deserted = self.deserted();
         let left = async {
-            deserted.cancelled().await;
+            deserted.await;
             tokio::time::sleep(LINGER).await;
         };
         let copied = tokio::select! {
