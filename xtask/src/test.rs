@@ -10,6 +10,7 @@ use crate::{dist, tools};
 
 const PROGRAMS: &[&str] = &[
     "etcd",
+    "git",
     "helm",
     "ip",
     "k9s",

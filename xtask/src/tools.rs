@@ -40,7 +40,7 @@ const TOOLS: &[(&str, Source)] = &[
     ("shellcheck", Source::Debian("shellcheck")),
     ("ip", Source::Debian("iproute2")),
     ("nft", Source::Debian("nftables")),
-    ("prometheus", Source::Debian("prometheus")),
+    ("git", Source::Debian("git")),
     ("promtool", Source::Debian("prometheus")),
     ("wrk", Source::Debian("wrk")),
     ("readelf", Source::Debian("binutils")),
@@ -54,6 +54,8 @@ const TOOLS: &[(&str, Source)] = &[
     ("kube-apiserver", Source::Conda("kubernetes-server=1.34")),
     ("kubectl", Source::Conda("kubernetes-client=1.34")),
     ("oras", Source::Conda("oras=1.2.3")),
+    // Debian builds it without Kubernetes service discovery.
+    ("prometheus", Source::Conda("prometheus=2.34")),
     ("go", GO),
     ("gofmt", GO),
     ("componentize-py", Source::PyPi),
