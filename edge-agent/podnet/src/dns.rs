@@ -128,7 +128,7 @@ async fn serving(pod: &Pod, table: &Table, service: &Service, all: Vec<Ipv4Addr>
 
 async fn outside(pod: &Pod, table: &Table, name: String) -> Result<Vec<IpAddr>, NetError> {
     let last = name.rsplit_once('.').map(|(_, last)| last);
-    if name.ends_with(DOMAIN) || last == Some("svc") {
+    if format!(".{name}").ends_with(&format!(".{DOMAIN}")) || last == Some("svc") {
         return Err(NetError::NameNotFound);
     }
     if pod.egress.may_look_up(&name) {

@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -25,8 +26,11 @@ use crate::{MAX_DATAGRAM, NetError};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The same while another endpoint could be tried. It allows for one lost packet.
 const MOVE_ON_AFTER: Duration = Duration::from_secs(2);
-/// How long the host's side has to take the last bytes and hang up, once the pod has closed.
+/// Once the pod has closed, how long the host's side has to hang up too. To close first with its
+/// bytes unread would reset the connection.
 const LINGER: Duration = Duration::from_secs(30);
+/// While it has yet to take the pod's last bytes, it may stall for so many such times.
+const MAX_STALLS: u32 = 4;
 /// The most moved by one system call. The buffer exists only while data is on the move.
 pub(crate) const CHUNK: usize = 32 << 10;
 
@@ -73,11 +77,23 @@ pub(crate) async fn splice(mut host: TcpStream, end: End, _slot: Slot) {
     // Best effort: without it the connection is only slower.
     let _ = host.set_nodelay(true);
     let (reader, writer) = host.split();
-    let clean = tokio::select! {
-        copied = async { tokio::try_join!(to_pod(reader, &end), to_host(&end, writer)) } => {
-            copied.is_ok()
+    let (stalls, is_sent) = (AtomicU32::new(0), AtomicBool::new(false));
+    let send =
+        async { to_host(&end, writer, &stalls).await.map(|()| is_sent.store(true, Relaxed)) };
+    let linger = async {
+        end.closed().await;
+        while stalls.fetch_add(1, Relaxed) < MAX_STALLS {
+            tokio::time::sleep(LINGER).await;
+            if is_sent.load(Relaxed) || end.was_reset() {
+                break;
+            }
         }
-        () = async { end.closed().await; tokio::time::sleep(LINGER).await } => false,
+        // The kernel goes on delivering what it has taken.
+        is_sent.load(Relaxed) && !end.was_reset()
+    };
+    let clean = tokio::select! {
+        copied = async { tokio::try_join!(to_pod(reader, &end), send) } => copied.is_ok(),
+        clean = linger => clean,
     };
     if clean {
         end.close();
@@ -114,9 +130,10 @@ pub(crate) fn poll_chunk(
     Pin::new(from).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().to_vec())
 }
 
-async fn to_host(end: &End, mut host: WriteHalf<'_>) -> io::Result<()> {
+async fn to_host(end: &End, mut host: WriteHalf<'_>, stalls: &AtomicU32) -> io::Result<()> {
     while poll_fn(|cx| end.poll_readable(cx)).await? > 0 {
         host.write_all(&end.take(CHUNK)).await?;
+        stalls.store(0, Relaxed);
     }
     host.shutdown().await
 }

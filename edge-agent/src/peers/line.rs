@@ -101,6 +101,11 @@ impl Line {
         Arc::ptr_eq(&self.used, &other.used)
     }
 
+    pub(super) fn has_tunnels(&self) -> bool {
+        // The line's task and its peer hold one each.
+        Arc::strong_count(&self.used) > 2
+    }
+
     pub(super) fn close(&self) {
         self.connection.close(VarInt::from_u32(0), b"");
     }
@@ -137,8 +142,7 @@ impl Line {
             silent =
                 if std::mem::replace(&mut heard, received) == received { silent + 1 } else { 0 };
             peer.set_silent(self, silent >= SILENT_TICKS);
-            // This task and the peer hold one each.
-            let is_used = self.used.swap(false, Relaxed) || Arc::strong_count(&self.used) > 2;
+            let is_used = self.used.swap(false, Relaxed) || self.has_tunnels();
             idle = if is_used { 0 } else { idle + 1 };
         }
     }

@@ -5,13 +5,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use skerry_podnet::{Opened, Patience, Standing};
 use skerry_protocol::site::{self, Block};
 use skerry_protocol::tunnel::Dial;
 use skerry_protocol::{Backoff, Digest, NodeName};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::line::{self, Line};
@@ -33,8 +33,8 @@ const CALL_NEIGHBOUR_AGAIN: Duration = Duration::from_secs(5);
 const SEEK_FOR: Duration = Duration::from_secs(600);
 /// Addresses remembered besides the listed one. Anyone on the LAN can suggest them.
 const MAX_FOUND: usize = 4;
-/// Both ends may call at once, and lines of an earlier run linger. Past this the oldest is closed.
-const MAX_LINES: usize = 4;
+/// Both ends may call at once, and lines of an earlier run linger. Past this the least useful goes.
+const MAX_LINES: usize = 8;
 
 pub(super) struct Peer {
     name: NodeName,
@@ -214,7 +214,9 @@ impl Peer {
             for at in addresses.into_iter().filter(|at| post.reaches(*at)) {
                 if !tried.contains(&at) && tried.len() <= 2 * MAX_FOUND {
                     tried.push(at);
-                    tries.push(async move { (at, post.call(self, at).await) });
+                    let (running, ended) = oneshot::channel::<()>();
+                    post.spawn(self.clone().try_at(post.clone(), at).map(move |()| drop(running)));
+                    tries.push(ended);
                 }
             }
             if tries.is_empty() && post.mdns.is_none() {
@@ -222,10 +224,7 @@ impl Peer {
             }
             tokio::select! {
                 biased;
-                Some((at, outcome)) = tries.next() => match outcome {
-                    Ok(greeted) => return line::start(post, self, greeted),
-                    Err(error) => tracing::debug!(%at, %error, "cannot reach the node {}", self.name),
-                },
+                Some(_) = tries.next() => {}
                 () = &mut late, if !is_late => {
                     is_late = true;
                     self.state.send_modify(|state| state.is_away = state.live().is_none());
@@ -233,6 +232,16 @@ impl Peer {
                 }
                 _ = changes.changed() => {}
             }
+        }
+    }
+
+    /// It goes on when another line turns up. The peer may have called at the same moment, and may
+    /// already be using this one.
+    async fn try_at(self: Arc<Self>, post: Arc<Post>, at: SocketAddr) {
+        match timeout(CALL_FOR, post.call(&self, at)).await {
+            Ok(Ok(greeted)) => line::start(&post, &self, greeted),
+            Ok(Err(error)) => tracing::debug!(%at, %error, "cannot reach the node {}", self.name),
+            Err(_) => {}
         }
     }
 
@@ -266,8 +275,12 @@ impl Peer {
             if state.is_struck {
                 return line.close();
             }
-            if state.lines.len() == MAX_LINES {
-                state.lines.remove(0).line.close();
+            let worth =
+                |at: &usize| (state.lines[*at].line.has_tunnels(), !state.lines[*at].is_silent);
+            if state.lines.len() == MAX_LINES
+                && let Some(at) = (0..MAX_LINES).min_by_key(worth)
+            {
+                state.lines.remove(at).line.close();
             }
             state.lines.push(Held { line, ready, is_silent: false });
             state.is_away = false;

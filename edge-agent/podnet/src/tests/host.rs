@@ -87,6 +87,22 @@ async fn a_full_door_turns_clients_away_until_one_leaves() {
 }
 
 #[tokio::test]
+async fn a_client_that_pauses_still_gets_all_that_the_pod_sent_before_closing() {
+    let network = Network::new();
+    let mut listener = pod(&network, 1).listen(any(80)).unwrap();
+    let door = network.open_door(Transport::Tcp, addr(LOOPBACK), at(1, 80)).unwrap();
+    let socket = real::TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(4096).unwrap();
+    let mut client = socket.connect(door.local_addr()).await.unwrap();
+    soon(listener.accept()).await.unwrap().write_all(&[7; 100_000]).await.unwrap();
+
+    tokio::time::pause();
+    tokio::time::sleep(Duration::from_secs(100)).await;
+    tokio::time::resume();
+    assert_eq!(soon(client.read_to_end(&mut Vec::new())).await.unwrap(), 100_000);
+}
+
+#[tokio::test]
 async fn a_udp_door_keeps_its_clients_apart() {
     let network = Network::new();
     let server = pod(&network, 1).bind_udp(any(53)).unwrap();

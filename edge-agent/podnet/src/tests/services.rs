@@ -83,11 +83,13 @@ async fn names_resolve_as_in_kubernetes() {
         ("web.data.svc", Err(NetError::NameNotFound)),
         ("not-granted.invalid", Err(NetError::NameNotFound)),
         ("", Err(NetError::InvalidAddress)),
+        ("db.mycluster.local", Err(NetError::NameNotFound)),
+        ("db.cluster.local", Err(NetError::NameNotFound)),
         ("two words", Err(NetError::InvalidAddress)),
     ] {
         assert_eq!(client.resolve(name).await, expected.map(|ip| vec![IpAddr::V4(ip)]), "{name}");
     }
-    let outside = ["api.invalid", "not-granted.invalid"];
+    let outside = ["api.invalid", "not-granted.invalid", "db.mycluster.local"];
     assert_eq!(*lock(&denials), outside.map(|name| Denial::Name(name.into())));
 }
 

@@ -11,6 +11,7 @@ use crate::task::Task;
 #[derive(Default)]
 struct Cable {
     is_cut: AtomicBool,
+    is_slow: AtomicBool,
     packets: AtomicUsize,
 }
 
@@ -26,6 +27,9 @@ async fn cable(device: &mut Device) -> (Arc<Cable>, Task) {
             shared.packets.fetch_add(1, Relaxed);
             if !shared.is_cut.load(Relaxed) {
                 let to = if from == inner { outer } else { inner };
+                if shared.is_slow.load(Relaxed) {
+                    sleep(Duration::from_millis(10)).await;
+                }
                 socket.send_to(&packet[..length], to).await.unwrap();
             }
         }
@@ -60,6 +64,28 @@ async fn traffic_goes_round_any_number_of_dead_peers_within_five_seconds() {
     assert!(cut.elapsed() < Duration::from_secs(5), "{:?}", cut.elapsed());
     assert!(is_reset(&mut open).await);
     assert!((9..12).contains(&cut.elapsed().as_secs()), "{:?}", cut.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_nodes_that_call_each_other_at_once_both_get_through() {
+    let (mut a, mut b) = (Device::new(1), Device::new(2));
+    let cables = [cable(&mut a).await, cable(&mut b).await];
+    cables.iter().for_each(|(cable, _)| cable.is_slow.store(true, Relaxed));
+    a.knows(&[&b], &[]);
+    b.knows(&[&a], &[]);
+    let pods = [a.pod(2), b.pod(2)];
+    let _listeners = pods.each_ref().map(|pod| pod.listen(any(80)).unwrap());
+    let (to_a, to_b) = (a.at(2, 80), b.at(2, 80));
+    tokio::join!(
+        a.peers.meet(*to_b.ip(), Patience::Brief),
+        b.peers.meet(*to_a.ip(), Patience::Brief)
+    );
+    sleep(Duration::from_secs(2)).await;
+    assert_eq!(
+        [a.peers.standing(*to_b.ip()), b.peers.standing(*to_a.ip())],
+        [Standing::NotReady; 2]
+    );
+    tokio::try_join!(pods[0].connect(to_b.into()), pods[1].connect(to_a.into())).unwrap();
 }
 
 #[tokio::test(start_paused = true)]
