@@ -110,11 +110,13 @@ start() {
 join() {
   ! is_booted || systemctl stop "$unit"
   # In the environment, other users do not see the token.
-  SKERRY_JOIN=$token SKERRY_NAME=$node SKERRY_BROKER=$broker "$prefix/bin/$name" join || {
+  SKERRY_JOIN=$token SKERRY_NAME=$node SKERRY_BROKER=$broker "$prefix/bin/$name" join >"$scratch/joined" || {
     # A device that had joined before goes back to its work.
     ! is_booted || systemctl start --no-block "$unit"
     exit 1
   }
+  # The rest says how to start the service, which comes next.
+  head -n 1 "$scratch/joined"
 }
 
 uninstall() {
@@ -183,7 +185,7 @@ main() {
   download
   put_in_place
   [ -z "$token" ] || join
-  [ "$role" = agent ] || systemctl --quiet enable "$unit"
+  [ "$role" = agent ] || systemctl --quiet reenable "$unit"
   start
 }
 

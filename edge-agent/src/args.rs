@@ -8,6 +8,9 @@ use skerry_protocol::{Millicores, NodeName};
 
 use crate::link::keep_alive;
 
+/// The two are where the packages' service has them.
+pub const DATA_DIR: &str = "/var/lib/skerry-agent";
+const JOIN_FILE: &str = "/etc/skerry/join-token";
 const DEFAULT_MAX_PODS: u32 = 110;
 /// A node's block of addresses has room for a few more.
 const MOST_PODS: u32 = 1000;
@@ -22,7 +25,7 @@ const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
 #[derive(Clone, clap::Args)]
 pub struct RunArgs {
     /// Where the agent keeps its identity, assignment, images and volumes
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", default_value = DATA_DIR)]
     pub data_dir: PathBuf,
     /// The node's name, fixed when it joins [default: the host name, and the board's serial number after a stock one]
     #[arg(long)]
@@ -31,7 +34,7 @@ pub struct RunArgs {
     #[arg(long, value_name = "TOKEN")]
     pub join: Option<String>,
     /// Without --join, take the token from this file if it is there
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", default_value = JOIN_FILE)]
     pub join_file: Option<PathBuf>,
     /// A label for the node; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
@@ -119,7 +122,7 @@ pub enum Compile {
 }
 
 impl RunArgs {
-    /// What `run --data-dir DIR` gives, without a look at the environment.
+    /// What `run --data-dir DIR` gives, without a look at the environment or at any file.
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
         Self {
             data_dir: data_dir.into(),

@@ -12,6 +12,14 @@ use crate::AgentError;
 pub(crate) const LOCK: &str = "agent.lock";
 pub(crate) const IDENTITY: &str = "identity";
 
+/// Whether the agent makes an entry of this name, besides its lock. The directory may hold others.
+pub(crate) fn is_own(name: &str) -> bool {
+    let files =
+        [IDENTITY, "identity.copy", "cache.redb", "cache.damaged", "last-run", "agent.sock"];
+    let versioned = ["fallback-v1", "images-v1", "pods-v1", "logs-v1", "reserve-v1"];
+    files.contains(&name) || versioned.contains(&name)
+}
+
 /// Directories carry their format in their names. Files carry theirs inside.
 pub(crate) struct DataDir {
     root: PathBuf,

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use skerry_io::{BrokerUrl, Client, Credentials, Event};
-use skerry_protocol::Rejection;
 use skerry_protocol::keys::SecretKey;
 use skerry_protocol::status::Vitals;
+use skerry_protocol::{Identity, Rejection};
 use skerry_sandbox::{Floor, Layout, Target};
 
 use crate::data_dir::{IDENTITY, entries};
@@ -170,7 +170,7 @@ fn credentials(args: &RunArgs) -> Result<(Credentials, String), AgentError> {
         return Ok((member.credentials, format!("joined as {}", member.name)));
     }
     let credentials = Credentials::joiner(&identity::token(args)?, SecretKey::generate()?);
-    Ok((credentials, format!("has a token, and will join as {}", identity::name(args)?)))
+    Ok((credentials, format!("has a token, and will ask to join as {}", identity::name(args)?)))
 }
 
 /// Opens a session and says nothing in it, so an agent that runs meanwhile keeps its own.
@@ -183,7 +183,14 @@ async fn broker(credentials: &Credentials) -> Result<Finding, AgentError> {
         loop {
             match client.next().await.map_err(failed)? {
                 Event::Established => {
-                    return Ok(Finding::Fine(format!("the controller answers through {url}")));
+                    let text = format!("the controller answers through {url}");
+                    return Ok(match credentials.identity {
+                        Identity::Joiner(_) => Finding::Warning(format!(
+                            "{text}, but only joining shows whether the token has expired or the \
+                             name is taken; see `skerry-agent status`, or try `skerry-agent join`"
+                        )),
+                        _ => Finding::Fine(text),
+                    });
                 }
                 Event::Rejected(why @ (Rejection::UnknownKey | Rejection::WrongController)) => {
                     return Err(AgentError::Rejected(why));

@@ -139,6 +139,12 @@ pub(crate) fn token(args: &RunArgs) -> Result<JoinToken, AgentError> {
     Ok(JoinToken { broker: through(args, token.broker)?, ..token })
 }
 
+/// The name that every copy of this card would ask for, unless each has its own.
+pub(crate) fn shared_name(args: &RunArgs) -> Option<NodeName> {
+    let on_board = |serial| node_name(&machine::host_name(), Some(serial)).ok();
+    args.name.clone().or_else(|| on_board("1").filter(|name| Some(name) == on_board("2").as_ref()))
+}
+
 /// The name under which the device would join.
 pub(crate) fn name(args: &RunArgs) -> Result<NodeName, AgentError> {
     let own = || node_name(&machine::host_name(), machine::serial_number().as_deref());
@@ -169,7 +175,7 @@ fn warn_of_ignored(args: &RunArgs, membership: &Membership) {
     if token(args).is_ok_and(|token| token.cluster != membership.cluster) {
         tracing::warn!(
             "--join is ignored: this device belongs to another cluster; \
-             to move it, start it on an empty data directory"
+             to move it, stop it and run `skerry-agent reset`"
         );
     }
 }

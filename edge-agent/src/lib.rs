@@ -53,7 +53,7 @@ mod vitals;
 mod volumes;
 
 pub use agent::run;
-pub use args::{Compile, PodLogs, RunArgs};
+pub use args::{Compile, DATA_DIR, PodLogs, RunArgs};
 pub use data_dir::other_owner;
 pub use doctor::doctor;
 pub use error::AgentError;

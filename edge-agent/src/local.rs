@@ -54,7 +54,7 @@ pub enum LocalCommand {
 #[derive(Debug, Clone, clap::Args)]
 pub struct Place {
     /// The agent's data directory
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", default_value = crate::DATA_DIR)]
     data_dir: PathBuf,
 }
 

@@ -92,7 +92,11 @@ fn block_on(work: impl Future<Output = Result<(), impl Into<Box<dyn Error>>>>) -
 
 fn join(args: RunArgs) -> Outcome {
     as_owner(&args.data_dir)?;
-    block_on(async { skerry_agent::join_once(&args).await.map(|report| say(&report)) })
+    block_on(async { skerry_agent::join_once(&args).await.map(|report| say(&report)) })?;
+    if args.data_dir == Path::new(skerry_agent::DATA_DIR) {
+        say(&"To run its pods: sudo systemctl start skerry-agent");
+    }
+    Ok(())
 }
 
 fn doctor(args: &RunArgs) -> Outcome {

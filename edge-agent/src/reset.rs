@@ -3,16 +3,16 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use skerry_io::files::{SCRATCH_PREFIX, sync_parent};
+use skerry_io::files::sync_parent;
 use skerry_protocol::NodeName;
 
-use crate::data_dir::{DataDir, IDENTITY, LOCK, entries, remove};
+use crate::data_dir::{DataDir, IDENTITY, LOCK, entries, is_own, remove};
 use crate::{AgentError, RunArgs, identity};
 
 #[derive(clap::Args)]
 pub struct ResetArgs {
     /// The agent's data directory
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", default_value = crate::DATA_DIR)]
     pub data_dir: PathBuf,
     /// Do not ask first
     #[arg(short, long)]
@@ -38,16 +38,6 @@ pub enum ResetError {
     Agent(#[from] AgentError),
 }
 
-/// The directory may be one that the agent shares, so only its own files go.
-fn is_the_agents(name: &str) -> bool {
-    let is_versioned = name.rsplit_once("-v").is_some_and(|(word, version)| {
-        word.bytes().all(|c| c.is_ascii_lowercase()) && version == "1"
-    });
-    let named =
-        ["identity", "identity.copy", "cache.redb", "cache.damaged", "last-run", "agent.sock"];
-    is_versioned || named.contains(&name) || name.starts_with(SCRATCH_PREFIX)
-}
-
 /// Returns what to tell the person who asked.
 pub fn reset(ResetArgs { data_dir: dir, yes, name }: ResetArgs) -> Result<String, ResetError> {
     let unusable = |error| AgentError::DataDir(dir.clone(), error);
@@ -59,12 +49,12 @@ pub fn reset(ResetArgs { data_dir: dir, yes, name }: ResetArgs) -> Result<String
         Err(AgentError::Locked(dir)) => return Err(ResetError::Running(dir)),
         other => other?,
     };
-    let member = identity::peek(&data_dir.identity(), &RunArgs::new(&dir)).ok().flatten();
+    let args = RunArgs { name, ..RunArgs::new(&dir) };
+    let member = identity::peek(&data_dir.identity(), &args).ok().flatten();
     if !yes && !is_confirmed() {
         return Err(ResetError::NotConfirmed);
     }
-    let mut own: Vec<_> =
-        entries(data_dir.root()).filter(|(name, _)| is_the_agents(name)).collect();
+    let mut own: Vec<_> = entries(data_dir.root()).filter(|(name, _)| is_own(name)).collect();
     // The identity goes last, so that after a power cut no new one inherits the old one's volumes.
     own.sort_by_key(|(name, _)| name.starts_with(IDENTITY));
     for (_, path) in own {
@@ -81,9 +71,10 @@ pub fn reset(ResetArgs { data_dir: dir, yes, name }: ResetArgs) -> Result<String
     if let Some(member) = member {
         report += &format!("\nTo free its name: skerry delete node {}", member.name);
     }
-    if let Some(name) = name {
+    if let Some(name) = identity::shared_name(&args) {
         report += &format!(
-            "\nThe settings name the node {name}. Remove that, or every copy asks for the same name."
+            "\nEvery copy will ask for the name {name}, and only one can have it. Give each its own, \
+             or set no name and the host name raspberrypi, to which the serial number is added."
         );
     }
     Ok(report)

@@ -51,6 +51,7 @@ impl Scratch {
     pub fn isolate(&self, mut command: Command) -> Command {
         command.current_dir(self.directory.path()).env_clear().env("HOME", self.path("home"));
         command.env("SKERRY_SETTINGS", "/dev/null").env("SKERRY_CONTROLLER_SETTINGS", "/dev/null");
+        command.env("SKERRY_JOIN_FILE", self.path("join-token"));
         for variable in ["PATH", "RUST_BACKTRACE"] {
             command.envs(std::env::var_os(variable).map(|value| (variable, value)));
         }

@@ -81,7 +81,7 @@ impl Package {
         self.lay_out(&root.join("usr"), "/usr", program)?;
         let control = self.control(board, fs::metadata(program)?.len());
         put(&root.join("DEBIAN/control"), control, 0o644)?;
-        for script in ["postinst", "prerm", "postrm"] {
+        for script in ["preinst", "postinst", "prerm", "postrm"] {
             put(&root.join("DEBIAN").join(script), self.fill("setup", "/usr")?, 0o755)?;
         }
         // Directories are made with the builder's umask.

@@ -47,10 +47,18 @@ fn each_failure_to_join_gets_one_sentence_that_says_what_to_do() {
     assert_eq!(said.failure(&["has expired", "token create"]).lines().count(), 1);
 
     let join = |token: &str| agent(&cluster, &format!("join --name pi --data-dir d {token}"));
-    agent(&cluster, &format!("doctor --data-dir d --join {token}")).success();
+    let findings = agent(&cluster, &format!("doctor --data-dir d --join {token}")).success();
+    assert!(findings.contains("only joining shows whether the token has expired"), "{findings}");
     assert_eq!(join(&token).success(), "This device has joined as pi.\n");
     assert!(join(&token).success().contains("already joined"));
     join(&other.token()).failure(&["another cluster", "skerry-agent reset"]);
+
+    let bystander = cluster.scratch.write("d/backup-v1/kept", "");
+    let report = agent(&cluster, "reset --yes --data-dir d --name pi").success();
+    assert!(
+        report.contains("Every copy will ask for the name pi") && bystander.exists(),
+        "{report}"
+    );
 }
 
 /// Stands where systemd listens for a service's notices.

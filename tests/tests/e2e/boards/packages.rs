@@ -101,6 +101,9 @@ fn a_card_with_the_deb_joins_from_its_boot_partition_is_cloned_and_is_purged() {
     let report = card.sh("skerry-agent reset --yes").success();
     assert!(report.contains("skerry delete node raspberrypi-10000000a1b2c3d4"), "{report}");
     assert_eq!(card.sh("ls -A /var/lib/skerry-agent").success(), "agent.lock\n");
+    assert!(!report.contains("Every copy"), "{report}");
+    let named = card.sh("hostname shed; skerry-agent reset --yes; hostname raspberrypi").success();
+    assert!(named.contains("Every copy will ask for the name shed"), "{named}");
     card.write(SERIAL, "00000000feedbee5\0");
     let mut clone = boot();
     clone.wait_for_log("as raspberrypi-feedbee5");
@@ -152,10 +155,14 @@ fn one_line_installs_and_joins_and_another_removes_every_trace() {
     card.sh("mv /bin/ls.kept /bin/ls").success();
     assert_eq!(card.traces(), "");
 
+    // What is left of an earlier .deb must neither keep the service off nor take the data later.
+    card.sh("dpkg -i /media/skerry-agent_*.deb; dpkg -r skerry-agent").success();
     let token = cluster.token();
     one_sentence(install("good", &format!("--join {}", &token[..90])).failure(&["cut short"]));
     let said = install("good", &format!("--name=shed --join {token}")).success();
     assert!(said.contains("has joined as shed"), "{said}");
+    card.sh("dpkg -i /media/skerry-agent_*.deb").failure(&["--uninstall first"]);
+    card.sh("dpkg --purge skerry-agent").success();
     verify(&card, AGENT);
     let address = cluster.scratch.new_address().to_string();
     let agent = card.start(AGENT, &[("SKERRY_HOST_ADDRESS", address)]);
