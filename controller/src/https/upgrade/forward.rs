@@ -27,7 +27,7 @@ const MAX_PORTS: usize = 127;
 /// Connections of one client, open or half announced. SPDY's own limit misses those that were reset.
 const MAX_CONNECTIONS: usize = 256;
 
-/// The pod that one client forwards to. Each connection is authenticated and authorized anew.
+/// The pod that one client forwards to. Each connection is authorized anew.
 struct Destination {
     client: Client,
     request: Request,
@@ -113,7 +113,7 @@ impl Destination {
         let _done = (reset.clone().drop_guard(), error.reset.drop_guard());
         drop(error.input);
         let opened =
-            connected(self.client.call_later(self.request.clone().with_param("port", &port)).await);
+            connected(self.client.call(self.request.clone().with_param("port", &port)).await);
         if let Err(status) = &opened {
             error.output.send(format!("cannot forward port {port}: {status}").as_bytes()).await;
         }
