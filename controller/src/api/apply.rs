@@ -23,10 +23,13 @@ impl Call<'_> {
                 manifest::MAX_DOCUMENTS
             )));
         }
-        // Since everything is one step, a namespace or a definition may come after its objects.
-        let first = [Kind::Namespace, Kind::CustomResourceDefinition];
+        // Since everything is one step, what others depend on may come after them in the file.
+        let first =
+            [Kind::Namespace, Kind::CustomResourceDefinition, Kind::ClusterRole, Kind::Role];
+        let rank =
+            |document: &Value| first.iter().take_while(|it| document["kind"] != it.name()).count();
         let mut order: Vec<_> = documents.iter().enumerate().collect();
-        order.sort_by_key(|(_, document)| first.iter().all(|kind| document["kind"] != kind.name()));
+        order.sort_by_key(|(_, document)| rank(document));
         // Definitions join the catalog for the rest of this request, and for good once it settles.
         let catalog = self.state.catalog.clone();
         let mut outcomes: Vec<_> = order
@@ -109,8 +112,9 @@ impl Call<'_> {
 fn problems(status: Status) -> Vec<Problem> {
     match status.code {
         _ if !status.causes.is_empty() => status.causes,
-        // Only the namespace can be missing.
-        404 => vec![Problem::new("metadata.namespace", status.message)],
+        404 if status.subject.as_ref().is_some_and(|it| it.kind == Kind::Namespace.plural()) => {
+            vec![Problem::new("metadata.namespace", status.message)]
+        }
         _ => vec![Problem::new("", status.message)],
     }
 }

@@ -39,7 +39,7 @@ impl Call<'_> {
     ) -> Result<Reply, Status> {
         let (options, schema) = (DeleteOptions::of(request)?, selection.resource.schema());
         let all = self.state.view.all(selection.scope.kind).map(|(key, _)| key);
-        let keys: Vec<Key> = all.filter(|key| selection.scope.holds(key)).cloned().collect();
+        let keys: Vec<Key> = all.filter(|key| selection.may_match(key)).cloned().collect();
         let (mut items, mut bytes) = (Vec::new(), 0);
         for key in keys {
             if self.state.store.row(&key.row())?.is_some_and(|object| selection.matches(&object)) {

@@ -101,5 +101,5 @@ pub(crate) fn list(
     scope: route::Scope,
     request: &Request,
 ) -> Result<Reply, Status> {
-    read::list(store, &read::Selection::of(scope, request)?, request)
+    read::list(store, &crate::view::View::default(), &read::Selection::of(scope, request)?, request)
 }

@@ -8,7 +8,7 @@ use skerry_io::Piece;
 use skerry_objects::{Kind, Status};
 use skerry_protocol::api::{Method, Request};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::read::{self, Page, Selection};
 use super::route::{Part, Route};
@@ -19,6 +19,10 @@ use crate::state::State;
 
 /// As in Kubernetes. Only a watcher that asks for bookmarks gets them.
 const BOOKMARK_EVERY: Duration = Duration::from_secs(60);
+/// A watch is authorized only when it opens, so it must end for a revocation to reach it.
+const LONGEST_WATCH: Duration = Duration::from_secs(30 * 60);
+/// For a watcher to read what was queued when its time ran out.
+const LAST_CALL: Duration = Duration::from_secs(10);
 const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
 
 enum Answer {
@@ -34,7 +38,7 @@ struct Watch {
     marks_the_end: bool,
     subscription: Subscription,
     bookmarks: bool,
-    ends: Option<Instant>,
+    ends: Instant,
 }
 
 impl Api {
@@ -58,7 +62,10 @@ impl Api {
             Answer::Now(reply) => Ok(reply),
             Answer::Watch(watch) => {
                 let (sender, receiver) = mpsc::channel(1);
-                tokio::spawn(self.clone().stream(*watch, sender));
+                tokio::spawn(timeout_at(
+                    watch.ends + LAST_CALL,
+                    self.clone().stream(*watch, sender),
+                ));
                 Ok(Reply::stream(receiver))
             }
         }
@@ -74,7 +81,13 @@ impl Api {
             if page.next.is_some() {
                 let selection = watch.selection.clone();
                 let next = self.engine.read(move |core, _| {
-                    read::page(&core.state.store, &selection, page.next, usize::MAX)
+                    read::page(
+                        &core.state.store,
+                        &core.state.view,
+                        &selection,
+                        page.next,
+                        usize::MAX,
+                    )
                 });
                 watch.initial = Some(next.await.ok()?);
             } else if watch.marks_the_end {
@@ -84,17 +97,16 @@ impl Api {
             }
         }
         let Subscription { mut changes, handle } = watch.subscription;
-        let next_bookmark = || watch.bookmarks.then(|| Instant::now() + BOOKMARK_EVERY);
-        let mut bookmark = next_bookmark();
+        let mut bookmark = Instant::now() + BOOKMARK_EVERY;
         loop {
             tokio::select! {
                 piece = changes.recv() => sender.send(piece?).await.ok()?,
                 () = sender.closed() => return None,
-                () = until(bookmark) => {
+                () = sleep_until(bookmark), if watch.bookmarks => {
                     self.bookmark(&handle, kind).await?;
-                    bookmark = next_bookmark();
+                    bookmark = Instant::now() + BOOKMARK_EVERY;
                 }
-                () = until(watch.ends) => break,
+                () = sleep_until(watch.ends) => break,
             }
         }
         if watch.bookmarks {
@@ -118,13 +130,6 @@ impl Api {
     }
 }
 
-async fn until(deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) => sleep_until(deadline).await,
-        None => std::future::pending().await,
-    }
-}
-
 fn answer(
     state: &State,
     watches: &mut Watches,
@@ -137,7 +142,7 @@ fn answer(
             if request.flag("watch") {
                 return open(state, watches, selection, request).map(|it| Answer::Watch(it.into()));
             }
-            read::list(&state.store, &selection, request)
+            read::list(&state.store, &state.view, &selection, request)
         }
         Route::Object(key) => read::get(state, &key, None, request),
         Route::Part(key, part) if part != Part::Eviction => {
@@ -162,8 +167,9 @@ fn open(
     }
     let from = number(request, "resourceVersion")?.filter(|revision| *revision > 0);
     let initial = asked.unwrap_or(from.is_none());
-    let initial =
-        initial.then(|| read::page(&state.store, &selection, None, usize::MAX)).transpose()?;
+    let initial = initial
+        .then(|| read::page(&state.store, &state.view, &selection, None, usize::MAX))
+        .transpose()?;
     let from = from.filter(|_| initial.is_none()).unwrap_or(state.store.revision());
     let timeout = number(request, "timeoutSeconds")?.filter(|seconds| *seconds > 0);
     let bookmarks = request.flag("allowWatchBookmarks");
@@ -173,6 +179,7 @@ fn open(
         initial,
         marks_the_end: bookmarks && asked.is_some(),
         bookmarks,
-        ends: timeout.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds))),
+        ends: Instant::now()
+            + timeout.map_or(LONGEST_WATCH, Duration::from_secs).min(LONGEST_WATCH),
     })
 }

@@ -15,6 +15,7 @@ use super::{Content, Reply, number, options};
 use crate::json::to_bytes;
 use crate::state::State;
 use crate::store::{Key, Store};
+use crate::view::View;
 
 /// A page ends once it is this large, so that one list never holds a whole fleet in memory.
 pub(super) const PAGE_BYTES: usize = 1 << 20;
@@ -50,6 +51,25 @@ impl Selection {
         Ok(Self { resource, scope, labels, fields })
     }
 
+    /// Whether the key leaves the question open, so that the object is worth parsing.
+    pub(super) fn may_match(&self, key: &Key) -> bool {
+        self.scope.holds(key) && self.name().is_none_or(|name| name == &*key.name)
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.fields.exact("metadata.name")
+    }
+
+    /// Rules a row out without parsing it, where its name or the labels in the view can.
+    fn skips(&self, view: &View, row: &str) -> bool {
+        if self.labels.is_empty() && self.name().is_none() {
+            return false;
+        }
+        let Some(key) = Key::parse(row, |_| Some(self.scope.kind)) else { return false };
+        !self.may_match(&key)
+            || view.objects.get(&key).is_some_and(|it| !self.labels.matches(&it.meta.labels))
+    }
+
     pub(crate) fn matches(&self, object: &[u8]) -> bool {
         (self.labels.is_empty() && self.fields.is_empty())
             || serde_json::from_slice(object).is_ok_and(|object| {
@@ -74,6 +94,7 @@ pub(crate) struct Page {
 
 pub(crate) fn page(
     store: &Store,
+    view: &View,
     selection: &Selection,
     from: Option<Cursor>,
     limit: usize,
@@ -84,8 +105,10 @@ pub(crate) fn page(
     let schema = selection.resource.schema();
     let (mut bytes, mut last) = (0, String::new());
     let after = from.map(|cursor| format!("{prefix}{}", cursor.after));
-    store.scan(&prefix, after.as_deref(), |row, object| {
-        if !selection.matches(object) {
+    // Within one namespace, a name narrows the scan itself.
+    let name = selection.name().filter(|_| selection.scope.namespace.is_some()).unwrap_or_default();
+    store.scan(&format!("{prefix}{name}"), after.as_deref(), |row, object| {
+        if selection.skips(view, row) || !selection.matches(object) {
             return ControlFlow::Continue(());
         }
         if page.items.len() >= limit || bytes >= PAGE_BYTES {
@@ -167,6 +190,7 @@ fn check_list_options(request: &Request) -> Result<(), Status> {
 
 pub(super) fn list(
     store: &Store,
+    view: &View,
     selection: &Selection,
     request: &Request,
 ) -> Result<Reply, Status> {
@@ -178,7 +202,7 @@ pub(super) fn list(
     let limit = number(request, "limit")?
         .filter(|limit| *limit > 0)
         .and_then(|limit| limit.try_into().ok());
-    let page = page(store, selection, from.transpose()?, limit.unwrap_or(usize::MAX))?;
+    let page = page(store, view, selection, from.transpose()?, limit.unwrap_or(usize::MAX))?;
 
     let mut metadata = json!({ "resourceVersion": page.revision.to_string() });
     if let Some(cursor) = page.next {

@@ -174,6 +174,9 @@ impl Call<'_> {
         for field in patch::SET_BY_SERVER {
             metadata.set(field, old["metadata"][field].clone());
         }
+        if !subresource.is_empty() {
+            draft.claims = Value::Null;
+        }
         if subresource == "status" {
             let status = reported_status(key.kind, draft.object["status"].take(), &old["status"]);
             draft.object = old.clone();

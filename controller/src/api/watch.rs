@@ -2,12 +2,13 @@
 
 use std::cell::LazyCell;
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
 use skerry_io::Piece;
 use skerry_objects::{Kind, Schema, Status};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::read::{Selection, presented};
 use crate::json::{Json, to_bytes};
@@ -17,8 +18,10 @@ use crate::store::{Change, Key};
 const HISTORY_BYTES: usize = 4 << 20;
 /// Lines are gathered into pieces of about this size.
 const PIECE_BYTES: usize = 128 << 10;
-/// Pieces that a watcher may fall behind by. Its stream then ends, and it watches again.
-const BACKLOG: usize = 256;
+/// Pieces, and their bytes, that a watcher may fall behind by. Its stream then ends, and it
+/// watches again. One turn of a large rollout must fit.
+const BACKLOG: usize = 1024;
+const BACKLOG_BYTES: usize = 16 << 20;
 const MAX_WATCHERS: usize = 1024;
 
 pub(crate) struct Watches {
@@ -28,7 +31,26 @@ pub(crate) struct Watches {
     floor: u64,
     /// Of the latest change.
     revision: u64,
-    watchers: Vec<(Selection, mpsc::Sender<Piece>)>,
+    watchers: Vec<Watcher>,
+}
+
+struct Watcher {
+    selection: Selection,
+    sender: mpsc::Sender<Piece>,
+    /// A permit for each byte that may still be queued.
+    room: Arc<Semaphore>,
+}
+
+/// Gives its room back once it has been sent on.
+struct Queued {
+    lines: Vec<u8>,
+    _room: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Queued {
+    fn as_ref(&self) -> &[u8] {
+        &self.lines
+    }
 }
 
 pub(super) struct Subscription {
@@ -54,7 +76,7 @@ impl Watches {
         selection: Selection,
         revision: u64,
     ) -> Result<Subscription, Status> {
-        self.watchers.retain(|(_, sender)| !sender.is_closed());
+        self.watchers.retain(|watcher| !watcher.sender.is_closed());
         if self.watchers.len() >= MAX_WATCHERS {
             return Err(Status::new(
                 429,
@@ -72,12 +94,11 @@ impl Watches {
                 format!("too old resource version: {revision} ({})", self.floor),
             );
             let _ = sender.try_send(Ok(line("ERROR", &to_bytes(&gone.to_json())).into()));
-        } else if deliver(
-            &selection,
-            self.history.iter().filter(|change| change.revision > revision),
-            &sender,
-        ) {
-            self.watchers.push((selection, sender));
+        } else {
+            let watcher = Watcher { selection, sender, room: Semaphore::new(BACKLOG_BYTES).into() };
+            if watcher.deliver(self.history.iter().filter(|change| change.revision > revision)) {
+                self.watchers.push(watcher);
+            }
         }
         Ok(Subscription { changes: receiver, handle })
     }
@@ -98,9 +119,9 @@ impl Watches {
             .map(|it| &it.key)
             .filter(|it| it.kind == Kind::CustomResourceDefinition)
             .collect();
-        self.watchers.retain(|(selection, sender)| {
-            let kind = selection.scope.kind;
-            deliver(selection, changes.iter(), sender)
+        self.watchers.retain(|watcher| {
+            let kind = watcher.selection.scope.kind;
+            watcher.deliver(changes.iter())
                 && !(kind.is_custom() && redefined.contains(&&Key::definition_of(kind)))
         });
         self.history_bytes += changes.iter().map(size).sum::<usize>();
@@ -118,24 +139,28 @@ fn size(change: &Change) -> usize {
     change.before.iter().chain(&change.after).map(Bytes::len).sum()
 }
 
-/// False when the watcher is gone or too far behind.
-fn deliver<'a>(
-    selection: &Selection,
-    changes: impl Iterator<Item = &'a Change>,
-    sender: &mpsc::Sender<Piece>,
-) -> bool {
-    let schema = LazyCell::new(|| selection.resource.schema());
-    let changes = changes.filter(|change| selection.scope.holds(&change.key));
-    let mut lines = changes.filter_map(|change| event(selection, &schema, change)).peekable();
-    let mut piece = Vec::new();
-    while let Some(line) = lines.next() {
-        piece.extend(line);
-        let full = piece.len() >= PIECE_BYTES || lines.peek().is_none();
-        if full && sender.try_send(Ok(std::mem::take(&mut piece).into())).is_err() {
-            return false;
+impl Watcher {
+    /// False when the watcher is gone or too far behind.
+    fn deliver<'a>(&self, changes: impl Iterator<Item = &'a Change>) -> bool {
+        let selection = &self.selection;
+        let schema = LazyCell::new(|| selection.resource.schema());
+        let changes = changes.filter(|change| selection.may_match(&change.key));
+        let mut lines = changes.filter_map(|change| event(selection, &schema, change)).peekable();
+        let mut piece = Vec::new();
+        while let Some(line) = lines.next() {
+            piece.extend(line);
+            let full = piece.len() >= PIECE_BYTES || lines.peek().is_none();
+            if full && self.queue(std::mem::take(&mut piece)).is_none() {
+                return false;
+            }
         }
+        !self.sender.is_closed()
     }
-    !sender.is_closed()
+
+    fn queue(&self, lines: Vec<u8>) -> Option<()> {
+        let room = self.room.clone().try_acquire_many_owned(lines.len().try_into().ok()?).ok()?;
+        self.sender.try_send(Ok(Bytes::from_owner(Queued { lines, _room: room }))).ok()
+    }
 }
 
 /// An object that enters or leaves the selection is added or deleted, as far as the watcher knows.
@@ -235,6 +260,24 @@ mod tests {
         let [bookmark] = &drain(&mut subscription.changes)[..] else { panic!("one event") };
         assert_eq!(bookmark["type"], "BOOKMARK");
         assert_eq!(bookmark["object"]["metadata"]["resourceVersion"], "11");
+    }
+
+    #[test]
+    fn a_backlog_is_bounded_in_bytes_and_reading_frees_it() {
+        let mut watches = Watches::new(0);
+        let everything = Request::new(Method::Get, "");
+        let everything = Selection::of(selection().scope, &everything).unwrap();
+        let [mut reader, idler] =
+            [(); 2].map(|()| watches.open(everything.clone(), 0).unwrap().changes);
+        let large = Some(Bytes::from(vec![b' '; 1 << 20]));
+        for revision in 1..=(BACKLOG_BYTES >> 20) as u64 + 1 {
+            watches.publish(vec![Change {
+                after: large.clone(),
+                ..change(revision, "a", None, None)
+            }]);
+            reader.try_recv().unwrap().unwrap();
+        }
+        assert_eq!((reader.is_closed(), idler.is_closed()), (false, true));
     }
 
     #[test]

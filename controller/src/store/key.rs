@@ -64,7 +64,8 @@ impl Key {
         Self::parse(row, |resource| catalog.defined_by(resource))
     }
 
-    fn parse(row: &str, kind: impl FnOnce(&str) -> Option<Kind>) -> Option<Self> {
+    /// `kind` is given the row's first part.
+    pub(crate) fn parse(row: &str, kind: impl FnOnce(&str) -> Option<Kind>) -> Option<Self> {
         let (resource, rest) = row.split_once('/')?;
         let (namespace, name) = rest.split_once('/')?;
         Some(Self::new(kind(resource)?, namespace, name))

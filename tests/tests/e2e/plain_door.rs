@@ -27,7 +27,7 @@ fn mosquitto_rr_applies_yaml_and_gets_the_result() {
         let Some(result) = apply(&cluster, manifest) else { return };
         let expected = json!({
             "kind": "ConfigMap", "resource": "configmap", "namespace": "default", "name": "note",
-            "action": action, "warnings": [],
+            "uid": cluster.get("configmap note")["metadata"]["uid"], "action": action, "warnings": [],
         });
         assert_eq!(result, json!({ "applied": true, "results": [expected] }));
     }

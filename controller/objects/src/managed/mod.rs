@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 pub use self::apply::{APPLY_PATCH, apply};
 use self::layout::Layout;
 use self::set::FieldSet;
+use crate::manifest::{MAX_DEPTH, Size};
 use crate::patch::SET_BY_SERVER;
 use crate::problem::{list, text};
 use crate::{Kind, Schema};
@@ -122,7 +123,9 @@ impl Ledger {
         old: Option<&Value>,
         new: &Value,
     ) -> Self {
-        let given = Self::parse(requested).filter(|given| !given.0.is_empty());
+        // No true record is deeper than this, and a list of such objects could not be read.
+        let given = Self::parse(requested)
+            .filter(|given| !given.0.is_empty() && Size::of(requested).depth <= MAX_DEPTH + 4);
         let mut ledger = match (given, old) {
             _ if *requested == json!([{}]) || *requested == json!([]) => Self::default(),
             (Some(given), _) => given,

@@ -75,3 +75,28 @@ fn a_key_lasts_as_long_as_one_of_its_managers_wants_it() {
         }
     }
 }
+
+#[test]
+fn dropping_the_last_applied_label_spares_those_of_the_controller() {
+    let schema = Resource::from(Kind::Node).schema();
+    let writer = Writer { manager: "a", subresource: "", now: "1" };
+    let labelled = json!({ "metadata": { "name": "n", "labels": { "mine": "a" } } });
+    let (mut node, ledger) = apply(&schema, writer, None, &labelled, false).unwrap();
+    ledger.record(&mut node, None);
+    node["metadata"]["labels"]["arch"] = "arm".into();
+    let bare = json!({ "metadata": { "name": "n" } });
+    let (node, _) = apply(&schema, writer, Some(&node), &bare, false).unwrap();
+    assert_eq!(node["metadata"]["labels"], json!({ "arch": "arm" }));
+}
+
+#[test]
+fn a_record_deeper_than_any_object_is_ignored() {
+    let deep = (0..120).fold(json!({}), |inner, _| json!({ "f:a": inner }));
+    let claims =
+        json!([{ "manager": "deep", "operation": "Update", "apiVersion": "v1", "fieldsV1": deep }]);
+    let schema = Resource::from(Kind::ConfigMap).schema();
+    let writer = Writer { manager: "a", subresource: "", now: "1" };
+    let Ledger(entries) =
+        Ledger::after_update(&schema, writer, &claims, None, &config_map(json!({ "k": "v" })));
+    assert!(matches!(&entries[..], [only] if only.manager == "a"), "{entries:?}");
+}

@@ -102,6 +102,7 @@ pub(super) fn prune(layout: Layout, value: &mut Value, last: &FieldSet, owned: &
     let Some(parts) = layout.parts(value) else { return };
     let parts: Vec<_> = parts.into_iter().map(|it| (it.step, it.layout, it.named)).collect();
     let (mut parts, nothing) = (parts.into_iter(), FieldSet::default());
+    let in_metadata = matches!(layout, Layout::Fields(shape) if shape.name() == "ObjectMeta");
     let mut keep = |value: &mut Value| {
         let Some((step, layout, named)) = parts.next() else { return true };
         let Some(last) = last.children.get(&step) else { return true };
@@ -109,7 +110,9 @@ pub(super) fn prune(layout: Layout, value: &mut Value, last: &FieldSet, owned: &
         // To state a field of a struct is to state the struct; not so for an item or an entry.
         let holds = |set: &FieldSet| set.member || (named && !set.is_empty());
         prune(layout, value, last, owned);
-        !holds(last) || holds(owned)
+        // What is left of labels and the like is the controller's, which owns without a record.
+        let is_shared = in_metadata && layout.parts(value).is_some_and(|left| !left.is_empty());
+        !holds(last) || holds(owned) || is_shared
     };
     match value {
         Value::Object(fields) => fields.retain(|_, value| keep(value)),

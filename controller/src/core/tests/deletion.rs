@@ -11,7 +11,8 @@ const HOLD: &str = "example.com/hold";
 const BOXES: &str = "/apis/example.com/v1/boxes";
 
 fn delete(bench: &mut Bench, kind: Kind, name: &str, policy: &str) {
-    let request = Bench::request(Method::Delete, kind, name).with_param("propagationPolicy", policy);
+    let request =
+        Bench::request(Method::Delete, kind, name).with_param("propagationPolicy", policy);
     assert_eq!(bench.call(request).0, 200);
 }
 
@@ -42,7 +43,10 @@ fn a_finalizer_keeps_the_record_of_a_pod_that_its_device_has_stopped() {
     bench.wait(120);
     let pods = bench.list(Kind::Pod);
     let held = pods.iter().find(|it| it["metadata"]["name"] == *pod).unwrap();
-    assert_eq!((held["status"]["phase"].text(), pods.len(), bench.spread()), ("Failed", 3, vec![2]));
+    assert_eq!(
+        (held["status"]["phase"].text(), pods.len(), bench.spread()),
+        ("Failed", 3, vec![2])
+    );
     set_finalizers(&mut bench, Kind::Pod, &pod, &[]);
     assert_eq!(counts(&mut bench), [1, 1, 2]);
 }
@@ -93,7 +97,8 @@ fn reference(owner: &Value) -> Value {
 fn create(bench: &mut Bench, path: &str, name: &str, owners: &[&Value]) -> Value {
     let owners: Vec<_> = owners.iter().copied().map(reference).collect();
     let object = json!({ "metadata": { "name": name, "ownerReferences": owners } });
-    let (code, body) = bench.call(Request::new(Method::Post, path).with_body("", to_bytes(&object)));
+    let (code, body) =
+        bench.call(Request::new(Method::Post, path).with_body("", to_bytes(&object)));
     assert_eq!(code, 201, "{body}");
     body
 }
@@ -103,7 +108,11 @@ fn owners_in_a_ring_do_not_wait_for_each_other() {
     let (mut bench, path) = (Bench::with_nodes(&[]), Kind::ConfigMap.path(Some("default"), None));
     let first = create(&mut bench, &path, "first", &[]);
     let second = create(&mut bench, &path, "second", &[&first]);
-    bench.patch(Kind::ConfigMap, "first", json!({ "metadata": { "ownerReferences": [reference(&second)] } }));
+    bench.patch(
+        Kind::ConfigMap,
+        "first",
+        json!({ "metadata": { "ownerReferences": [reference(&second)] } }),
+    );
     delete(&mut bench, Kind::ConfigMap, "first", "Foreground");
     assert_eq!(bench.list(Kind::ConfigMap), [Value::Null; 0]);
 }
@@ -124,8 +133,12 @@ fn custom_objects(bench: &Bench) -> Vec<String> {
 #[test]
 fn custom_objects_own_and_are_owned_across_a_restart() {
     let mut bench = Bench::with_nodes(&[]);
-    bench.apply(&(definition("Box", "boxes", "Cluster") + &definition("Toy", "toys", "Namespaced")));
-    let (toys, maps) = ("/apis/example.com/v1/namespaces/default/toys", Kind::ConfigMap.path(Some("default"), None));
+    bench
+        .apply(&(definition("Box", "boxes", "Cluster") + &definition("Toy", "toys", "Namespaced")));
+    let (toys, maps) = (
+        "/apis/example.com/v1/namespaces/default/toys",
+        Kind::ConfigMap.path(Some("default"), None),
+    );
     let [red, blue] = ["red", "blue"].map(|name| create(&mut bench, BOXES, name, &[]));
     let toy = create(&mut bench, toys, "shared", &[&red, &blue]);
     create(&mut bench, &maps, "manual", &[&toy]);
@@ -145,7 +158,9 @@ fn custom_objects_own_and_are_owned_across_a_restart() {
 fn a_namespace_waits_for_its_custom_objects_and_their_finalizers() {
     let mut bench = Bench::with_nodes(&[]);
     let toy = |finalizers: &str| {
-        format!("{{apiVersion: example.com/v1, kind: Toy, metadata: {{name: top, namespace: shop, finalizers: [{finalizers}]}}}}\n")
+        format!(
+            "{{apiVersion: example.com/v1, kind: Toy, metadata: {{name: top, namespace: shop, finalizers: [{finalizers}]}}}}\n"
+        )
     };
     let namespace = "---\n{apiVersion: v1, kind: Namespace, metadata: {name: shop}}\n";
     let all = toy(HOLD) + namespace + &definition("Toy", "toys", "Namespaced");
