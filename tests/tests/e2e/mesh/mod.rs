@@ -62,7 +62,10 @@ fn shared_by(pods: &[&str], mut ask: impl FnMut() -> Result<String, String>) {
 
 /// The nodes `home` and `near` in one site, and `far` in another.
 fn two_sites() -> (Cluster, [Agent; 3]) {
-    let cluster = Cluster::start();
+    two_sites_of(Cluster::start())
+}
+
+fn two_sites_of(cluster: Cluster) -> (Cluster, [Agent; 3]) {
     cluster.push_prebuilt("toolbox");
     let agents = [("home", "farm"), ("near", "farm"), ("far", "town")].map(|(name, zone)| {
         cluster.add_agent_with(name, &["--label", &format!("topology.kubernetes.io/zone={zone}")])

@@ -4,9 +4,11 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 use skerry_tests::manifest::service;
-use skerry_tests::{ensure, eventually, http};
+use skerry_tests::{Cluster, ensure, eventually, http};
 
-use super::{CLIENT, client_on, list, name_at, resolve, server_on, shared_by, two_sites};
+use super::{
+    CLIENT, client_on, list, name_at, resolve, server_on, shared_by, two_sites, two_sites_of,
+};
 use crate::support::pods::with;
 use crate::support::web::get_through;
 
@@ -109,4 +111,21 @@ fn every_kind_of_service_leads_where_it_should() {
     let log = forward.wait_for_log(" -> 80");
     let address = log.split_whitespace().find_map(|word| word.parse().ok()).unwrap();
     shared_by(&["cloud"], || http::get(address, name));
+}
+
+#[test]
+fn a_controller_that_does_not_relay_leaves_each_site_to_itself() {
+    let cluster = Cluster::start_with(Default::default(), &["--no-relay"]);
+    let (cluster, [home, _near, far]) = two_sites_of(cluster);
+    cluster.apply(list([
+        client_on("home", "client", CLIENT),
+        client_on("far", "far-client", CLIENT),
+        server_on("near", "web", "web"),
+        variant("web", "web", json!({})),
+    ]));
+    shared_by(&["web"], || name_at(&home, "web"));
+    let address = cluster.skerry("get pod web -o jsonpath={.status.podIP}").result().unwrap();
+    assert_eq!(name_at(&home, address.trim()).as_deref(), Ok("web"));
+    fails_with("refused", || name_at(&far, "web"));
+    fails_with("unreachable", || name_at(&far, address.trim()));
 }
