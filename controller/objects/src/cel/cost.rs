@@ -54,7 +54,7 @@ fn pay(price: impl FnOnce() -> u64) -> Result<(), ExecutionError> {
     LEFT.get().map(drop).ok_or_else(|| ExecutionError::function_error(VALUE, "overspent"))
 }
 
-fn text<'a>(value: &'a dyn Val) -> &'a str {
+fn text(value: &dyn Val) -> &str {
     value.downcast_ref::<CelString>().map_or("", |text| text.inner())
 }
 
