@@ -22,6 +22,7 @@ pub(crate) struct Peer {
 }
 
 #[derive(Debug, PartialEq, Eq)]
+#[allow(clippy::large_enum_variant, reason = "most steps are messages, and none is kept")]
 pub(crate) enum Step {
     /// Publish this to the connection.
     Answer(Frame),
