@@ -28,8 +28,8 @@ impl Addresses {
             lan_address().unwrap_or_else(|| {
                 if advertise.is_none() {
                     tracing::warn!(
-                        "this machine has no LAN address yet, so join tokens and the certificate of \
-                         {listening} name only loopback; set --advertise, or restart once it has one"
+                        "this machine has no LAN address yet, so {listening} goes by loopback; \
+                         set --advertise for other machines to reach it"
                     );
                 }
                 loopback

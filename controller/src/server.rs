@@ -195,6 +195,7 @@ impl Controller {
             blobs,
             backups: Backups::new(authority.clone()),
             invitation: Arc::new((authority.cluster.clone(), access(&reach.devices))),
+            unadvertised: reach.bound.filter(|_| config.advertise.is_none()),
         };
         let mut controller = Self {
             admin_conf,

@@ -122,7 +122,7 @@ pub enum Refusal {
     )]
     NameTaken,
     #[error(
-        "another device is connected with this identity; a cloned card must join again from an empty data directory"
+        "another device is connected with this identity; on a cloned card, run `skerry-agent reset` and join again"
     )]
     Cloned,
     #[error("{0}")]

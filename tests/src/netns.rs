@@ -97,6 +97,17 @@ impl Lan {
         Cluster::start_at(address(SWITCH), Arc::default(), &[])
     }
 
+    /// A controller that listens on whatever addresses the switch has.
+    pub fn start_cluster_at_any_address(&self) -> Cluster {
+        Cluster::start_at(Ipv4Addr::UNSPECIFIED, Arc::default(), &[])
+    }
+
+    /// As DHCP would. Returns the new address.
+    pub fn move_switch(&self, host: u8) -> Ipv4Addr {
+        set_address("switch", host);
+        address(host)
+    }
+
     /// Plugs in a device whose address ends in `host`, and joins its agent. That has no
     /// `--host-address`, as in the field.
     pub fn add_device(&self, cluster: &Cluster, name: &str, host: u8) -> Device {
@@ -111,7 +122,7 @@ impl Lan {
         );
         let visit = namespace.enter();
         configure("ip", "link set lo up\nlink set eth0 up\n");
-        set_address(host);
+        set_address("eth0", host);
         let arguments = ["--name", name, "--join", &token];
         let agent = cluster.spawn_agent_at(Ipv4Addr::LOCALHOST, name, &arguments);
         drop(visit);
@@ -119,10 +130,10 @@ impl Lan {
     }
 }
 
-fn set_address(host: u8) {
+fn set_address(link: &str, host: u8) {
     configure(
         "ip",
-        &format!("address flush dev eth0\naddress add {}/24 dev eth0\n", address(host)),
+        &format!("address flush dev {link}\naddress add {}/24 dev {link}\n", address(host)),
     );
 }
 
@@ -146,7 +157,7 @@ impl Device {
 
     /// Does what a new DHCP lease does.
     pub fn move_to(&mut self, host: u8) {
-        self.inside(|_| set_address(host));
+        self.inside(|_| set_address("eth0", host));
         self.address = address(host);
     }
 

@@ -1,5 +1,6 @@
 //! The API as the doors call it: sends each request to the core, the image store or a device.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use skerry_protocol::{Digest, decode, keys};
 use super::route::Route;
 use super::{Content, Reply, body, connect, metrics, number, restore};
 use crate::access::{Caller, Question};
+use crate::addresses::Addresses;
 use crate::backup::{self, Backups};
 use crate::engine::Engine;
 use crate::fleet::enrol;
@@ -31,6 +33,9 @@ pub(crate) struct Api {
     pub backups: Backups,
     /// What a join token tells a device.
     pub invitation: Arc<(Cluster, BrokerAccess)>,
+    /// Where the embedded broker listens, unless it is advertised under a name. The machine's address
+    /// is then looked up for each token, since DHCP may have given it since the start.
+    pub unadvertised: Option<SocketAddr>,
 }
 
 impl Api {
@@ -117,6 +122,8 @@ impl Api {
             let url =
                 url.parse::<BrokerUrl>().map_err(|error| Status::bad_request(error.to_string()))?;
             url.expose().clone_into(&mut broker.url);
+        } else if let Some(Ok(now)) = self.unadvertised.map(|bound| Addresses::of(bound, None)) {
+            now.devices.expose().clone_into(&mut broker.url);
         }
         let internal =
             |error: &dyn std::error::Error| Status::new(500, "InternalError", error.to_string());

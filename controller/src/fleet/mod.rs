@@ -199,7 +199,7 @@ impl Fleet {
         if let Some(clone) = link.challenger.take() {
             state.outputs.push(Output::Send(clone.peer, Down::Refused(Refusal::Cloned)));
             let message = format!(
-                "two devices are connected as node {name}, as when a card is cloned. The first keeps the pods; join the other from an empty data directory"
+                "two devices are connected as node {name}, as when a card is cloned. The first keeps the pods; run `skerry-agent reset` on the other, and join it again"
             );
             events::record(
                 state,

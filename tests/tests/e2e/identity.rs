@@ -12,8 +12,8 @@ use crate::support::{mqtt, web};
 
 /// The agent must give up, rather than try for ever.
 #[track_caller]
-fn refused(mut agent: Agent, phrase: &str) {
-    assert_eq!(agent.process.wait().code(), Some(1));
+fn refused(mut agent: Agent, code: i32, phrase: &str) {
+    assert_eq!(agent.process.wait().code(), Some(code));
     assert!(agent.process.log().contains(phrase), "expected {phrase:?}");
 }
 
@@ -24,9 +24,9 @@ fn a_device_without_a_good_token_is_told_so() {
     assert_eq!(token.lines().count(), 1);
     let join =
         |name: &str, token: &str| cluster.spawn_agent(name, &["--name", name, "--join", token]);
-    refused(cluster.spawn_agent("bare", &["--name", "bare"]), "--join");
-    refused(join("guess", "let-me-in"), "not a join token");
-    refused(join("short", &token[..token.len() - 9]), "cut short");
+    refused(cluster.spawn_agent("bare", &["--name", "bare"]), 2, "--join");
+    refused(join("guess", "let-me-in"), 2, "not a join token");
+    refused(join("short", &token[..token.len() - 9]), 2, "cut short");
     assert_eq!(cluster.names("nodes"), [""; 0]);
 
     // A failed try leaves nothing in the data directory that hinders the next.
@@ -43,6 +43,7 @@ fn a_taken_name_is_refused_and_its_owner_is_left_alone() {
 
     refused(
         cluster.spawn_agent("second", &["--name", "solo", "--join", &cluster.token()]),
+        1,
         "--name",
     );
     assert_eq!(cluster.get("node solo")["metadata"]["uid"], uid);

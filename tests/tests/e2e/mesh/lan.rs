@@ -1,5 +1,6 @@
 //! Devices in network namespaces, cut apart by nftables and moved as by DHCP.
 
+use skerry_protocol::enrol::JoinToken;
 use skerry_tests::manifest::service;
 use skerry_tests::netns::{Device, Lan};
 use skerry_tests::{Cluster, ensure, eventually};
@@ -90,4 +91,13 @@ fn a_cut_breaks_streams_the_relay_takes_over_and_mdns_finds_a_moved_peer() {
     // And again under a running agent.
     east.move_to(23);
     shared_by(&["only"], || ask(&home, "only"));
+}
+
+#[test]
+fn a_token_names_the_address_that_the_controller_has_now() {
+    let Some(lan) = Lan::enter() else { return };
+    let cluster = lan.start_cluster_at_any_address();
+    let address = lan.move_switch(9);
+    let token: JoinToken = cluster.token().parse().unwrap();
+    assert_eq!(token.broker.url, format!("mqtts://{address}:{}", cluster.broker.port()));
 }
