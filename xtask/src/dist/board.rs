@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::package::AGENT;
 use crate::shell::{self, cargo, checkout, target};
 use crate::tools;
 
@@ -112,6 +113,9 @@ pub(super) fn build(package: &str, boards: &[&Board], profile: Profile) -> Resul
     let mut build = cargo();
     build.args(["build", "--locked", "--package", package, "--profile", profile.name()]);
     build.arg("--config").arg(cross.join("emulated.toml")).arg("--target-dir").arg(&out);
+    if package == AGENT.name {
+        build.arg("--config").arg(cross.join("small.toml"));
+    }
     build.args(triples.flat_map(|triple| ["--target", triple]));
     // This overrides every other source of flags, where a `target-cpu=native` may be waiting.
     build.env("CARGO_ENCODED_RUSTFLAGS", "").env_remove("CFLAGS").env("ZIG", zig);
