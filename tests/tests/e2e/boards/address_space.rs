@@ -38,7 +38,7 @@ fn fill(cluster: &Cluster, count: usize) {
 }
 
 #[test]
-fn a_pi_starts_110_pods_by_default_and_500_when_asked() {
+fn row_20_a_pi_starts_110_pods_by_default_and_500_when_asked() {
     let cluster = Cluster::start();
     cluster.push_prebuilt("toolbox");
     let (mut agent, _) = start(&cluster, agent_within(512), "pi", &["--compile", "controller"]);

@@ -12,16 +12,19 @@ use crate::support::{files, web};
 
 const PORT: u16 = 8080;
 
-/// The agents for 64-bit and 32-bit ARM, on the oldest processors that they are for.
+/// The agents for 64-bit and 32-bit ARM, on the oldest processors that they are for. The first
+/// is told that pages have 16 KiB, as on a Pi 5.
 fn arm_agents() -> Option<[Command; 2]> {
-    let emulated = |qemu, cpu, triple| {
+    let emulated = |qemu, cpu, page, triple| {
         let mut command = program(qemu)?;
-        command.args(["-cpu", cpu]).arg(cross_built(&format!("{triple}/emulated/skerry-agent"))?);
+        command
+            .args(["-cpu", cpu, "-p", page])
+            .arg(cross_built(&format!("{triple}/emulated/skerry-agent"))?);
         Some(command)
     };
     Some([
-        emulated("qemu-aarch64", "cortex-a53", "aarch64-unknown-linux-gnu")?,
-        emulated("qemu-arm", "cortex-a7", "armv7-unknown-linux-gnueabihf")?,
+        emulated("qemu-aarch64", "cortex-a53", "16384", "aarch64-unknown-linux-gnu")?,
+        emulated("qemu-arm", "cortex-a7", "4096", "armv7-unknown-linux-gnueabihf")?,
     ])
 }
 
