@@ -26,6 +26,7 @@ impl Effects {
         let send = |peer, message| self.gateway.submit_blocking(Command::Send(peer, message));
         match output {
             Output::Send(peer, message) => send(peer, message),
+            Output::Dismiss(peer) => self.gateway.submit_blocking(Command::Dismiss(peer)),
             Output::Offer(peer, want) => {
                 if !self.blobs.path(&want.image).exists() {
                     // The node keeps asking, so nothing is lost if the queue is full.

@@ -10,6 +10,8 @@ use crate::images::Pull;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Output {
     Send(Peer, Down),
+    /// Have the client open a new session, and so say hello again.
+    Dismiss(Peer),
     /// Admit this credential from now on, and no earlier one of the identity.
     Register(Identity, Credential),
     /// Admit no credential of the identity from now on.

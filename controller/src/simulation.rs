@@ -200,6 +200,9 @@ impl Controller {
         }
         let turn = self.core.finish_turn()?;
         for output in turn.outputs {
+            if let Output::Dismiss(peer) = &output {
+                self.dismiss(peer);
+            }
             // The rest are about images and joining, which the simulator models.
             if let Output::Send(peer, message) = output {
                 let frames = self.sessions.seal(&peer, &message).unwrap_or_default();
@@ -230,10 +233,14 @@ impl Controller {
         self.effects.push(Effect::Publish { to, connection, frames: vec![frame], message: None });
     }
 
+    fn dismiss(&mut self, peer: &Peer) {
+        let frame = Frame::Rejected { session: peer.session, why: Rejection::UnknownSession };
+        self.answer(peer.identity.clone(), peer.connection, frame);
+    }
+
     fn close_silent(&mut self, since: Duration) {
         for peer in self.sessions.close_silent_since(since) {
-            let frame = Frame::Rejected { session: peer.session, why: Rejection::UnknownSession };
-            self.answer(peer.identity.clone(), peer.connection, frame);
+            self.dismiss(&peer);
             self.commands.push(Command::Input(Input::Closed(peer)));
         }
     }

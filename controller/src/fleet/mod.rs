@@ -187,7 +187,11 @@ impl Fleet {
             (Identity::Node(name), _) => name.clone(),
             _ => return Ok(()),
         };
+        let challenger = self.links.get(&name).and_then(|link| link.challenger.as_ref());
+        let is_waiting = challenger.is_some_and(|challenger| challenger.peer == peer);
         let Some(link) = self.links.get_mut(&name).filter(|link| link.peer == peer) else {
+            // A broker can deliver the hello of a dead connection late, and that displaces the live one.
+            state.outputs.extend((!is_waiting).then_some(Output::Dismiss(peer)));
             return Ok(());
         };
         link.hear(state.now.uptime);

@@ -14,6 +14,7 @@ const QUEUE: usize = 1024;
 
 pub(crate) enum Command {
     Send(Peer, Down),
+    Dismiss(Peer),
     Reply(Peer, StreamId, Reply),
     Query(Peer, Query, mpsc::Sender<Piece>),
     Connect(Peer, Target, oneshot::Sender<Duplex>),

@@ -139,13 +139,15 @@ impl Gateway {
         };
         for peer in self.sessions.close_silent_since(since) {
             // It may only have missed the call. Then this makes it open a new session.
-            let rejected = Frame::Rejected {
-                session: peer.session,
-                why: skerry_protocol::Rejection::UnknownSession,
-            };
-            self.publish(&peer.identity, peer.connection, vec![rejected]);
+            self.dismiss(&peer);
             self.closed(peer);
         }
+    }
+
+    fn dismiss(&self, peer: &Peer) {
+        let why = skerry_protocol::Rejection::UnknownSession;
+        let rejected = Frame::Rejected { session: peer.session, why };
+        self.publish(&peer.identity, peer.connection, vec![rejected]);
     }
 
     fn frame(&mut self, identity: Identity, connection: ConnectionId, payload: &[u8]) {
@@ -220,6 +222,7 @@ impl Gateway {
     fn command(&mut self, command: Command) {
         match command {
             Command::Send(peer, message) => self.send(&peer, &message),
+            Command::Dismiss(peer) => self.dismiss(&peer),
             Command::Reply(peer, id, reply) => self.reply(&peer, id, reply),
             Command::Query(peer, _, sink) if !self.sessions.is_live(&peer) => {
                 drop(sink.try_send(Err("the node is not connected".into())))

@@ -112,3 +112,13 @@ fn recreate_does_not_wait_to_stage_a_pod_that_has_run_all_along() {
     bench.connect("a");
     assert_eq!(pinned(&mut bench), [digest("v1"); 2]);
 }
+
+#[test]
+fn a_session_that_a_late_hello_displaced_is_told_to_start_again() {
+    let mut bench = Bench::with_nodes(&["a"]);
+    let (live, dead) = (bench.device("a").peer.clone(), bench.peer("a"));
+    bench.core.receive(Input::Message(dead, Bench::hello(None, 1)));
+    bench.core.receive(Input::Message(live.clone(), Up::Present));
+    bench.run();
+    assert!(bench.spilled.contains(&Output::Dismiss(live)));
+}
