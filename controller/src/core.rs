@@ -18,12 +18,12 @@ use crate::network::{self, Network};
 use crate::output::Output;
 use crate::reconcile::deployment::Deployments;
 use crate::reconcile::images::Images;
-use crate::reconcile::{garbage, replica_set};
+use crate::reconcile::{garbage, replica_set, stateful_set};
 use crate::state::State;
 use crate::store::{Change, Key, Store, StoreError};
 use crate::time::Now;
 use crate::work::Work;
-use crate::{access, directory, events, scheduler};
+use crate::{access, directory, disruption, events, scheduler, tenancy, volumes};
 
 /// Work items in one turn. It bounds how long a reply waits behind a large rollout.
 const TURN_BUDGET: usize = 4000;
@@ -140,12 +140,14 @@ impl Core {
             Work::PinAll => {
                 state.queue.wake_all(state.view.unpinned.iter().cloned().map(Work::Pin))
             }
-            Work::Schedule(key) => scheduler::schedule(state, key)?,
-            Work::ScheduleAll => {
-                state.queue.wake_all(state.view.unplaced.iter().cloned().map(Work::Schedule))
-            }
+            Work::Volumes(task) => volumes::perform(state, task)?,
+            Work::ScheduleAll => scheduler::retry(state),
+            Work::Schedule(task) => scheduler::perform(state, task)?,
             Work::ReplicaSet(key) => replica_set::reconcile(state, key)?,
             Work::Deployment(key) => self.deployments.reconcile(state, key)?,
+            Work::StatefulSet(key) => stateful_set::reconcile(state, key)?,
+            Work::Disruption(task) => disruption::perform(state, task)?,
+            Work::Tenancy(task) => tenancy::perform(state, task)?,
             Work::Namespace(key) => garbage::namespace(state, key)?,
             Work::Access(key) => access::reconcile(state, &self.authority, key)?,
             Work::Blob(digest) => self.images.collect(state, *digest),
@@ -181,6 +183,8 @@ fn bootstrap(state: &mut State, authority: &Authority) -> Result<(), Status> {
         authority.admin.credential,
     )?;
     access::bootstrap(state)?;
+    scheduler::bootstrap(state)?;
+    volumes::bootstrap(state)?;
     let default = Key::cluster(Kind::Namespace, "default");
     if !state.view.objects.contains_key(&default) {
         let namespace =

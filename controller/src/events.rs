@@ -40,6 +40,15 @@ impl<'a> Event<'a> {
 }
 
 pub(crate) fn record(state: &mut State, about: &Key, event: Event) -> Result<(), Status> {
+    write(state, about, event, true)
+}
+
+/// For what a loop finds again at each try. A repeat writes nothing.
+pub(crate) fn record_once(state: &mut State, about: &Key, event: Event) -> Result<(), Status> {
+    write(state, about, event, false)
+}
+
+fn write(state: &mut State, about: &Key, event: Event, counted: bool) -> Result<(), Status> {
     let Some(uid) = state.view.objects.get(about).map(|entry| entry.meta.uid.clone()) else {
         return Ok(());
     };
@@ -56,7 +65,7 @@ pub(crate) fn record(state: &mut State, about: &Key, event: Event) -> Result<(),
     if let Some(mut stored) = state.store.get(&key)? {
         let count =
             seen.as_ref().map_or(stored["count"].count().saturating_add(1), |seen| seen.count);
-        if count <= stored["count"].count() {
+        if !counted || count <= stored["count"].count() {
             return Ok(());
         }
         stored.set("count", count.into());

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
+use skerry_objects::Kind;
 use skerry_objects::quantity::Quantity;
 
 pub(crate) type Labels = BTreeMap<String, String>;
@@ -131,6 +132,16 @@ pub(crate) fn unless_zero(count: u32) -> Value {
 /// A pod spec's init containers, then its main ones: the order of the wire.
 pub(crate) fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
     spec["initContainers"].items().iter().chain(spec["containers"].items())
+}
+
+/// The pod template of a workload, or of one of its revisions. Null for any other object.
+pub(crate) fn template_of(kind: Kind, object: &Value) -> &Value {
+    let holder = match kind {
+        Kind::CronJob => &object["spec"]["jobTemplate"],
+        Kind::ControllerRevision => &object["data"],
+        _ => object,
+    };
+    &holder["spec"]["template"]
 }
 
 pub(crate) fn to_bytes(value: &Value) -> bytes::Bytes {

@@ -14,6 +14,7 @@ mod broker;
 mod core;
 mod data_dir;
 mod directory;
+mod disruption;
 mod effects;
 mod engine;
 mod events;
@@ -32,8 +33,10 @@ mod server;
 mod state;
 mod store;
 mod telemetry;
+mod tenancy;
 mod time;
 mod view;
+mod volumes;
 mod wake;
 mod work;
 

@@ -1,5 +1,5 @@
-//! The digests that a pod's images resolved to. They are kept on its ReplicaSet too, so that all
-//! replicas run the same bytes however the tag moves.
+//! The digests that a pod's images resolved to. They are kept on its ReplicaSet, Job or revision too,
+//! so that all replicas run the same bytes however the tag moves.
 
 use std::collections::BTreeMap;
 

@@ -157,6 +157,12 @@ fn has_generation(kind: Kind) -> bool {
         Kind::Pod
             | Kind::Deployment
             | Kind::ReplicaSet
+            | Kind::DaemonSet
+            | Kind::StatefulSet
+            | Kind::Job
+            | Kind::CronJob
+            | Kind::PodDisruptionBudget
+            | Kind::PriorityClass
             | Kind::EndpointSlice
             | Kind::Ingress
             | Kind::CustomResourceDefinition
@@ -193,6 +199,18 @@ fn first_status(kind: Kind, object: &Value, now: Now) -> Value {
         Kind::Service | Kind::Ingress => json!({ "loadBalancer": {} }),
         Kind::CustomResourceDefinition => definition::status(&object["spec"], &Value::Null, now),
         Kind::ReplicaSet => json!({ "replicas": 0 }),
+        Kind::StatefulSet => json!({ "replicas": 0, "availableReplicas": 0 }),
+        Kind::DaemonSet => json!({
+            "currentNumberScheduled": 0, "desiredNumberScheduled": 0, "numberMisscheduled": 0, "numberReady": 0,
+        }),
+        Kind::HorizontalPodAutoscaler => json!({ "desiredReplicas": 0 }),
+        Kind::PersistentVolume => {
+            json!({ "phase": "Pending", "lastPhaseTransitionTime": now.stamp() })
+        }
+        Kind::PersistentVolumeClaim => json!({ "phase": "Pending" }),
+        Kind::PodDisruptionBudget => json!({
+            "currentHealthy": 0, "desiredHealthy": 0, "disruptionsAllowed": 0, "expectedPods": 0,
+        }),
         _ => json!({}),
     }
 }

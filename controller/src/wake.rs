@@ -3,8 +3,10 @@
 use skerry_objects::Kind;
 
 use crate::store::Key;
-use crate::view::{Detail, Entry, PodView, Stage, View};
+use crate::view::{Detail, Entry, PodView, View};
 use crate::work::{Queue, Work};
+
+const POD_OWNERS: [Kind; 4] = [Kind::ReplicaSet, Kind::DaemonSet, Kind::StatefulSet, Kind::Job];
 
 /// The view already holds the change. `before` is what it replaced.
 pub(crate) fn after_change(view: &View, key: &Key, before: Option<&Entry>, queue: &mut Queue) {
@@ -18,6 +20,10 @@ pub(crate) fn after_change(view: &View, key: &Key, before: Option<&Entry>, queue
     }
     crate::network::wake::after_change(view, key, before, queue);
     crate::access::wake(view, key, queue);
+    crate::scheduler::wake(view, key, before, queue);
+    crate::disruption::wake(view, key, before, queue);
+    crate::volumes::wake(view, key, before, queue);
+    crate::tenancy::wake(view, key, before, queue);
     if before != after {
         ownership(view, key, before, after, queue);
         by_kind(view, key, before, after, queue);
@@ -28,9 +34,15 @@ fn reconciler(key: &Key) -> Option<Work> {
     match key.kind {
         Kind::ReplicaSet => Some(Work::ReplicaSet(key.clone())),
         Kind::Deployment => Some(Work::Deployment(key.clone())),
+        Kind::StatefulSet => Some(Work::StatefulSet(key.clone())),
         Kind::Namespace => Some(Work::Namespace(key.clone())),
         _ => None,
     }
+}
+
+fn wake_kinds(view: &View, kinds: &[Kind], namespace: &str, queue: &mut Queue) {
+    let keys = kinds.iter().flat_map(|kind| view.keys_in(*kind, namespace));
+    queue.wake_all(keys.filter_map(reconciler));
 }
 
 fn ownership(
@@ -58,8 +70,12 @@ fn ownership(
         None => {}
     }
     if view.uncontrolled.contains(key) {
-        let adopter = if key.kind == Kind::Pod { Kind::ReplicaSet } else { Kind::Deployment };
-        queue.wake_all(view.keys_in(adopter, &key.namespace).filter_map(reconciler));
+        let adopters: &[Kind] = match key.kind {
+            Kind::ReplicaSet => &[Kind::Deployment],
+            Kind::ControllerRevision => &[Kind::DaemonSet, Kind::StatefulSet],
+            _ => &POD_OWNERS,
+        };
+        wake_kinds(view, adopters, &key.namespace, queue);
     }
 }
 
@@ -76,15 +92,14 @@ fn by_kind(
             pod(view, key, before.and_then(Entry::pod), after.and_then(Entry::pod), queue)
         }
         Detail::Node(name, _) => {
-            queue.wake_all([Work::ScheduleAll, Work::Silence(name.clone())]);
+            queue.wake(Work::Silence(name.clone()));
             for pod in view.pods_on.get(name) {
                 queue.wake(Work::Collect(pod.clone()));
                 // A rollout does not wait for a node that has just become unreachable.
-                queue.wake_all(
-                    view.controller_of(pod, Kind::ReplicaSet)
-                        .and_then(|set| view.controller_of(set, Kind::Deployment))
-                        .and_then(reconciler),
-                );
+                let set = view.controller_of(pod, Kind::ReplicaSet);
+                let deployment = set.and_then(|set| view.controller_of(set, Kind::Deployment));
+                let owner = deployment.or(view.controller_of(pod, Kind::StatefulSet));
+                queue.wake_all(owner.and_then(reconciler));
             }
         }
         Detail::Data(_) => {
@@ -110,27 +125,11 @@ fn pod(
     if view.unpinned.contains(key) {
         queue.wake(Work::Pin(key.clone()));
     }
-    if view.unplaced.contains(key) {
-        queue.wake(Work::Schedule(key.clone()));
-    }
     queue.wake_all(after.and_then(PodView::node).cloned().map(Work::Silence));
     if before.is_some_and(PodView::is_leaving_on_lease)
         && !after.is_some_and(PodView::is_leaving_on_lease)
     {
-        queue.wake_all(view.keys_in(Kind::ReplicaSet, &key.namespace).filter_map(reconciler));
-    }
-    let holds_room = |pod: &PodView| pod.placement.is_some() && pod.stage != Stage::Finished;
-    // Its room is free or may be taken over, its swap has moved on, or its node has been heard from again.
-    let eased = |(old, new): (&PodView, &PodView)| {
-        old.deletion != new.deletion
-            || (old.stage != new.stage
-                && new.placement.as_ref().is_some_and(|it| it.replaces.is_some()))
-            || (old.written_off && !new.written_off)
-    };
-    if before.is_some_and(holds_room)
-        && (!after.is_some_and(holds_room) || before.zip(after).is_some_and(eased))
-    {
-        queue.wake(Work::ScheduleAll);
+        wake_kinds(view, &POD_OWNERS, &key.namespace, queue);
     }
     queue.wake_all(
         before.into_iter().chain(after).filter_map(PodView::node).cloned().map(Work::Assign),

@@ -8,6 +8,7 @@ use skerry_protocol::{Digest, NodeName};
 
 use crate::store::Key;
 use crate::view::SiteId;
+use crate::{disruption, scheduler, tenancy, volumes};
 
 /// Earlier variants run first. Pods settle before their owners sum them up, and nodes are told last,
 /// so one turn writes each status once and sends each node one assignment.
@@ -21,11 +22,15 @@ pub(crate) enum Work {
     Pin(Key),
     /// Wake every pod that waits for an image.
     PinAll,
-    Schedule(Key),
-    /// Wake every pod that waits for a node.
+    Volumes(volumes::Task),
+    /// Wake every pod that waits for a node. It comes first, so that they all compete by priority.
     ScheduleAll,
+    Schedule(scheduler::Task),
     ReplicaSet(Key),
     Deployment(Key),
+    StatefulSet(Key),
+    Disruption(disruption::Task),
+    Tenancy(tenancy::Task),
     /// Follow a Service's pods: its endpoints, and what is lent to other sites.
     Service(Key),
     Ingress(Key),

@@ -3,8 +3,10 @@
 use std::fmt;
 
 use k8s_openapi::api::{
-    admissionregistration::v1 as admission, apps::v1 as apps, coordination::v1 as coordination,
-    core::v1 as core, discovery::v1 as discovery, networking::v1 as networking, rbac::v1 as rbac,
+    admissionregistration::v1 as admission, apps::v1 as apps, autoscaling::v2 as autoscaling,
+    batch::v1 as batch, coordination::v1 as coordination, core::v1 as core,
+    discovery::v1 as discovery, networking::v1 as networking, policy::v1 as policy,
+    rbac::v1 as rbac, scheduling::v1 as scheduling, storage::v1 as storage,
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1 as extensions;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -111,14 +113,28 @@ kinds! {
         "validatingadmissionpolicybinding", "validatingadmissionpolicybindings", [], CLUSTER, dns_subdomain;
     CustomResourceDefinition: extensions::CustomResourceDefinition, "apiextensions.k8s.io/v1",
         "customresourcedefinition", "customresourcedefinitions", ["crd", "crds"], CLUSTER, dns_subdomain;
+
+    DaemonSet:          apps::DaemonSet,          "apps/v1",  "daemonset",          "daemonsets",          ["ds"],  NAMESPACED, dns_subdomain;
+    StatefulSet:        apps::StatefulSet,        "apps/v1",  "statefulset",        "statefulsets",        ["sts"], NAMESPACED, dns_label;
+    ControllerRevision: apps::ControllerRevision, "apps/v1",  "controllerrevision", "controllerrevisions", [],      NAMESPACED, dns_subdomain;
+    Job:                batch::Job,               "batch/v1", "job",                "jobs",                [],      NAMESPACED, dns_subdomain;
+    CronJob:            batch::CronJob,           "batch/v1", "cronjob",            "cronjobs",            ["cj"],  NAMESPACED, dns_subdomain;
+    HorizontalPodAutoscaler: autoscaling::HorizontalPodAutoscaler, "autoscaling/v2",
+        "horizontalpodautoscaler", "horizontalpodautoscalers", ["hpa"], NAMESPACED, dns_subdomain;
+
+    PersistentVolume:      core::PersistentVolume,      "v1",                   "persistentvolume",      "persistentvolumes",      ["pv"],     CLUSTER,    dns_subdomain;
+    PersistentVolumeClaim: core::PersistentVolumeClaim, "v1",                   "persistentvolumeclaim", "persistentvolumeclaims", ["pvc"],    NAMESPACED, dns_subdomain;
+    StorageClass:          storage::StorageClass,       "storage.k8s.io/v1",    "storageclass",          "storageclasses",         ["sc"],     CLUSTER,    dns_subdomain;
+    PriorityClass:         scheduling::PriorityClass,   "scheduling.k8s.io/v1", "priorityclass",         "priorityclasses",        ["pc"],     CLUSTER,    dns_subdomain;
+    PodDisruptionBudget:   policy::PodDisruptionBudget, "policy/v1",            "poddisruptionbudget",   "poddisruptionbudgets",   ["pdb"],    NAMESPACED, path_segment;
+    ResourceQuota:         core::ResourceQuota,         "v1",                   "resourcequota",         "resourcequotas",         ["quota"],  NAMESPACED, dns_subdomain;
+    LimitRange:            core::LimitRange,            "v1",                   "limitrange",            "limitranges",            ["limits"], NAMESPACED, dns_subdomain;
 }
 
 /// Kinds of Kubernetes, with their short names, that should not be mistaken for slips.
-const UNSUPPORTED: &str = "APIService CertificateSigningRequest/csr ControllerRevision CronJob/cj \
-    CSIDriver DaemonSet/ds HorizontalPodAutoscaler/hpa IngressClass Job \
-    LimitRange/limits MutatingWebhookConfiguration PersistentVolume/pv PersistentVolumeClaim/pvc \
-    PodDisruptionBudget/pdb PodTemplate PriorityClass/pc ReplicationController/rc ResourceQuota/quota \
-    RuntimeClass StatefulSet/sts StorageClass/sc ValidatingWebhookConfiguration";
+const UNSUPPORTED: &str = "APIService CertificateSigningRequest/csr CSIDriver IngressClass \
+    MutatingWebhookConfiguration PodTemplate ReplicationController/rc RuntimeClass \
+    ValidatingWebhookConfiguration";
 
 const REMOVED_VERSIONS: &[&str] = &[
     "extensions/v1beta1",
@@ -327,8 +343,8 @@ mod tests {
         for (alias, hint) in [
             ("deploymnets", "did you mean \"deployments\""),
             ("deployments.extensions", "did you mean \"deployments.apps\""),
-            ("sts", "StatefulSet is a Kubernetes kind that Skerry does not support"),
-            ("storageclasses", "StorageClass is a Kubernetes kind"),
+            ("rc", "ReplicationController is a Kubernetes kind that Skerry does not support"),
+            ("runtimeclasses", "RuntimeClass is a Kubernetes kind"),
             ("zebras", "it has namespaces, nodes"),
         ] {
             let problem = Kind::from_alias(alias).unwrap_err();
@@ -347,7 +363,7 @@ mod tests {
             (json!({"apiversion": "v1", "kind": "Pod"}), "apiversion: unknown field"),
             (json!({"kind": "Pod"}), "apiVersion: Required value"),
             (json!({"apiVersion": "v1", "kind": "configmap"}), "did you mean \"ConfigMap\""),
-            (json!({"apiVersion": "batch/v1", "kind": "Job"}), "does not support"),
+            (json!({"apiVersion": "v1", "kind": "PodTemplate"}), "does not support"),
             (json!([]), "expected an object"),
         ] {
             let problem = Kind::of(&object).unwrap_err().to_string();

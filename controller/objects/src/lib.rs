@@ -42,6 +42,9 @@ pub use text::{near_miss, printable};
 /// The label by which a Deployment tells the pods of its templates apart.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 
+/// The label by which a DaemonSet or a StatefulSet does.
+pub const REVISION_HASH: &str = "controller-revision-hash";
+
 /// The class of the Ingresses that agents serve. One that names no class is served too.
 pub const INGRESS_CLASS: &str = "skerry";
 

@@ -27,6 +27,19 @@ pub(crate) struct Write<'a> {
     pub dry_run: bool,
 }
 
+/// Fills in what other objects decide of a valid one: a LimitRange's defaults, a pod's priority, a
+/// claim's class. Each may also refuse it.
+pub(crate) fn complete(
+    state: &State,
+    key: &Key,
+    object: &mut Value,
+    old: Option<&Value>,
+) -> Result<(), Status> {
+    crate::tenancy::complete(state, key, object, old)?;
+    crate::scheduler::complete(state, key, object, old)?;
+    crate::volumes::complete(state, key, object, old)
+}
+
 /// Returns warnings.
 pub(crate) fn review(state: &State, caller: &Caller, write: &Write) -> Result<Vec<String>, Status> {
     if let Some(new) = write.new {

@@ -237,6 +237,9 @@ impl Call<'_> {
         if key.kind == Kind::Service {
             allocate::assign(self.state, key, &mut object, old)?;
         }
+        if subresource.is_empty() {
+            admission::complete(self.state, key, &mut object, old)?;
+        }
         match old.filter(|_| subresource == "scale") {
             Some(old) => {
                 let [old, new] = [old, &object].map(|object| schema.resource.scale_of(object));

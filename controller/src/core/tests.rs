@@ -14,10 +14,21 @@ use crate::pins::Pins;
 mod absence;
 mod access;
 mod admission;
+mod autoscaling;
 mod awkward;
+mod batch;
+mod daemons;
 mod deletion;
+mod disruption;
 mod network;
 mod returns;
+mod rollouts;
+mod scheduling;
+mod secrets;
+mod stateful;
+mod tenancy;
+mod trust;
+mod volumes;
 
 fn deployment(replicas: u32, container: &str) -> String {
     format!(

@@ -8,15 +8,7 @@ use skerry_protocol::api::{Method, Request};
 use super::response::{self, Response};
 
 /// Kind, API version, and whether it has a namespace.
-pub(super) const KINDS: [(&str, &str, bool); 7] = [
-    ("PersistentVolume", "v1", false),
-    ("PersistentVolumeClaim", "v1", true),
-    ("ReplicationController", "v1", true),
-    ("DaemonSet", "apps/v1", true),
-    ("StatefulSet", "apps/v1", true),
-    ("CronJob", "batch/v1", true),
-    ("Job", "batch/v1", true),
-];
+pub(super) const KINDS: [(&str, &str, bool); 1] = [("ReplicationController", "v1", true)];
 
 pub(super) fn plural(kind: &str) -> String {
     format!("{}s", kind.to_lowercase())

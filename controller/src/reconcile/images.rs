@@ -12,7 +12,7 @@ use skerry_protocol::{Backoff, Digest};
 use crate::events::{self, Event};
 use crate::fleet::pod_status;
 use crate::images::{Pull, Pulled, registry_login};
-use crate::json::{Json, containers};
+use crate::json::{Json, containers, template_of};
 use crate::output::Output;
 use crate::pins::Pins;
 use crate::state::State;
@@ -66,9 +66,7 @@ impl Images {
         else {
             return Ok(());
         };
-        let owner =
-            state.view.objects.get(key).and_then(|entry| entry.meta.controller()?.key.clone());
-        let set_key = owner.filter(|owner| owner.kind == Kind::ReplicaSet);
+        let set_key = super::history::version_of(&state.view, key);
         let set = set_key
             .as_ref()
             .map(|key| state.store.get(key))
@@ -77,6 +75,7 @@ impl Images {
             .unwrap_or_default();
         let (mut pins, mut shared, mut obstacles) =
             (Pins::of(&pod), Pins::of(&set), BTreeMap::new());
+        let template = set_key.as_ref().map_or(&Value::Null, |key| template_of(key.kind, &set));
         let never_assigned = state
             .view
             .pod(key)
@@ -90,7 +89,7 @@ impl Images {
             )? {
                 Ok(digest) => {
                     pins.pin(container, digest);
-                    if containers(&set["spec"]["template"]["spec"]).any(|it| {
+                    if containers(&template["spec"]).any(|it| {
                         it["name"] == container["name"] && it["image"] == container["image"]
                     }) {
                         shared.pin(container, digest);

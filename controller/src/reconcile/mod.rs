@@ -5,7 +5,10 @@ pub(crate) mod deployment;
 pub(crate) mod garbage;
 pub(crate) mod images;
 pub(crate) mod replica_set;
+pub(crate) mod stateful_set;
 
+mod history;
 mod ownership;
+mod pods;
 
 pub(crate) use ownership::disown;

@@ -2,6 +2,7 @@
 
 mod fit;
 mod outdated;
+mod wake;
 
 use std::net::Ipv4Addr;
 
@@ -12,6 +13,7 @@ use skerry_protocol::site::Block;
 
 use self::fit::Candidate;
 use self::outdated::Outdated;
+pub(crate) use self::wake::wake;
 use crate::api::{Propagation, delete_object};
 use crate::events::{self, Event};
 use crate::json::{Json, set_condition};
@@ -19,7 +21,53 @@ use crate::state::State;
 use crate::store::Key;
 use crate::view::{Placement, PodView, Stage, Usage, View};
 
-pub(crate) fn schedule(state: &mut State, key: &Key) -> Result<(), Status> {
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Task {
+    Pod(Key),
+}
+
+#[derive(Default)]
+pub(crate) struct Index {}
+
+impl Index {
+    /// Takes in every write, after the view has. `uptime` is `None` while loading.
+    pub(crate) fn update(
+        &mut self,
+        _key: &Key,
+        _object: Option<&serde_json::Value>,
+        _before: Option<&crate::view::Entry>,
+        _after: Option<&crate::view::Entry>,
+        _uptime: Option<std::time::Duration>,
+    ) {
+    }
+}
+
+pub(crate) fn perform(state: &mut State, task: &Task) -> Result<(), Status> {
+    match task {
+        Task::Pod(key) => schedule(state, key),
+    }
+}
+
+/// Wakes every pod that waits for a node.
+pub(crate) fn retry(state: &mut State) {
+    let tasks = state.view.unplaced.iter().cloned().map(Task::Pod);
+    state.queue.wake_all(tasks.map(crate::work::Work::Schedule))
+}
+
+pub(crate) fn complete(
+    _state: &State,
+    _key: &Key,
+    _object: &mut serde_json::Value,
+    _old: Option<&serde_json::Value>,
+) -> Result<(), Status> {
+    Ok(())
+}
+
+pub(crate) fn bootstrap(_state: &mut State) -> Result<(), Status> {
+    Ok(())
+}
+
+fn schedule(state: &mut State, key: &Key) -> Result<(), Status> {
     let view = &state.view;
     let Some(pod) = view.pod(key).filter(|_| view.unplaced.contains(key)) else { return Ok(()) };
     let outdated = Outdated::of(state, key)?;

@@ -18,7 +18,7 @@ impl<K: Ord> Index<K> {
         self.0.get(under).into_iter().flatten()
     }
 
-    pub(super) fn set(&mut self, under: K, key: &Key, present: bool) {
+    pub(crate) fn set(&mut self, under: K, key: &Key, present: bool) {
         if present {
             self.0.entry(under).or_default().insert(key.clone());
         } else if self.0.get_mut(&under).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {

@@ -7,7 +7,7 @@ use skerry_objects::finalizers::FOREGROUND;
 use skerry_objects::{Catalog, Kind};
 use skerry_protocol::Digest;
 
-use crate::json::{Json, Labels, containers};
+use crate::json::{Json, Labels, containers, template_of};
 use crate::pins::Pins;
 use crate::store::Key;
 
@@ -90,7 +90,7 @@ fn images(kind: Kind, object: &Value) -> Vec<Digest> {
     let spec = match kind {
         Kind::Image => return object["spec"]["digest"].text().parse().into_iter().collect(),
         Kind::Pod => &object["spec"],
-        _ => &object["spec"]["template"]["spec"],
+        _ => &template_of(kind, object)["spec"],
     };
     let named = containers(spec)
         .filter_map(|container| container["image"].text().split_once('@')?.1.parse().ok());

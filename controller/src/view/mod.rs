@@ -21,7 +21,7 @@ use skerry_objects::Kind;
 use skerry_protocol::pod::Source;
 use skerry_protocol::{Digest, NodeName};
 
-use index::Index;
+pub(crate) use index::Index;
 pub(crate) use ingress::{BackendView, IngressView};
 use meta::Owner;
 pub(crate) use meta::{Meta, Uid};
@@ -78,7 +78,7 @@ pub(crate) struct View {
     pub objects: BTreeMap<Key, Entry>,
     /// By their owner's uid.
     pub dependents: Index<Uid>,
-    /// Pods and ReplicaSets that a controller could adopt.
+    /// Pods, ReplicaSets and ControllerRevisions that a controller could adopt.
     pub uncontrolled: BTreeSet<Key>,
     pub pods_on: Index<NodeName>,
     pub usage: BTreeMap<NodeName, Usage>,
@@ -100,6 +100,10 @@ pub(crate) struct View {
     pub events: BTreeMap<u64, Key>,
     pub access: crate::access::Index,
     pub policies: crate::admission::Policies,
+    pub scheduling: crate::scheduler::Index,
+    pub disruption: crate::disruption::Index,
+    pub volumes: crate::volumes::Index,
+    pub tenancy: crate::tenancy::Index,
     templates: BTreeMap<Digest, Weak<Template>>,
 }
 
@@ -122,6 +126,11 @@ impl View {
             self.index(key, &entry, true);
             self.objects.insert(key.clone(), entry);
         }
+        let (old, new) = (before.as_ref(), self.objects.get(key));
+        self.scheduling.update(key, object, old, new, uptime);
+        self.disruption.update(key, object, old, new, uptime);
+        self.volumes.update(key, object, old, new, uptime);
+        self.tenancy.update(key, object, old, new, uptime);
         before
     }
 
@@ -253,7 +262,9 @@ impl View {
         for image in &entry.meta.images {
             self.image_users.set(*image, key, present);
         }
-        if matches!(key.kind, Kind::Pod | Kind::ReplicaSet) && entry.meta.controller().is_none() {
+        if matches!(key.kind, Kind::Pod | Kind::ReplicaSet | Kind::ControllerRevision)
+            && entry.meta.controller().is_none()
+        {
             set(&mut self.uncontrolled, key, present);
         }
         self.index_network(key, entry, present);

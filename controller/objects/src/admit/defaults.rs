@@ -52,6 +52,19 @@ pub(super) fn apply(kind: Kind, object: &mut Value, old: Option<&Value>) {
         | Kind::ValidatingAdmissionPolicyBinding => access::defaults(kind, object),
         Kind::CustomResourceDefinition => crate::custom::definition::defaults(object),
         Kind::Custom(_) | Kind::ConfigMap | Kind::Event | Kind::Image => {}
+        Kind::DaemonSet
+        | Kind::StatefulSet
+        | Kind::ControllerRevision
+        | Kind::Job
+        | Kind::CronJob
+        | Kind::HorizontalPodAutoscaler
+        | Kind::PersistentVolume
+        | Kind::PersistentVolumeClaim
+        | Kind::StorageClass
+        | Kind::PriorityClass
+        | Kind::PodDisruptionBudget
+        | Kind::ResourceQuota
+        | Kind::LimitRange => {}
     }
 }
 

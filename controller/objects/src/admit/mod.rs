@@ -81,6 +81,19 @@ pub fn admit(kind: Kind, object: Value, old: Option<&Value>) -> Result<Admitted,
         Kind::CustomResourceDefinition => custom::definition::check(&root, old, &mut report),
         Kind::Custom(_) => support::check(Shape::metadata(), &root.get("metadata"), &mut report),
         Kind::Namespace => {}
+        Kind::DaemonSet
+        | Kind::StatefulSet
+        | Kind::ControllerRevision
+        | Kind::Job
+        | Kind::CronJob
+        | Kind::HorizontalPodAutoscaler
+        | Kind::PersistentVolume
+        | Kind::PersistentVolumeClaim
+        | Kind::StorageClass
+        | Kind::PriorityClass
+        | Kind::PodDisruptionBudget
+        | Kind::ResourceQuota
+        | Kind::LimitRange => {}
     }
     support::check(kind.shape(), &root, &mut report);
     if let Some(old) = old {

@@ -134,7 +134,7 @@ fn layout(kind: Kind) -> &'static [Column] {
             ("SERVICEACCOUNTS", WIDE, Of(|binding| subjects(binding, "ServiceAccount"))),
         ],
         Kind::User => &[NAME, ("GROUPS", ALWAYS, Of(groups)), AGE],
-        Kind::Custom(_) => &[NAME, AGE],
+        Kind::Custom(_) | Kind::DaemonSet | Kind::StatefulSet | Kind::ControllerRevision | Kind::Job | Kind::CronJob | Kind::HorizontalPodAutoscaler | Kind::PersistentVolume | Kind::PersistentVolumeClaim | Kind::StorageClass | Kind::PriorityClass | Kind::PodDisruptionBudget | Kind::ResourceQuota | Kind::LimitRange => &[NAME, AGE],
         Kind::Lease => &[NAME, ("HOLDER", ALWAYS, At("/spec/holderIdentity", "")), AGE],
         Kind::ValidatingAdmissionPolicy => &[
             NAME,

@@ -9,23 +9,20 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use skerry_objects::annotations::GATED;
 use skerry_objects::{Kind, Status, TEMPLATE_HASH};
-use skerry_protocol::Digest;
 
 use self::plan::{Goal, Set, Strategy};
 use self::status::{Progress, Tally};
+use super::history::{CHANGE_CAUSE, name_version};
 use super::ownership::{claim, is_ending, reference_to};
 use crate::admission;
 use crate::events::{self, Event};
-use crate::json::{Json, to_bytes};
-use crate::state::{NAME_ALPHABET, State};
+use crate::json::Json;
+use crate::state::State;
 use crate::store::Key;
 use crate::view::{Gate, PodView, Stage};
 use crate::work::Work;
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
-const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
-/// Leaves room in a name for the hash.
-const MAX_NAME_PREFIX: usize = 242;
 
 #[derive(Default)]
 pub(crate) struct Deployments {
@@ -271,19 +268,7 @@ fn create(
     template: &Value,
     replicas: u64,
 ) -> Result<Key, Status> {
-    let prefix = key.name[..key.name.floor_char_boundary(MAX_NAME_PREFIX)].trim_end_matches('.');
-    let mut digest = Digest::of(&to_bytes(template));
-    let (set_key, hash) = loop {
-        let hash: String = digest.0[..10]
-            .iter()
-            .map(|byte| char::from(NAME_ALPHABET[usize::from(*byte) % NAME_ALPHABET.len()]))
-            .collect();
-        let set_key = key.sibling(Kind::ReplicaSet, &format!("{prefix}-{hash}"));
-        if state.store.row(&set_key.row())?.is_none() {
-            break (set_key, hash);
-        }
-        digest = Digest::of(&digest.0);
-    };
+    let (set_key, hash) = name_version(state, key, Kind::ReplicaSet, template)?;
     let (mut template, mut selector) = (template.clone(), deployment["spec"]["selector"].clone());
     template["metadata"]["labels"].set(TEMPLATE_HASH, json!(hash));
     selector["matchLabels"].set(TEMPLATE_HASH, json!(hash));

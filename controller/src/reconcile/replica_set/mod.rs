@@ -2,8 +2,6 @@
 
 mod plan;
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 use skerry_objects::annotations::{GATED, STAND_IN};
 use skerry_objects::selector::LabelSelector;
@@ -11,10 +9,8 @@ use skerry_objects::{Kind, Status};
 
 use self::plan::{Goal, Plan, Replica, Standing};
 use super::deployment::{awaited_successors, final_replicas};
-use super::ownership::{claim, is_ending, reference_to};
-use crate::admission;
-use crate::api::{Propagation, delete_object};
-use crate::events::{self, Event};
+use super::ownership::{claim, is_ending};
+use super::pods::{self, Availability};
 use crate::fleet::pod_status;
 use crate::json::{Json, set_condition, unless_zero};
 use crate::pins::Pins;
@@ -23,9 +19,6 @@ use crate::store::Key;
 use crate::view::{Gate, PodView, Stage};
 use crate::work::Work;
 
-/// In one pass, more than this many pods share one event.
-const EVENTS_EACH: usize = 10;
-
 pub(crate) fn reconcile(state: &mut State, key: &Key) -> Result<(), Status> {
     let Some(set) = state.store.get(key)?.filter(|_| !is_ending(state, key)) else { return Ok(()) };
     let owned = claim(state, key, &set, Kind::Pod)?;
@@ -33,23 +26,8 @@ pub(crate) fn reconcile(state: &mut State, key: &Key) -> Result<(), Status> {
     plan.create = plan.create.saturating_sub(leases_of_a_former_owner(state, key, &set)?);
     let is_away = |pod| state.view.pod(pod).is_some_and(|pod| pod.written_off && pod.is_active());
     let stands_in = owned.iter().any(is_away);
-    let failure = match create(state, key, &set, plan.create, stands_in) {
-        Ok(created) => {
-            tell(state, key, "SuccessfulCreate", "Created", &created.iter().collect::<Vec<_>>())
-                .map(|()| None)?
-        }
-        Err(refusal) if refusal.code < 500 => {
-            state
-                .queue
-                .wake_at(state.now.uptime + admission::RETRY_AFTER, Work::ReplicaSet(key.clone()));
-            if set["status"].condition("ReplicaFailure")["message"] != refusal.message {
-                let message = format!("Error creating: {}", refusal.message);
-                events::record(state, key, Event::warning("FailedCreate", message))?;
-            }
-            Some(refusal.message)
-        }
-        Err(status) => return Err(status),
-    };
+    let new = (plan.create > 0).then(|| (new_pod(&set, stands_in), plan.create));
+    let failure = pods::create(state, key, Work::ReplicaSet(key.clone()), new)?;
     shed(state, key, &owned, &plan)?;
     if set.annotation(GATED).is_none() {
         for pod in &owned {
@@ -186,68 +164,15 @@ fn shed(state: &mut State, key: &Key, pods: &[Key], plan: &Plan) -> Result<(), S
             pod_status::write_off(pod, "the rollout does not wait for this pod's node", &now)
         })?;
     }
-    let doomed: Vec<&Key> = plan.delete.iter().map(|&at| &pods[at]).collect();
-    for pod in &doomed {
-        delete_object(state, pod, None, Propagation::Background)?;
-    }
-    tell(state, key, "SuccessfulDelete", "Deleted", &doomed)
+    let doomed: Vec<Key> = plan.delete.iter().map(|&at| pods[at].clone()).collect();
+    pods::delete(state, key, &doomed)
 }
 
-fn create(
-    state: &mut State,
-    key: &Key,
-    set: &Value,
-    count: usize,
-    stands_in: bool,
-) -> Result<Vec<Key>, Status> {
-    if count == 0 {
-        return Ok(Vec::new());
-    }
-    let (template, prefix) = (&set["spec"]["template"], format!("{}-", key.name));
-    let mut pod = json!({ "apiVersion": "v1", "kind": "Pod", "spec": template["spec"], "metadata": {
-        "name": key.name.as_ref(),
-        "namespace": key.namespace.as_ref(),
-        "generateName": prefix,
-        "labels": template["metadata"]["labels"],
-        "annotations": template["metadata"]["annotations"],
-        "ownerReferences": [reference_to(set)],
-    }});
-    Pins::of(set).write(&mut pod);
+fn new_pod(set: &Value, stands_in: bool) -> Value {
+    let mut pod = pods::from_template(set, &set["spec"]["template"], &Pins::of(set));
     pod.annotate(GATED, set.annotation(GATED).map(str::to_owned));
     pod.annotate(STAND_IN, stands_in.then(|| "true".to_owned()));
-    let pod = skerry_objects::admit(Kind::Pod, pod, None)
-        .map_err(|problems| Status::invalid(Kind::Pod, &prefix, problems))?
-        .object;
-    // The pods differ only in their names' random ends, so one stands for all.
-    let (mut sample, name) = (pod.clone(), format!("{prefix}xxxxx"));
-    sample["metadata"].set("name", json!(name));
-    admission::review_own(state, "replicaset-controller", &key.sibling(Kind::Pod, &name), &sample)?;
-    (0..count)
-        .map(|_| {
-            let pod_key = state.generate_key(Kind::Pod, &key.namespace, &prefix)?;
-            state.insert(&pod_key, &mut pod.clone())?;
-            Ok(pod_key)
-        })
-        .collect()
-}
-
-fn tell(
-    state: &mut State,
-    key: &Key,
-    reason: &str,
-    verb: &str,
-    pods: &[&Key],
-) -> Result<(), Status> {
-    if pods.len() > EVENTS_EACH {
-        return events::record(
-            state,
-            key,
-            Event::normal(reason, format!("{verb} {} pods", pods.len())),
-        );
-    }
-    pods.iter().try_for_each(|pod| {
-        events::record(state, key, Event::normal(reason, format!("{verb} pod: {}", pod.name)))
-    })
+    pod
 }
 
 fn write_status(
@@ -257,20 +182,12 @@ fn write_status(
     active: &[Stage],
     failure: Option<String>,
 ) -> Result<(), Status> {
-    let min_ready = Duration::from_secs(set["spec"]["minReadySeconds"].count().into());
-    let (mut ready, mut available) = (0, 0);
-    for stage in active {
-        let Stage::Ready { since } = stage else { continue };
-        ready += 1;
-        // With no time to go by, it is available if the set was known to have that many, and is
-        // otherwise timed from the controller's start.
-        let known = since.is_none() && available < set["status"]["availableReplicas"].count();
-        match Some(since.unwrap_or_default() + min_ready)
-            .filter(|at| !known && *at > state.now.uptime)
-        {
-            Some(at) => state.queue.wake_at(at, Work::ReplicaSet(key.clone())),
-            None => available += 1,
-        }
+    let known = &set["status"]["availableReplicas"];
+    let mut availability = Availability::of(set, known, state.now.uptime);
+    let ready = active.iter().filter(|stage| matches!(stage, Stage::Ready { .. })).count() as u32;
+    let available = active.iter().filter(|stage| availability.has(**stage)).count() as u32;
+    if let Some(at) = availability.next {
+        state.queue.wake_at(at, Work::ReplicaSet(key.clone()));
     }
     let mut status =
         json!({ "replicas": active.len(), "observedGeneration": set["metadata"]["generation"] });

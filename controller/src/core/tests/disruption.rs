@@ -1,0 +1,1 @@
+//! Budgets, evictions and taints.

@@ -1,0 +1,1 @@
+//! Deployments in mid-rollout.

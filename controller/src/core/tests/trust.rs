@@ -1,0 +1,1 @@
+//! What the core believes of a device.

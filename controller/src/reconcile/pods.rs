@@ -1,0 +1,164 @@
+//! What every workload does with its pods: make them from a template, delete them, and say so.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use skerry_objects::{Kind, Status};
+
+use super::ownership::reference_to;
+use crate::admission;
+use crate::api::{Propagation, delete_object};
+use crate::events::{self, Event};
+use crate::json::Json;
+use crate::pins::Pins;
+use crate::state::State;
+use crate::store::Key;
+use crate::view::Stage;
+use crate::work::Work;
+
+/// In one pass, more than this many pods share one event.
+const EVENTS_EACH: usize = 10;
+
+/// A pod of the template, with no name yet. `pins` are the digests that its replicas share.
+pub(super) fn from_template(owner: &Value, template: &Value, pins: &Pins) -> Value {
+    let mut pod = json!({ "apiVersion": "v1", "kind": "Pod", "spec": template["spec"], "metadata": {
+        "namespace": owner["metadata"]["namespace"],
+        "generateName": format!("{}-", owner["metadata"]["name"].text()),
+        "ownerReferences": [reference_to(owner)],
+    }});
+    for field in ["labels", "annotations", "finalizers"] {
+        pod["metadata"].set(field, template["metadata"][field].clone());
+    }
+    pins.write(&mut pod);
+    pod
+}
+
+/// A valid pod, from which any number can be made.
+pub(super) struct Mould {
+    owner: Key,
+    pod: Value,
+}
+
+impl Mould {
+    pub(super) fn new(state: &State, owner: &Key, mut pod: Value) -> Result<Self, Status> {
+        let (name, prefix) = (pod["metadata"]["name"].clone(), &pod["metadata"]["generateName"]);
+        // A refusal names the prefix, and so reads the same at each try.
+        let shown = owner.sibling(Kind::Pod, name.as_str().unwrap_or(prefix.text()));
+        pod["metadata"].set("name", json!(name.as_str().unwrap_or(&owner.name)));
+        let mut pod = skerry_objects::admit(Kind::Pod, pod, None)
+            .map_err(|problems| Status::invalid(Kind::Pod, &shown.name, problems))?
+            .object;
+        admission::complete(state, &shown, &mut pod, None)?;
+        pod["metadata"].set("name", name);
+        Ok(Self { owner: owner.clone(), pod })
+    }
+
+    /// Stores a pod, under its name or else a generated one. The view has it on return.
+    pub(super) fn cast(&self, state: &mut State) -> Result<Key, Status> {
+        let (mut pod, metadata) = (self.pod.clone(), &self.pod["metadata"]);
+        let (name, prefix) = (metadata["name"].as_str(), metadata["generateName"].text());
+        let shown = name.map_or_else(|| format!("{prefix}xxxxx"), str::to_owned);
+        pod["metadata"].set("name", json!(shown));
+        let (by, shown) = (controller_name(&self.owner), self.owner.sibling(Kind::Pod, &shown));
+        admission::review_own(state, &by, &shown, &pod)?;
+        let key = match name {
+            Some(_) => shown,
+            None => state.generate_key(Kind::Pod, &self.owner.namespace, prefix)?,
+        };
+        state.insert(&key, &mut pod)?;
+        // A quota must count this pod before it judges the next.
+        state.settle();
+        Ok(key)
+    }
+}
+
+/// As admission policies know the loop of this owner.
+pub(super) fn controller_name(owner: &Key) -> String {
+    match owner.kind {
+        Kind::DaemonSet => "daemon-set-controller".into(),
+        kind => format!("{}-controller", kind.singular()),
+    }
+}
+
+/// Makes `count` of each pod, up to the first that is refused. Returns why that was, after arranging
+/// for `retry`.
+pub(super) fn create(
+    state: &mut State,
+    owner: &Key,
+    retry: Work,
+    pods: impl IntoIterator<Item = (Value, usize)>,
+) -> Result<Option<String>, Status> {
+    let mut made = Vec::new();
+    let outcome = pods.into_iter().filter(|(_, count)| *count > 0).try_for_each(|(pod, count)| {
+        let mould = Mould::new(state, owner, pod)?;
+        (0..count).try_for_each(|_| mould.cast(state).map(|key| made.push(key)))
+    });
+    tell(state, owner, "SuccessfulCreate", "Created", &made)?;
+    match outcome {
+        Ok(()) => Ok(None),
+        Err(refusal) if refusal.code < 500 => {
+            state.queue.wake_at(state.now.uptime + admission::RETRY_AFTER, retry);
+            let message = format!("Error creating: {}", refusal.message);
+            events::record_once(state, owner, Event::warning("FailedCreate", message))?;
+            Ok(Some(refusal.message))
+        }
+        Err(status) => Err(status),
+    }
+}
+
+pub(super) fn delete(state: &mut State, owner: &Key, pods: &[Key]) -> Result<(), Status> {
+    for pod in pods {
+        delete_object(state, pod, None, Propagation::Background)?;
+    }
+    tell(state, owner, "SuccessfulDelete", "Deleted", pods)
+}
+
+fn tell(
+    state: &mut State,
+    owner: &Key,
+    reason: &str,
+    verb: &str,
+    pods: &[Key],
+) -> Result<(), Status> {
+    if pods.len() > EVENTS_EACH {
+        return events::record(
+            state,
+            owner,
+            Event::normal(reason, format!("{verb} {} pods", pods.len())),
+        );
+    }
+    pods.iter().try_for_each(|pod| {
+        events::record(state, owner, Event::normal(reason, format!("{verb} pod: {}", pod.name)))
+    })
+}
+
+/// Tells which of a workload's pods have been ready for its `minReadySeconds`.
+pub(super) struct Availability {
+    min_ready: Duration,
+    now: Duration,
+    /// Of the pods that its status last called available, how many are not accounted for yet.
+    known: u32,
+    /// When the next pod becomes available.
+    pub next: Option<Duration>,
+}
+
+impl Availability {
+    pub(super) fn of(workload: &Value, known: &Value, now: Duration) -> Self {
+        let min_ready = Duration::from_secs(workload["spec"]["minReadySeconds"].count().into());
+        Self { min_ready, now, known: known.count(), next: None }
+    }
+
+    /// Ask once for each pod. One that was ready before the controller started is available if the
+    /// status had that many, and is otherwise timed from that start.
+    pub(super) fn has(&mut self, stage: Stage) -> bool {
+        let Stage::Ready { since } = stage else { return false };
+        let at = since.unwrap_or_default() + self.min_ready;
+        let available = at <= self.now || (since.is_none() && self.known > 0);
+        if available {
+            self.known = self.known.saturating_sub(1);
+        } else {
+            self.next = Some(self.next.map_or(at, |next| next.min(at)));
+        }
+        available
+    }
+}
