@@ -58,6 +58,12 @@ impl Ledger {
         overrides.iter().find(|(pod, _)| *pod == uid).map(|(_, seconds)| *seconds)
     }
 
+    /// The pods that are under way, and of which some container must not start again.
+    pub(crate) fn begun(&self) -> impl Iterator<Item = PodUid> {
+        let outcomes = self.outcomes.iter();
+        outcomes.filter(|(_, it)| it.has_begun() && it.verdict.is_none()).map(|(uid, _)| *uid)
+    }
+
     /// The ledger after a new assignment. `runs` says which pods are worth keeping for an heir.
     pub(crate) fn with(&self, delivery: &Delivery, runs: impl Fn(PodUid) -> bool) -> Self {
         let mut next = Self { assignment: Some(delivery.assignment.clone()), ..self.clone() };

@@ -192,6 +192,9 @@ impl Node {
         let unfinished = self.catalog.values().filter(|entry| !is_finished(entry, &self.ledger));
         self.images.want(unfinished.flat_map(Entry::images), &self.ledger.history);
         self.untidy |= self.pods.reconcile(&self.catalog, &self.ledger, &self.images);
+        if !self.unsaved {
+            self.pods.confirm(&self.ledger);
+        }
         self.open_node_ports();
         self.check_memory();
         let now = self.context.clock.now();

@@ -4,6 +4,7 @@ mod actions;
 mod ground;
 mod instance;
 mod lifecycle;
+mod outcome;
 mod probes;
 pub(crate) mod simulation;
 mod status;
@@ -34,7 +35,7 @@ use crate::peers::Peers;
 use crate::planner::Goal;
 use crate::task::lock;
 use crate::volumes::Places;
-pub(crate) use lifecycle::Outcome;
+pub(crate) use outcome::Outcome;
 pub(crate) use supervisor::supervise;
 pub(crate) use values::NodeFacts;
 
@@ -87,6 +88,8 @@ pub(crate) struct Order {
     pub(crate) lease: Option<Lease>,
     /// Rises each time that someone at the device asks for a restart.
     pub(crate) restarts: u64,
+    /// The disk knows that the pod has begun. With `restartPolicy: Never`, nothing starts before.
+    pub(crate) is_recorded: bool,
 }
 
 impl Order {

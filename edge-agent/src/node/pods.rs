@@ -112,6 +112,15 @@ impl Pods {
         self.handles.len() < before
     }
 
+    /// Tells the pods that have begun that the disk knows it. The ledger must be on the disk.
+    pub(super) fn confirm(&mut self, ledger: &Ledger) {
+        for uid in ledger.begun() {
+            if let Some(handle) = self.handles.get_mut(&uid) {
+                handle.amend(|order| order.is_recorded = true);
+            }
+        }
+    }
+
     fn order(
         &mut self,
         entry: &Entry,
@@ -135,13 +144,15 @@ impl Pods {
             eviction: None,
             lease,
             restarts: 0,
+            is_recorded: false,
         };
         if let Some(handle) = self.handles.get_mut(&uid) {
             return handle.amend(|old| {
                 // A pod that has ended is renewed no more, and what is left of it must still go in time.
                 let lease = lease.or(old.lease.filter(|_| goal == Goal::Finished));
-                let Order { serial, restarts, .. } = *old;
-                *old = Order { serial, restarts, lease, eviction: old.eviction.take(), ..order }
+                let Order { serial, restarts, is_recorded, .. } = *old;
+                let eviction = old.eviction.take();
+                *old = Order { serial, restarts, is_recorded, lease, eviction, ..order }
             });
         }
         let told_to_run = (goal == Goal::Run).then_some(order.serial);

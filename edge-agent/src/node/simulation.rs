@@ -273,5 +273,8 @@ impl Node {
             let (lease, grace) = (self.leases.lease(uid), self.ledger.grace_override(uid));
             self.pods.entry(uid).and_modify(|(pod, _)| pod.take(entry, goal, lease, grace, now));
         }
+        for uid in self.ledger.begun() {
+            self.pods.entry(uid).and_modify(|(pod, _)| pod.confirm());
+        }
     }
 }

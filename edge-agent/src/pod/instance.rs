@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use skerry_podnet::PodNet;
-use skerry_protocol::pod::{Container, Probe, Transport};
+use skerry_protocol::pod::{Container, Probe, RestartPolicy, Transport};
 use skerry_protocol::status::Cause;
 use skerry_sandbox::{Config, Cpu, Exit, Program};
 use tokio::sync::{mpsc, watch};
@@ -42,6 +42,8 @@ pub(super) struct Instance {
     pub(super) stop_by: watch::Receiver<Option<Duration>>,
     /// The end of its lease and grace period, in time that counts suspend.
     pub(super) gone_by: watch::Receiver<Option<Duration>>,
+    /// Follows [`super::Order::is_recorded`].
+    pub(super) is_recorded: watch::Receiver<bool>,
 }
 
 /// Why a container is stopped.
@@ -74,10 +76,12 @@ impl Instance {
                 return self.note(Note::Blocked(cause, retry)).await;
             }
         };
+        let may_start = self.pod.spec.restart != RestartPolicy::Never || self.begin().await;
         // The disk may have taken so long that the pod's time is over. The note's place is taken
         // first, so that no wait comes between the start and the watch on the lease.
         let Ok(first_note) = self.notes.reserve().await else { return };
-        if self.gone_by.borrow().is_some_and(|by| by <= self.context.clock.with_suspend()) {
+        let now = self.context.clock.with_suspend();
+        if !may_start || self.gone_by.borrow().is_some_and(|by| by <= now) {
             let cause = Cause::new("ContainerCreating", "");
             return first_note.send((self.index, Note::Blocked(cause, Some(Duration::ZERO))));
         }
@@ -118,6 +122,17 @@ impl Instance {
         }
         log.end();
         self.note(Note::Exited(exit.code().into(), cause)).await;
+    }
+
+    /// Waits until a reboot would not run it again. Returns `false` if it is told to stop first.
+    async fn begin(&self) -> bool {
+        self.note(Note::Beginning).await;
+        let mut is_recorded = self.is_recorded.clone();
+        tokio::select! {
+            biased;
+            _ = self.told_to_stop() => false,
+            outcome = is_recorded.wait_for(|is| *is) => outcome.is_ok(),
+        }
     }
 
     /// An error comes with the wait after which to try again unasked.

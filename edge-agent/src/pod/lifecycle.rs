@@ -5,10 +5,10 @@ mod tests;
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use skerry_protocol::pod::{PodSpec, RestartPolicy, Role};
 use skerry_protocol::status::{Cause, ContainerState, ContainerStatus, Phase, Termination};
 
+use super::outcome::{Outcome, Verdict, interrupted};
 use crate::clock::{moment, seconds};
 
 // Kubernetes' back-off. The first restart does not wait.
@@ -18,26 +18,13 @@ const FORGIVEN_AFTER: Duration = Duration::from_secs(600);
 /// What a sidecar has for its `preStop` when the others used up the grace period, as in Kubernetes.
 const MIN_SIDECAR_GRACE: Duration = Duration::from_secs(2);
 
-/// What has ended for good. It is stored, so that it does not run again after a reboot.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Outcome {
-    /// By their place in the spec.
-    containers: Vec<(usize, Termination)>,
-    /// Present once the whole pod has ended.
-    pub(crate) verdict: Option<Verdict>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Verdict {
-    pub(crate) phase: Phase,
-    pub(crate) cause: Option<Cause>,
-}
-
 /// What a container's instance reports.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Note {
     /// It could not be created. It is tried again after the wait, or when the pod's data changes.
     Blocked(Cause, Option<Duration>),
+    /// It may run only once, and starts as soon as the disk knows that.
+    Beginning,
     Running,
     /// Its `postStart` hook has passed or failed, or it has none.
     PostStartOver,
@@ -85,6 +72,8 @@ struct Slot {
     state: State,
     last: Option<Termination>,
     starts: u32,
+    /// It has run, or is about to.
+    has_begun: bool,
     next_back_off: Duration,
     /// It has been told to stop by then.
     stop_by: Option<Duration>,
@@ -166,6 +155,7 @@ impl Lifecycle {
                 state: ended.map_or(State::Pending, |(_, end)| State::Done(end.clone())),
                 last: None,
                 starts: 0,
+                has_begun: ended.is_some(),
                 next_back_off: Duration::ZERO,
                 stop_by: None,
                 outdated: false,
@@ -186,6 +176,14 @@ impl Lifecycle {
         };
         if main_has_run {
             lifecycle.cleared = lifecycle.init_count();
+        }
+        if spec.restart == RestartPolicy::Never
+            && outcome.has_begun()
+            && !spec.containers.is_empty()
+        {
+            // As with the kubelet, no container starts in what is left of such a pod.
+            let phase = lifecycle.final_phase().unwrap_or(Phase::Failed);
+            lifecycle.verdict.get_or_insert(Verdict { phase, cause: None });
         }
         lifecycle
     }
@@ -267,7 +265,9 @@ impl Lifecycle {
                 (slot.stop_by, slot.outdated) = (None, false);
                 slot.state = State::Blocked { cause, retry_at: wait.map(|wait| now + wait) };
             }
+            (Note::Beginning, _) => slot.has_begun = true,
             (Note::Running, state) => {
+                slot.has_begun = true;
                 *state = State::Running { since: now, started: false, ready: false };
                 slot.starts = slot.starts.saturating_add(1);
             }
@@ -419,13 +419,16 @@ impl Lifecycle {
         }
     }
 
+    /// What the next run of the agent is to find, should this one end now.
     pub(super) fn outcome(&self) -> Outcome {
         let verdict = self.verdict().cloned();
         let ended = self.slots.iter().enumerate().filter_map(|(index, slot)| {
             let end = match &slot.state {
                 State::Done(end) if slot.role == Role::Main => end,
                 State::Done(end) | State::Stopped(end) if verdict.is_some() => end,
-                _ => return None,
+                _ if !slot.has_begun || self.policy != RestartPolicy::Never => return None,
+                State::Done(end) | State::Stopped(end) => end,
+                _ => &interrupted(),
             };
             Some((index, Termination { span: None, ..end.clone() }))
         });

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use skerry_protocol::pod::RestartPolicy;
 use skerry_protocol::status::Cause;
 
 use super::lifecycle::{Command, Lifecycle, Note};
@@ -21,6 +22,8 @@ pub(crate) struct Supervisor {
     lifecycle: Lifecycle,
     /// An order or a note has come since the last report.
     woken: bool,
+    /// Its container is due, and may have to wait for the disk.
+    is_beginning: bool,
 }
 
 fn report(order: &Order, lifecycle: &Lifecycle) -> Report {
@@ -44,10 +47,11 @@ impl Supervisor {
             eviction: None,
             lease: None,
             restarts: 0,
+            is_recorded: false,
         };
         let lifecycle = Lifecycle::new(&order.pod.spec, outcome);
         let report = Report { serial: 0, ..report(&order, &lifecycle) };
-        Self { order, report, lifecycle, woken: true }
+        Self { order, report, lifecycle, woken: true, is_beginning: false }
     }
 
     /// Without an entry the pod is on its way out, and keeps the lease that it had.
@@ -68,6 +72,12 @@ impl Supervisor {
         }
         if order != self.order {
             (self.order, self.woken) = (Order { serial: order.serial + 1, ..order }, true);
+        }
+    }
+
+    pub(crate) fn confirm(&mut self) {
+        if !std::mem::replace(&mut self.order.is_recorded, true) {
+            (self.order.serial, self.woken) = (self.order.serial + 1, true);
         }
     }
 
@@ -124,17 +134,30 @@ impl Supervisor {
             Goal::Wait(_) | Goal::Replaced | Goal::Remove => self.lifecycle.halt(by),
         }
         let was_idle = self.lifecycle.is_idle();
+        let mut is_called_off = false;
         for command in self.lifecycle.step(now) {
-            effects.push(match (command, self.order.lease) {
-                (Command::Start(_), _) => Effect::Start(pod),
-                (Command::Stop { by, .. }, None) => Effect::Stop { pod, by },
-                (Command::Stop { by, .. }, Some(it)) => {
-                    Effect::Stop { pod, by: by.min(it.gone_by) }
+            match command {
+                Command::Start(_) => self.is_beginning = true,
+                Command::Stop { .. } if std::mem::take(&mut self.is_beginning) => {
+                    let cause = Cause::new("ContainerCreating", "");
+                    self.lifecycle.note(0, Note::Blocked(cause, Some(Duration::ZERO)), now);
+                    is_called_off = true;
                 }
-            });
+                Command::Stop { by, .. } => {
+                    let by = self.order.lease.map_or(by, |lease| by.min(lease.gone_by));
+                    effects.push(Effect::Stop { pod, by });
+                }
+            }
+        }
+        let runs_once = self.order.pod.spec.restart == RestartPolicy::Never;
+        if self.is_beginning && runs_once {
+            self.lifecycle.note(0, Note::Beginning, now);
+        }
+        if (self.order.is_recorded || !runs_once) && std::mem::take(&mut self.is_beginning) {
+            effects.push(Effect::Start(pod));
         }
         // One that has just come to rest may be meant to run again.
-        self.woken = !was_idle && self.lifecycle.is_idle();
+        self.woken = is_called_off || (!was_idle && self.lifecycle.is_idle());
         let new = report(&self.order, &self.lifecycle);
         std::mem::replace(&mut self.report, new) != self.report
     }

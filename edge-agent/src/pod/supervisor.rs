@@ -68,6 +68,7 @@ struct Supervisor {
     /// When the lease leaves no more time. The instances watch it themselves, since this task may
     /// be waiting for the disk.
     gone_by: watch::Sender<Option<Duration>>,
+    is_recorded: watch::Sender<bool>,
     measure_at: Option<Duration>,
 }
 
@@ -101,6 +102,7 @@ impl Supervisor {
             lifecycle: Lifecycle::new(&pod.spec, outcome),
             instances: seats.iter().map(|_| None).collect(),
             gone_by: watch::Sender::new(order.lease.map(|lease| lease.gone_by)),
+            is_recorded: watch::Sender::new(order.is_recorded),
             obstructed_since: None,
             context,
             order,
@@ -172,6 +174,7 @@ impl Supervisor {
     fn take(&mut self, order: Order) {
         self.obey_lease();
         self.gone_by.send_replace(order.lease.map(|lease| lease.gone_by));
+        self.is_recorded.send_replace(order.is_recorded);
         if order.restarts != self.order.restarts {
             self.lifecycle.halt(self.grace_ends());
         }
@@ -341,6 +344,7 @@ impl Supervisor {
             notes: self.notes.clone(),
             stop_by,
             gone_by: self.gone_by.subscribe(),
+            is_recorded: self.is_recorded.subscribe(),
         };
         Some((stop, Task::spawn(instance.run())))
     }

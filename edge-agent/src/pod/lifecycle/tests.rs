@@ -170,6 +170,55 @@ fn what_has_finished_does_not_run_again_after_a_reboot() {
 }
 
 #[test]
+fn a_reboot_fails_a_pod_that_runs_only_once_if_any_of_it_had_begun() {
+    type Row<'a> = (&'a str, &'a [Role], &'a [usize], Phase, &'a [Option<i32>]);
+    let rows: [Row; 5] = [
+        ("while it runs", &[Main], &[], Phase::Failed, &[Some(255)]),
+        ("in an init container", &[Init, Main], &[], Phase::Failed, &[Some(255), None]),
+        ("after one", &[Init, Main], &[0], Phase::Failed, &[Some(0), Some(255)]),
+        ("with one of two done", &[Main, Main], &[1], Phase::Failed, &[Some(255), Some(0)]),
+        (
+            "while its sidecar stops",
+            &[Sidecar, Main],
+            &[1],
+            Phase::Succeeded,
+            &[Some(255), Some(0)],
+        ),
+    ];
+    for (name, roles, exits, phase, codes) in rows {
+        let mut bench = Bench::new(Never, roles);
+        bench.step();
+        bench.note(0, Note::Started);
+        exits.iter().for_each(|index| drop(bench.exit(*index, 0)));
+        let mut after = bench.reboot();
+        assert_eq!((after.step(), after.pod.phase()), (vec![], phase), "{name}");
+        assert!(after.pod.slots.iter().map(Slot::exit_code).eq(codes.iter().copied()), "{name}");
+        assert_eq!(after.reboot().pod.outcome(), after.pod.outcome(), "{name}");
+    }
+}
+
+#[test]
+fn only_a_pod_that_runs_once_is_written_down_before_it_starts() {
+    let mut once = Bench::new(Never, &[Main]);
+    once.pod.step(once.now);
+    once.note(0, Note::Blocked(Cause::new("CreateContainerConfigError", ""), None));
+    assert_eq!(once.reboot().step(), [Start(0)], "it had not begun");
+    once.pod.note(0, Note::Beginning, once.now);
+    let before_the_start = once.pod.outcome();
+    assert!(before_the_start.has_begun());
+    once.note(0, Note::Running);
+    assert_eq!(once.pod.outcome(), before_the_start, "one write is enough");
+
+    for policy in [Always, OnFailure] {
+        let mut bench = Bench::new(policy, &[Init, Main]);
+        bench.step();
+        bench.exit(0, 0);
+        bench.exit(1, 1);
+        assert_eq!(bench.pod.outcome(), Outcome::default());
+    }
+}
+
+#[test]
 fn a_new_definition_replaces_only_its_container_and_ends_a_back_off() {
     let mut bench = Bench::new(OnFailure, &[Main, Main]);
     bench.step();
