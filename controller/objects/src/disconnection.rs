@@ -1,10 +1,11 @@
-//! What a manifest says about devices that cannot be reached: leases, tolerations and the one taint.
+//! What a manifest says about devices that cannot be reached: leases and tolerations.
 
 use std::ops::RangeInclusive;
 
 use jiff::SignedDuration;
 use serde_json::Value;
 
+use crate::Kind;
 use crate::annotations::STOP_AFTER_DISCONNECT;
 use crate::problem::{Field, Report, list, text};
 
@@ -46,54 +47,29 @@ pub fn toleration(spec: &Value, taint: &str) -> Option<Toleration> {
     matching.map(|it| seconds(it).map_or(Toleration::Forever, Toleration::Seconds)).min()
 }
 
-pub(crate) fn check_tolerations(spec: &Field, report: &mut Report) {
-    for toleration in spec.get("tolerations").items() {
-        let [key, operator, effect] =
-            ["key", "operator", "effect"].map(|name| toleration.get(name));
-        report.one_of(&operator, &["Equal", "Exists"]);
-        report.one_of(&effect, &["NoSchedule", "PreferNoSchedule", "NoExecute"]);
-        if key.text().is_empty() && operator.text() != "Exists" {
-            report.invalid(&operator, "operator must be Exists when `key` is empty, which means \"match all values and all keys\"");
-        }
-        if toleration.get("tolerationSeconds").is_set() && effect.text() != "NoExecute" {
-            report.invalid(&effect, "effect must be 'NoExecute' when `tolerationSeconds` is set");
-        }
-        if !["", UNREACHABLE, "node.kubernetes.io/not-ready", OUT_OF_SERVICE].contains(&key.text())
-        {
-            report.warn(
-                &key.path,
-                format!(
-                    "has no effect: nodes have no taints but {UNREACHABLE} and {OUT_OF_SERVICE}"
-                ),
-            );
-        }
+/// A lease lets a replacement start without overlapping the pod that it replaces. A surge overlaps on
+/// purpose, and a pod with a claim has nowhere else to go.
+pub(crate) fn check_lease(kind: Kind, spec: &Field, report: &mut Report) {
+    if spec.value["template"]["metadata"]["annotations"][STOP_AFTER_DISCONNECT].is_null() {
+        return;
     }
-}
-
-pub(crate) fn check_taints(spec: &Field, report: &mut Report) {
-    for taint in spec.get("taints").items() {
-        if taint.get("key").text() != OUT_OF_SERVICE {
-            let advice =
-                "keep pods off a node with `unschedulable`, or with labels and `nodeSelector`";
-            report.forbidden(
-                &taint.get("key"),
-                format_args!("the one taint that Skerry has is {OUT_OF_SERVICE}; {advice}"),
-            );
-        }
-        if report.require(&taint.get("effect")) {
-            report.one_of(&taint.get("effect"), &["NoExecute"]);
-        }
-    }
-}
-
-/// A lease keeps a replacement from overlapping the pod that it replaces. A surge overlaps on purpose.
-pub(crate) fn check_strategy(deployment_spec: &Field, report: &mut Report) {
-    let leased = !deployment_spec.value["template"]["metadata"]["annotations"]
-        [STOP_AFTER_DISCONNECT]
-        .is_null();
-    let strategy = deployment_spec.get("strategy").get("type");
-    if leased && strategy.text() == "RollingUpdate" {
-        report.warn(&strategy.path, "a rolling update runs old and new pods side by side; use Recreate if they must never overlap");
+    let (strategy, update) = (spec.get("strategy").get("type"), spec.get("updateStrategy"));
+    let surge = update.get("rollingUpdate").get("maxSurge");
+    let surges = update.value["type"] == "RollingUpdate" && surge.value != 0 && surge.value != "0%";
+    match kind {
+        Kind::Deployment if strategy.text() == "RollingUpdate" => report.warn(
+            &strategy.path,
+            "a rolling update runs old and new pods side by side; use Recreate if they must never overlap",
+        ),
+        Kind::DaemonSet if surges => report.warn(
+            &surge.path,
+            "a surge runs old and new pods side by side; use maxUnavailable if they must never overlap",
+        ),
+        Kind::StatefulSet if spec.get("volumeClaimTemplates").is_set() => report.warn(
+            &spec.get("volumeClaimTemplates").path,
+            "a claim ties its pod to one node, so a pod that stops for a lost link is not replaced elsewhere",
+        ),
+        _ => {}
     }
 }
 

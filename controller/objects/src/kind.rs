@@ -142,6 +142,10 @@ const REMOVED_VERSIONS: &[&str] = &[
     "apps/v1beta2",
     "networking.k8s.io/v1beta1",
     "rbac.authorization.k8s.io/v1beta1",
+    "autoscaling/v2beta1",
+    "autoscaling/v2beta2",
+    "batch/v1beta1",
+    "policy/v1beta1",
 ];
 
 impl Kind {
@@ -195,6 +199,16 @@ impl Kind {
     /// For a custom kind, ask its [`crate::Resource`].
     pub fn has_status(self) -> bool {
         self.shape().field("status").is_some()
+    }
+
+    /// The JSON pointer to the template of the pods that it makes.
+    pub fn pod_template(self) -> Option<&'static str> {
+        use Kind::*;
+        match self {
+            ReplicaSet | Deployment | DaemonSet | StatefulSet | Job => Some("/spec/template"),
+            CronJob => Some("/spec/jobTemplate/spec/template"),
+            _ => None,
+        }
     }
 
     pub(crate) fn name_rule(self) -> Rule {

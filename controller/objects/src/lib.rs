@@ -7,6 +7,7 @@
 mod admit;
 mod catalog;
 pub mod cel;
+pub mod cron;
 mod custom;
 mod decode;
 pub mod disconnection;

@@ -205,6 +205,12 @@ impl Report {
         }
     }
 
+    /// One of these must be there.
+    pub(crate) fn choose(&mut self, field: &Field, allowed: &[&str]) {
+        self.require(field);
+        self.one_of(field, allowed);
+    }
+
     pub(crate) fn at_least(&mut self, field: &Field, least: i64) {
         if field.value.as_i64().is_some_and(|number| number < least) {
             self.invalid(field, format_args!("must be greater than or equal to {least}"));

@@ -1,6 +1,7 @@
 //! Kubernetes' amounts of CPU and memory: `250m`, `64Mi`, `1e3`.
 
 use std::fmt;
+use std::ops::{Add, Sub};
 use std::str::FromStr;
 
 use crate::text::{lookalike_hint, quoted};
@@ -39,6 +40,8 @@ pub enum QuantityError {
 }
 
 impl Quantity {
+    pub const ZERO: Self = Self { nanos: 0, style: Style::Decimal };
+
     /// In whole units, such as bytes; rounded away from zero, and saturating.
     pub fn value(self) -> i64 {
         self.counted_in(NANOS_IN_ONE)
@@ -56,6 +59,30 @@ impl Quantity {
     fn counted_in(self, unit: i128) -> i64 {
         let count = self.nanos / unit + (self.nanos % unit).signum();
         i64::try_from(count).unwrap_or(if count < 0 { i64::MIN } else { i64::MAX })
+    }
+}
+
+impl From<u32> for Quantity {
+    fn from(count: u32) -> Self {
+        Self { nanos: i128::from(count) * NANOS_IN_ONE, ..Self::ZERO }
+    }
+}
+
+impl Add for Quantity {
+    type Output = Self;
+
+    /// Saturates. The sum is written as the first term that is not zero.
+    fn add(self, other: Self) -> Self {
+        let style = if self.nanos == 0 { other.style } else { self.style };
+        Self { nanos: self.nanos.saturating_add(other.nanos), style }
+    }
+}
+
+impl Sub for Quantity {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.add(Self { nanos: other.nanos.saturating_neg(), ..other })
     }
 }
 

@@ -54,7 +54,8 @@ impl Resource {
 
     pub fn categories(&self) -> Vec<&str> {
         match self.kind {
-            Kind::Pod | Kind::Service | Kind::ReplicaSet | Kind::Deployment => vec!["all"],
+            Kind::Pod | Kind::Service | Kind::HorizontalPodAutoscaler => vec!["all"],
+            kind if kind.pod_template().is_some() => vec!["all"],
             Kind::CustomResourceDefinition
             | Kind::ValidatingAdmissionPolicy
             | Kind::ValidatingAdmissionPolicyBinding => vec!["api-extensions"],
@@ -101,7 +102,9 @@ impl Resource {
     /// The fields that lead to the wanted number of replicas.
     pub fn replicas_path(&self) -> Option<Vec<&str>> {
         match self.kind {
-            Kind::Deployment | Kind::ReplicaSet => Some(vec!["spec", "replicas"]),
+            Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet => {
+                Some(vec!["spec", "replicas"])
+            }
             _ => self.scale_path("specReplicasPath"),
         }
     }

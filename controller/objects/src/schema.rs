@@ -136,8 +136,10 @@ impl<'de> de::Deserializer<'de> for Probe<'_> {
             return visitor.visit_map(Entries { keys: &[], found: &mut Vec::new() });
         }
         // A resource insists on its own apiVersion and kind, so it is not offered samples of them.
+        // A StatefulSet holds whole claims.
+        let resource = self.root || name == "PersistentVolumeClaim";
         let (header, keys): (Vec<_>, Vec<_>) =
-            fields.iter().partition(|&&field| self.root && matches!(field, "apiVersion" | "kind"));
+            fields.iter().partition(|&&field| resource && matches!(field, "apiVersion" | "kind"));
         let mut found = header.into_iter().map(|field| (field, Shape::String)).collect();
         let value = visitor.visit_map(Entries { keys: &keys, found: &mut found });
         *self.shape = Shape::Struct(name, found);

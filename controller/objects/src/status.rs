@@ -32,7 +32,7 @@ pub struct Subject {
 }
 
 /// How the message of each kind of cause starts.
-const CAUSES: [(&str, &str); 9] = [
+const CAUSES: [(&str, &str); 10] = [
     ("Required value", "FieldValueRequired"),
     ("Duplicate value", "FieldValueDuplicate"),
     ("Unsupported value", "FieldValueNotSupported"),
@@ -41,6 +41,7 @@ const CAUSES: [(&str, &str); 9] = [
     ("Too large resource version", "ResourceVersionTooLarge"),
     ("Too many", "FieldValueTooMany"),
     ("conflict with", "FieldManagerConflict"),
+    ("The disruption budget", "DisruptionBudget"),
     ("namespace ", "NamespaceTerminating"),
 ];
 

@@ -54,6 +54,27 @@ rules:
   - apiGroups: [apps]
     resources: [replicasets, replicasets/scale, replicasets/status]
     verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets, daemonsets/status, controllerrevisions]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [statefulsets, statefulsets/scale, statefulsets/status]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs, jobs/status, cronjobs, cronjobs/status]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers, horizontalpodautoscalers/status]
+    verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets, poddisruptionbudgets/status]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumeclaims/status]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [limitranges, resourcequotas, resourcequotas/status]
+    verbs: [get, list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch]
@@ -64,7 +85,8 @@ rules:
     resources: [nodes, pods]
     verbs: [get, list, watch]
 ---
-# As in Kubernetes, it cannot write endpoints, which could lead a Service to any address.
+# As in Kubernetes, it cannot write endpoints, which could lead a Service to any address,
+# nor the quotas and limits that bound it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -72,7 +94,7 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
 rules:
   - apiGroups: [""]
-    resources: [configmaps, events, pods, serviceaccounts, services]
+    resources: [configmaps, events, persistentvolumeclaims, pods, serviceaccounts, services]
     verbs: [create, delete, deletecollection, patch, update]
   - apiGroups: [""]
     resources: [secrets, pods/attach, pods/exec, pods/portforward, pods/proxy, services/proxy]
@@ -85,6 +107,18 @@ rules:
     verbs: [impersonate]
   - apiGroups: [apps]
     resources: [deployments, deployments/scale, replicasets, replicasets/scale]
+    verbs: [create, delete, deletecollection, patch, update]
+  - apiGroups: [apps]
+    resources: [daemonsets, statefulsets, statefulsets/scale]
+    verbs: [create, delete, deletecollection, patch, update]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [create, delete, deletecollection, patch, update]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [create, delete, deletecollection, patch, update]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
     verbs: [create, delete, deletecollection, patch, update]
   - apiGroups: [networking.k8s.io]
     resources: [ingresses, networkpolicies]

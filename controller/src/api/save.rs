@@ -318,7 +318,7 @@ fn put_status(object: &mut Value, status: Value) {
 /// The status that a client sent, with what only the controller may decide left as it was.
 fn reported_status(kind: Kind, mut status: Value, old: &Value) -> Value {
     let owned: &[&str] = match kind {
-        Kind::Pod => &["podIP", "podIPs", "qosClass"],
+        Kind::Pod => &["podIP", "podIPs", "qosClass", "nominatedNodeName"],
         Kind::Namespace => &["phase"],
         Kind::User => &["certificate"],
         _ => &[],

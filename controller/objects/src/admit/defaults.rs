@@ -6,7 +6,7 @@ use base64::Engine;
 use serde_json::{Value, json};
 
 use super::service::has_node_ports;
-use super::{access, endpoints, network_policy};
+use super::{access, autoscaler, batch, endpoints, network_policy, storage, tenancy, workload};
 use crate::Kind;
 use crate::image::ImageRef;
 use crate::problem::{list, text};
@@ -15,6 +15,7 @@ const FILE_MODE: i64 = 0o644;
 const AFFINITY_SECONDS: i64 = 3 * 60 * 60;
 
 pub(super) fn apply(kind: Kind, object: &mut Value, old: Option<&Value>) {
+    let old_spec = old.map_or(&Value::Null, |old| &old["spec"]);
     let metadata = section(object, "metadata");
     if !kind.namespaced() {
         remove(metadata, "namespace");
@@ -26,19 +27,34 @@ pub(super) fn apply(kind: Kind, object: &mut Value, old: Option<&Value>) {
             }
             set(section(object, "spec"), "finalizers", json!(["kubernetes"]));
         }
-        Kind::Node | Kind::Ingress | Kind::Lease => {
+        Kind::Node
+        | Kind::Ingress
+        | Kind::Lease
+        | Kind::PodDisruptionBudget
+        | Kind::ResourceQuota => {
             section(object, "spec");
         }
-        Kind::Pod => pod(section(object, "spec")),
-        Kind::ReplicaSet => replicas(section(object, "spec")),
-        Kind::Deployment => deployment(section(object, "spec")),
+        Kind::Pod => pod(section(object, "spec"), old_spec),
+        Kind::ReplicaSet | Kind::Deployment | Kind::DaemonSet | Kind::StatefulSet => {
+            workload::defaults(kind, section(object, "spec"));
+        }
+        Kind::ControllerRevision => set(object, "revision", 0),
+        Kind::Job => batch::job_defaults(object, old_spec),
+        Kind::CronJob => batch::cron_defaults(section(object, "spec")),
+        Kind::HorizontalPodAutoscaler => autoscaler::defaults(section(object, "spec")),
+        Kind::PersistentVolume => storage::volume_defaults(section(object, "spec")),
+        Kind::PersistentVolumeClaim => storage::claim_defaults(section(object, "spec")),
+        Kind::StorageClass => storage::class_defaults(object),
+        Kind::PriorityClass => {
+            set(object, "value", 0);
+            set(object, "preemptionPolicy", "PreemptLowerPriority");
+        }
+        Kind::LimitRange => tenancy::limit_defaults(section(object, "spec")),
         Kind::Secret => {
             secret(object);
             access::defaults(kind, object);
         }
-        Kind::Service => {
-            service(section(object, "spec"), old.map_or(&Value::Null, |old| &old["spec"]))
-        }
+        Kind::Service => service(section(object, "spec"), old_spec),
         Kind::Endpoints => endpoints::defaults(object),
         Kind::EndpointSlice => endpoints::slice_defaults(object),
         Kind::NetworkPolicy => network_policy::defaults(section(object, "spec")),
@@ -52,19 +68,6 @@ pub(super) fn apply(kind: Kind, object: &mut Value, old: Option<&Value>) {
         | Kind::ValidatingAdmissionPolicyBinding => access::defaults(kind, object),
         Kind::CustomResourceDefinition => crate::custom::definition::defaults(object),
         Kind::Custom(_) | Kind::ConfigMap | Kind::Event | Kind::Image => {}
-        Kind::DaemonSet
-        | Kind::StatefulSet
-        | Kind::ControllerRevision
-        | Kind::Job
-        | Kind::CronJob
-        | Kind::HorizontalPodAutoscaler
-        | Kind::PersistentVolume
-        | Kind::PersistentVolumeClaim
-        | Kind::StorageClass
-        | Kind::PriorityClass
-        | Kind::PodDisruptionBudget
-        | Kind::ResourceQuota
-        | Kind::LimitRange => {}
     }
 }
 
@@ -98,27 +101,18 @@ fn set_in(parent: &mut Value, pointer: &str, field: &str, default: impl Into<Val
     }
 }
 
-fn deployment(spec: &mut Value) {
-    replicas(spec);
-    set(spec, "revisionHistoryLimit", 10);
-    set(spec, "progressDeadlineSeconds", 600);
-    let strategy = section(spec, "strategy");
-    set(strategy, "type", "RollingUpdate");
-    if strategy["type"] == "RollingUpdate" {
-        let rolling = section(strategy, "rollingUpdate");
-        set(rolling, "maxSurge", "25%");
-        set(rolling, "maxUnavailable", "25%");
-    }
+pub(super) fn pod_template(owner_spec: &mut Value) {
+    pod_spec(section(section(owner_spec, "template"), "spec"));
 }
 
-fn replicas(spec: &mut Value) {
-    set(spec, "replicas", 1);
-    pod_spec(section(section(spec, "template"), "spec"));
-}
-
-/// What a pod gets beyond the defaults of a template.
-fn pod(spec: &mut Value) {
+/// What a pod gets beyond the defaults of a template. What its class gave the `old` spec is kept.
+fn pod(spec: &mut Value, old: &Value) {
     pod_spec(spec);
+    for field in ["priority", "preemptionPolicy"] {
+        if let Some(given) = old.get(field) {
+            set(spec, field, given.clone());
+        }
+    }
     set(spec, "enableServiceLinks", true);
     for containers in ["initContainers", "containers"] {
         for resources in each(spec, containers).map(|container| section(container, "resources")) {

@@ -5,9 +5,11 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::defaults::{each, remove};
+use super::{batch, storage};
 use crate::Kind;
 use crate::annotations::{EGRESS, STOP_AFTER_DISCONNECT};
-use crate::problem::{Field, Report, list};
+use crate::problem::{Field, Report, list, text};
+use crate::quantity::Quantity;
 
 pub(super) fn check(kind: Kind, new: &Field, old: &Value, report: &mut Report) {
     let mut keep = |path: &str, why: &str| {
@@ -20,19 +22,27 @@ pub(super) fn check(kind: Kind, new: &Field, old: &Value, report: &mut Report) {
         }
     };
     keep("metadata.name", "");
+    fixed(kind).split_whitespace().for_each(|path| keep(path, ""));
     match kind {
-        Kind::ReplicaSet | Kind::Deployment => keep("spec.selector", ""),
+        Kind::PersistentVolume => {
+            storage::SOURCES.iter().for_each(|source| keep(&format!("spec.{source}"), ""));
+            if old["spec"].get("nodeAffinity").is_some() {
+                keep("spec.nodeAffinity", " once it is set");
+            }
+        }
+        Kind::PersistentVolumeClaim => {
+            for field in ["volumeName", "storageClassName"] {
+                if old["spec"].get(field).is_some() {
+                    keep(&format!("spec.{field}"), " once it is set");
+                }
+            }
+        }
         Kind::Service
             if old["spec"].get("clusterIP").is_some()
                 && new.value["spec"]["type"] != "ExternalName" =>
         {
             keep("spec.clusterIP", "")
         }
-        Kind::EndpointSlice => keep("addressType", ""),
-        Kind::CustomResourceDefinition => {
-            ["spec.scope", "spec.names.kind"].into_iter().for_each(|path| keep(path, ""));
-        }
-        Kind::Secret => keep("type", ""),
         _ => {}
     }
     if old["immutable"] == true && !kind.is_custom() {
@@ -48,8 +58,56 @@ pub(super) fn check(kind: Kind, new: &Field, old: &Value, report: &mut Report) {
             report.forbidden(&finalizers, why);
         }
     }
-    if kind == Kind::Pod {
-        pod(new, old, report);
+    match kind {
+        Kind::Pod => pod(new, old, report),
+        Kind::Job => job(new, old, report),
+        Kind::PersistentVolumeClaim => claim_size(new, old, report),
+        _ => {}
+    }
+}
+
+/// The fields that never change.
+fn fixed(kind: Kind) -> &'static str {
+    match kind {
+        Kind::ReplicaSet | Kind::Deployment | Kind::DaemonSet => "spec.selector",
+        Kind::StatefulSet => {
+            "spec.selector spec.serviceName spec.podManagementPolicy spec.volumeClaimTemplates"
+        }
+        Kind::ControllerRevision => "data",
+        Kind::Job => "spec.selector spec.completions spec.completionMode",
+        Kind::PersistentVolumeClaim => "spec.accessModes spec.selector spec.resources.limits",
+        Kind::StorageClass => "provisioner parameters reclaimPolicy volumeBindingMode",
+        Kind::PriorityClass => "value preemptionPolicy",
+        Kind::ResourceQuota => "spec.scopes",
+        Kind::EndpointSlice => "addressType",
+        Kind::CustomResourceDefinition => "spec.scope spec.names.kind",
+        Kind::Secret => "type",
+        _ => "",
+    }
+}
+
+fn job(new: &Field, old: &Value, report: &mut Report) {
+    let [after, before] = [new.value, old].map(|job| batch::fixed_template(&job["spec"], old));
+    if let Some(changed) =
+        difference(Field { value: &after, path: "spec.template".into() }, &before)
+    {
+        report.forbidden(&changed, "field is immutable; delete the Job and create it again");
+    }
+}
+
+fn claim_size(new: &Field, old: &Value, report: &mut Report) {
+    let request = new.get("spec").get("resources").get("requests").entry("storage");
+    let [after, before, held] = [
+        request.value,
+        &old["spec"]["resources"]["requests"]["storage"],
+        &old["status"]["capacity"]["storage"],
+    ]
+    .map(|size| text(size).parse::<Quantity>().ok());
+    if after != before && old["status"]["phase"] != "Bound" {
+        let why = "only a bound claim can be resized; delete it and create it again";
+        report.forbidden(&request, why);
+    } else if after < before && after <= held {
+        report.forbidden(&request, "field can not be less than status.capacity");
     }
 }
 
@@ -57,6 +115,7 @@ fn pod(new: &Field, old: &Value, report: &mut Report) {
     let (mut after, mut before) = (new.value["spec"].clone(), old["spec"].clone());
     for spec in [&mut after, &mut before] {
         remove(spec, "tolerations");
+        remove(spec, "activeDeadlineSeconds");
         for containers in ["initContainers", "containers"] {
             for container in each(spec, containers) {
                 remove(container, "image");
@@ -71,6 +130,12 @@ fn pod(new: &Field, old: &Value, report: &mut Report) {
                 "pod updates may not change fields other than a container's image; {ADVICE}"
             ),
         );
+    }
+    let deadline = new.get("spec").get("activeDeadlineSeconds");
+    if let Some(before) = old["spec"]["activeDeadlineSeconds"].as_i64()
+        && deadline.value.as_i64().is_none_or(|after| after > before)
+    {
+        report.invalid(&deadline, format_args!("may only come down from {before}; {ADVICE}"));
     }
     // These are part of what the pod was started with, like its spec.
     for (name, what) in [(EGRESS, "grants are"), (STOP_AFTER_DISCONNECT, "lease is")] {

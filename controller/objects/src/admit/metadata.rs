@@ -88,19 +88,24 @@ pub(super) fn check_labels(labels: &Field, report: &mut Report) {
 pub(super) fn check_selector(selector: &Field, report: &mut Report) {
     check_labels(&selector.get("matchLabels"), report);
     for expression in selector.get("matchExpressions").items() {
-        let (operator, values) = (expression.get("operator"), expression.get("values"));
         report.demand(&expression.get("key"), names::label_key);
-        report.require(&operator);
-        report.one_of(&operator, &["In", "NotIn", "Exists", "DoesNotExist"]);
-        match operator.text() {
-            "In" | "NotIn" if !values.is_set() => {
-                report.missing(&values, "the operators In and NotIn need values")
-            }
-            "Exists" | "DoesNotExist" if values.is_set() => {
-                report.forbidden(&values, "this operator takes no values")
-            }
-            _ => values.items().for_each(|value| report.check(&value, names::label_value)),
+        report.choose(&expression.get("operator"), &["In", "NotIn", "Exists", "DoesNotExist"]);
+        check_expression(&expression, report);
+        expression.get("values").items().for_each(|value| report.check(&value, names::label_value));
+    }
+}
+
+/// It has values if, and only if, its operator takes them.
+pub(super) fn check_expression(expression: &Field, report: &mut Report) {
+    let values = expression.get("values");
+    match expression.get("operator").text() {
+        "In" | "NotIn" if !values.is_set() => {
+            report.missing(&values, "the operators In and NotIn need values")
         }
+        "Exists" | "DoesNotExist" if values.is_set() => {
+            report.forbidden(&values, "this operator takes no values")
+        }
+        _ => {}
     }
 }
 
@@ -123,9 +128,12 @@ fn check_skerry_annotation(kind: Kind, key: &str, annotation: &Field, report: &m
             }
         }
         (EGRESS | STOP_AFTER_DISCONNECT, _) => {
+            let template = kind.pod_template().unwrap_or("/spec/template")[1..].replace('/', ".");
             report.forbidden(
                 annotation,
-                "this annotation belongs on a pod: put it under spec.template.metadata.annotations",
+                format_args!(
+                    "this annotation belongs on a pod: put it under {template}.metadata.annotations"
+                ),
             );
         }
         (SCOPE, Kind::Service) => report.one_of(annotation, &["site"]),

@@ -1,6 +1,8 @@
 //! Whether an object may be stored, and in what form.
 
 mod access;
+mod autoscaler;
+mod batch;
 mod config;
 mod container;
 pub(crate) mod defaults;
@@ -11,9 +13,12 @@ mod immutable;
 mod ingress;
 mod metadata;
 mod network_policy;
+mod placement;
 mod pod;
 mod probe;
 mod service;
+mod storage;
+mod tenancy;
 mod volume;
 mod workload;
 
@@ -22,7 +27,6 @@ use serde_json::Value;
 pub(crate) use self::access::UserObject;
 pub(crate) use self::metadata::MAX_ANNOTATION_BYTES;
 pub use self::service::{NODE_PORTS, SERVICE_NETWORK};
-use crate::disconnection;
 use crate::problem::{Field, Report};
 use crate::schema::Shape;
 use crate::{Kind, Problem, custom, decode, support};
@@ -46,14 +50,25 @@ pub fn admit(kind: Kind, object: Value, old: Option<&Value>) -> Result<Admitted,
     defaults::apply(kind, &mut object, old);
 
     let root = Field::root(&object);
+    let spec = root.get("spec");
     metadata::check_object(kind, &root.get("metadata"), &mut report);
     match kind {
-        Kind::Pod => pod::check(&root, &mut report),
-        Kind::ReplicaSet | Kind::Deployment => {
-            workload::check(kind, &root.get("spec"), &mut report);
-            disconnection::check_strategy(&root.get("spec"), &mut report);
+        Kind::Pod => pod::check(&root, &[], &mut report),
+        Kind::ReplicaSet | Kind::Deployment | Kind::DaemonSet | Kind::StatefulSet => {
+            workload::check(kind, &spec, &mut report);
         }
-        Kind::Service => service::check(&root.get("spec"), &mut report),
+        Kind::ControllerRevision => workload::check_revision(&root, &mut report),
+        Kind::PodDisruptionBudget => workload::check_budget(&spec, &mut report),
+        Kind::Job => batch::check_job(&root, old.is_none(), &mut report),
+        Kind::CronJob => batch::check_cron_job(&root, &mut report),
+        Kind::HorizontalPodAutoscaler => autoscaler::check(&spec, &mut report),
+        Kind::PersistentVolume => storage::check_volume(&spec, &mut report),
+        Kind::PersistentVolumeClaim => storage::check_claim(&spec, &mut report),
+        Kind::StorageClass => storage::check_class(&root, &mut report),
+        Kind::PriorityClass => placement::check_priority_class(&root, &mut report),
+        Kind::ResourceQuota => tenancy::check_quota(&spec, &mut report),
+        Kind::LimitRange => tenancy::check_limits(&spec, &mut report),
+        Kind::Service => service::check(&spec, &mut report),
         Kind::ConfigMap => config::check_config_map(&root, &mut report),
         Kind::Secret => {
             config::check_secret(&root, &mut report);
@@ -61,14 +76,14 @@ pub fn admit(kind: Kind, object: Value, old: Option<&Value>) -> Result<Admitted,
         }
         Kind::Image => config::check_image(&root, &mut report),
         Kind::Event => report.one_of(&root.get("type"), &["Normal", "Warning"]),
-        Kind::Node => disconnection::check_taints(&root.get("spec"), &mut report),
+        Kind::Node => placement::check_taints(&spec, &mut report),
         Kind::Endpoints => endpoints::check(&root, &mut report),
         Kind::EndpointSlice => endpoints::check_slice(&root, &mut report),
-        Kind::Ingress => ingress::check(&root.get("spec"), &mut report),
-        Kind::NetworkPolicy => network_policy::check(&root.get("spec"), &mut report),
+        Kind::Ingress => ingress::check(&spec, &mut report),
+        Kind::NetworkPolicy => network_policy::check(&spec, &mut report),
         Kind::Lease => {
-            report.at_least(&root.get("spec").get("leaseDurationSeconds"), 1);
-            report.at_least(&root.get("spec").get("leaseTransitions"), 0);
+            report.at_least(&spec.get("leaseDurationSeconds"), 1);
+            report.at_least(&spec.get("leaseTransitions"), 0);
         }
         Kind::ServiceAccount
         | Kind::User
@@ -81,19 +96,6 @@ pub fn admit(kind: Kind, object: Value, old: Option<&Value>) -> Result<Admitted,
         Kind::CustomResourceDefinition => custom::definition::check(&root, old, &mut report),
         Kind::Custom(_) => support::check(Shape::metadata(), &root.get("metadata"), &mut report),
         Kind::Namespace => {}
-        Kind::DaemonSet
-        | Kind::StatefulSet
-        | Kind::ControllerRevision
-        | Kind::Job
-        | Kind::CronJob
-        | Kind::HorizontalPodAutoscaler
-        | Kind::PersistentVolume
-        | Kind::PersistentVolumeClaim
-        | Kind::StorageClass
-        | Kind::PriorityClass
-        | Kind::PodDisruptionBudget
-        | Kind::ResourceQuota
-        | Kind::LimitRange => {}
     }
     support::check(kind.shape(), &root, &mut report);
     if let Some(old) = old {

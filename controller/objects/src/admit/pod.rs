@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{container, metadata, volume};
+use super::{container, metadata, placement, volume};
 use crate::names;
 use crate::problem::{Field, Report};
 
@@ -12,16 +12,17 @@ pub(super) struct Names<'a> {
     pub volumes: BTreeSet<&'a str>,
 }
 
-/// `pod` is a Pod or a template for one.
-pub(super) fn check(pod: &Field, report: &mut Report) {
+/// `pod` is a Pod or a template for one. `claims` names the volumes that its StatefulSet adds.
+pub(super) fn check(pod: &Field, claims: &[&str], report: &mut Report) {
     let spec = pod.get("spec");
     let (init, main, volumes) =
         (spec.get("initContainers"), spec.get("containers"), spec.get("volumes"));
     report.require(&main);
-    let names = Names {
+    let mut names = Names {
         containers: unique_names(init.items().chain(main.items()), report),
         volumes: unique_names(volumes.items(), report),
     };
+    names.volumes.extend(claims);
     volumes.items().for_each(|volume| volume::check(&volume, &names, report));
     for container in init.items() {
         container::check_init(&container, report);
@@ -57,13 +58,14 @@ pub(super) fn check(pod: &Field, report: &mut Report) {
     report.check(&spec.get("hostname"), names::dns_label);
     report.check(&spec.get("subdomain"), names::dns_label);
     metadata::check_labels(&spec.get("nodeSelector"), report);
-    crate::disconnection::check_tolerations(&spec, report);
+    report.between(&spec.get("activeDeadlineSeconds"), 1, i32::MAX.into());
+    placement::check(&spec, report);
     for secret in spec.get("imagePullSecrets").items() {
         report.demand(&secret.get("name"), names::dns_subdomain);
     }
 }
 
-fn unique_names<'a>(
+pub(super) fn unique_names<'a>(
     items: impl Iterator<Item = Field<'a>>,
     report: &mut Report,
 ) -> BTreeSet<&'a str> {

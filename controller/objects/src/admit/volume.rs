@@ -13,13 +13,14 @@ pub(super) fn check(volume: &Field, pod: &Names, report: &mut Report) {
     report.exactly_one(
         volume,
         &["name"],
-        "emptyDir, configMap, secret, downwardAPI, projected or hostPath",
+        "emptyDir, configMap, secret, downwardAPI, projected, hostPath or persistentVolumeClaim",
     );
     quantity(&volume.get("emptyDir").get("sizeLimit"), report);
     if let Some(host) = volume.find("hostPath") {
-        report.demand(&host.get("path"), names::absolute_path);
-        report
-            .one_of(&host.get("type"), &["Directory", "DirectoryOrCreate", "File", "FileOrCreate"]);
+        check_host_path(&host, report);
+    }
+    if let Some(claim) = volume.find("persistentVolumeClaim") {
+        report.demand(&claim.get("claimName"), names::dns_subdomain);
     }
     let mut paths = BTreeSet::new();
     files(volume, "secretName", pod, &mut paths, report);
@@ -29,6 +30,11 @@ pub(super) fn check(volume: &Field, pod: &Names, report: &mut Report) {
         report.exactly_one(&source, &[], "configMap, secret or downwardAPI");
         files(&source, "name", pod, &mut paths, report);
     }
+}
+
+pub(super) fn check_host_path(host: &Field, report: &mut Report) {
+    report.demand(&host.get("path"), names::absolute_path);
+    report.one_of(&host.get("type"), &["Directory", "DirectoryOrCreate", "File", "FileOrCreate"]);
 }
 
 /// The sources of files that a volume and a projection have in common, but for the name of the

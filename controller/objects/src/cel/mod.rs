@@ -94,15 +94,21 @@ impl Checks {
 
     pub fn judge(&self, inputs: Inputs) -> Vec<Finding> {
         let Inputs { object, old_object, request, namespace, params } = inputs;
+        let is_secret =
+            |object: &&Value| object["apiVersion"] == "v1" && object["kind"] == "Secret";
+        let discreet = [object, old_object, params].iter().any(is_secret);
         let inputs = Vec::from_iter(
             INPUTS.into_iter().zip([object, old_object, request, namespace, params]),
         );
-        Scope::with(&inputs, |scope| self.findings(scope))
+        Scope::with(&inputs, |scope| self.findings(scope, discreet))
             .unwrap_or_else(|why| vec![Finding::Error(why)])
     }
 
-    fn findings(&self, scope: &mut Scope) -> Vec<Finding> {
+    /// The cause of an error can quote operands, so it is left out where they call for discretion.
+    fn findings(&self, scope: &mut Scope, discreet: bool) -> Vec<Finding> {
         let error = |expression: &Expression, why: String| {
+            let why =
+                if discreet { "it is not shown, since it could quote a Secret" } else { &why };
             Finding::Error(format!("expression '{}' resulted in error: {why}", expression.source))
         };
         // A condition that is false outweighs one that fails.

@@ -28,6 +28,18 @@ fn assert_error(findings: Vec<Finding>, words: &str) {
 }
 
 #[test]
+fn an_error_never_quotes_a_secret() {
+    let checks = Checks::compile(&json!({ "spec": only("object.data.a - 1 > 0") })).unwrap();
+    for (kind, is_shown) in [("ConfigMap", true), ("Secret", false)] {
+        let object = &json!({ "apiVersion": "v1", "kind": kind, "data": { "a": "hunter2" } });
+        let null = &Value::Null;
+        let inputs =
+            Inputs { object, old_object: null, request: null, namespace: null, params: null };
+        assert_eq!(format!("{:?}", checks.judge(inputs)).contains("hunter2"), is_shown);
+    }
+}
+
+#[test]
 fn metering_changes_no_answer() {
     for truth in [
         "has(object.metadata.labels) && 'team' in object.metadata.labels",

@@ -13,9 +13,17 @@ use crate::text::quoted;
 use crate::{Kind, Problem};
 
 /// Fields for which Kubernetes reads 0 or false as "not given", and so never stores it.
-const ZERO_IS_ABSENT: &str = "divisor failureThreshold healthCheckNodePort hostIPC hostNetwork hostPID \
-    hostPort initialDelaySeconds minReadySeconds nodePort paused periodSeconds publishNotReadyAddresses \
-    preserveUnknownFields readOnly stdin stdinOnce successThreshold targetPort timeoutSeconds tty unschedulable";
+const ZERO_IS_ABSENT: &str = "divisor failureThreshold globalDefault healthCheckNodePort hostIPC \
+    hostNetwork hostPID hostPort initialDelaySeconds minReadySeconds nodePort paused periodSeconds \
+    publishNotReadyAddresses preserveUnknownFields readOnly stdin stdinOnce successThreshold targetPort \
+    timeoutSeconds tty unschedulable";
+
+/// Where an empty string is a statement: a leader gives up its Lease, a claim wants no class.
+const EMPTY_IS_GIVEN: [(&str, &str); 3] = [
+    ("LeaseSpec", "holderIdentity"),
+    ("PersistentVolumeClaimSpec", "storageClassName"),
+    ("CronJobSpec", "timeZone"),
+];
 
 /// Checks every field's name and type, and returns the object as Kubernetes would print it:
 /// with `apiVersion` and `kind`, without nulls and empty values, and with canonical quantities.
@@ -112,7 +120,9 @@ impl Decoder {
                 return false;
             }
             self.value(field, value, &path);
-            in_status || !means_absent(name, field, value)
+            in_status
+                || !means_absent(name, field, value)
+                || EMPTY_IS_GIVEN.contains(&(shape.name(), name.as_str()))
         });
         self.around.pop();
     }
@@ -123,8 +133,7 @@ fn means_absent(name: &str, shape: &Shape, value: &Value) -> bool {
         *value == 0 || *value == false || (matches!(shape, Shape::Quantity) && *value == "0");
     match value {
         _ if zero => ZERO_IS_ABSENT.split_whitespace().any(|field| field == name),
-        // An empty holder is how a leader gives up its Lease.
-        Value::String(text) => text.is_empty() && name != "holderIdentity",
+        Value::String(text) => text.is_empty(),
         Value::Array(items) => items.is_empty(),
         // An empty struct is a statement: `emptyDir: {}`.
         Value::Object(entries) => entries.is_empty() && matches!(shape, Shape::Map(_)),

@@ -8,27 +8,31 @@ use crate::problem::{list, text};
 use crate::schema::Shape;
 
 /// Structs that are owned and replaced whole.
-const ATOMIC: [&str; 15] = [
+const ATOMIC: [&str; 19] = [
     "ConfigMapKeySelector",
     "EndpointAddress",
     "EndpointPort",
     "LabelSelector",
     "LocalObjectReference",
     "MatchResources",
+    "NodeSelector",
+    "NodeSelectorTerm",
     "ObjectFieldSelector",
     "ObjectReference",
     "OwnerReference",
     "ResourceFieldSelector",
     "RoleRef",
+    "ScopeSelector",
     "SecretKeySelector",
     "ServiceBackendPort",
     "Subject",
+    "TopologySelectorTerm",
     "Variable",
 ];
 
 /// Fields that Go's types hold by value, so that Kubernetes never sees them added.
-const ALWAYS: [&str; 7] =
-    ["metadata", "names", "podSelector", "source", "spec", "strategy", "template"];
+const ALWAYS: &str = "jobTemplate metadata names podSelector resources scaleTargetRef source spec \
+    strategy template updateStrategy";
 
 #[derive(Clone, Copy)]
 pub(super) enum Layout<'a> {
@@ -108,6 +112,7 @@ impl<'a> Layout<'a> {
                 list_keys(owner, field).map_or(Self::Atomic, |keys| Self::Items(item, keys))
             }
             Shape::Map(_) if matches!(field, "selector" | "nodeSelector") => Self::Atomic,
+            Shape::Struct(..) if field == "claimRef" => Self::Fields(shape),
             Shape::Struct(name, _) if ATOMIC.contains(name) => Self::Atomic,
             Shape::Struct(..) | Shape::Map(_) => Self::Fields(shape),
             _ => Self::Atomic,
@@ -147,7 +152,8 @@ impl<'a> Layout<'a> {
         let Self::Fields(shape) = self else { return serde_json::json!({ "metadata": {} }) };
         let blank = |(name, inner): &'static (&str, Shape)| match (*name, inner) {
             ("containers", _) => Some((*name, Value::Array(Vec::new()))),
-            (_, Shape::Struct(..)) if ALWAYS.contains(name) => {
+            ("resources", Shape::Struct("ResourceRequirements", _)) => None,
+            (_, Shape::Struct(..)) if ALWAYS.split_whitespace().any(|field| field == *name) => {
                 Some((*name, Self::Fields(inner).blank()))
             }
             _ => None,
@@ -168,11 +174,12 @@ fn list_keys(owner: &str, field: &str) -> Option<&'static [&'static str]> {
         | ("ServiceAccount", "secrets")
         | ("ValidatingAdmissionPolicySpec", "matchConditions" | "variables") => &["name"],
         ("Container", "ports") => &["containerPort", "protocol"],
+        ("PodSpec", "topologySpreadConstraints") => &["topologyKey", "whenUnsatisfiable"],
         ("Container", "volumeMounts") => &["mountPath"],
         ("ServiceSpec", "ports") => &["port", "protocol"],
         ("PodStatus", "podIPs") => &["ip"],
         ("NodeStatus", "addresses") => &["type"],
-        (_, "conditions") if owner.ends_with("Status") => &["type"],
+        (_, "conditions") if owner.ends_with("Status") && owner != "JobStatus" => &["type"],
         _ => return None,
     })
 }

@@ -113,7 +113,10 @@ fn slips_are_named_with_their_line() {
     assert_refused("```yaml\na: 1\n```\n", &["line 1", "Markdown fence"]);
     assert_refused("// note\n{\n  \"a\": 1\n}\n", &["line 1", "starts a comment"]);
     assert_refused("a: b: c\n", &["line 1", "in quotes"]);
-    assert_refused("a: !include b\n", &["unknown YAML tag \"!include\""]);
+    assert_refused("a: !include b\n", &["unknown YAML tag;", "in quotes"]);
+    for password in ["a: !hunter2\n", "a: *hunter2\n"] {
+        assert!(!parse(password.as_bytes()).unwrap_err().to_string().contains("hunter2"));
+    }
     assert_refused("a: [cat, -]\n", &["line 1", "in quotes"]);
     assert_refused("a: .inf\n", &["in quotes"]);
     assert_refused("a: 1\n---\n- b\n", &["line 3", "found a list"]);

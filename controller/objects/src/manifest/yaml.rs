@@ -59,11 +59,10 @@ impl<'a> Reader<'a> {
 
     fn node(&mut self, event: &Event, line: usize, depth: usize) -> Result<Node, ParseError> {
         self.budget.count(depth, line)?;
-        if let Some(tag) = event.tag().filter(|tag| !is_known(tag)) {
-            let message = format!(
-                "unknown YAML tag {}; put the value in quotes if it is text",
-                quoted(&tag.original())
-            );
+        // The tag is not shown, since it may be a password.
+        if event.tag().is_some_and(|tag| !is_known(tag)) {
+            let message =
+                "unknown YAML tag; put a value that starts with ! in quotes if it is text";
             return Err(ParseError::at(line, message));
         }
         let node = match event {

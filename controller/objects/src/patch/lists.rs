@@ -22,11 +22,17 @@ pub(super) fn merge_by(owner: &Shape, field: &str) -> Option<MergeBy> {
 pub fn strategy(owner: &str, field: &str) -> Option<(&'static str, Option<&'static str>)> {
     match (owner, field, merge_in(owner, field)) {
         ("DeploymentSpec", "strategy", _) => Some(("retainKeys", None)),
+        (..) if is_replaced(owner, field) => Some(("replace", None)),
         ("PodSpec", "volumes", _) => Some(("merge,retainKeys", Some("name"))),
         (.., Some(MergeBy::Key(key))) => Some(("merge", Some(key))),
         (.., Some(MergeBy::Value)) => Some(("merge", None)),
         (.., None) => None,
     }
+}
+
+/// A struct that a strategic merge patch replaces whole.
+pub(super) fn is_replaced(owner: &str, field: &str) -> bool {
+    (owner, field) == ("PodDisruptionBudgetSpec", "selector")
 }
 
 fn merge_in(owner: &str, field: &str) -> Option<MergeBy> {

@@ -53,7 +53,7 @@ pub fn apply(
 ) -> Result<Value, Status> {
     let mut object = current.clone();
     match patch_type {
-        PatchType::Json => operations(&mut object, patch)?,
+        PatchType::Json => operations(kind, &mut object, patch)?,
         _ if !patch.is_object() => {
             return Err(Status::bad_request(
                 "a merge patch must be an object; a list of operations is a JSON patch",
@@ -73,10 +73,12 @@ pub fn apply(
     }
 }
 
-fn operations(object: &mut Value, patch: &Value) -> Result<(), Status> {
+fn operations(kind: Kind, object: &mut Value, patch: &Value) -> Result<(), Status> {
     let too_large = |message: String| Status::new(413, "RequestEntityTooLarge", message);
     let operations = Vec::<PatchOperation>::deserialize(patch).map_err(|error| {
-        Status::bad_request(format!("a JSON patch must be a list of operations: {error}"))
+        // The error can quote the patch.
+        let why = if kind == Kind::Secret { String::new() } else { format!(": {error}") };
+        Status::bad_request(format!("a JSON patch must be a list of operations{why}"))
     })?;
     if operations.len() > MAX_OPERATIONS {
         return Err(too_large(format!(

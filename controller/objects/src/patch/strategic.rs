@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
-use super::lists::{MergeBy, Placed, field_shape, interleave, merge_by};
+use super::lists::{MergeBy, Placed, field_shape, interleave, is_replaced, merge_by};
 use crate::Status;
 use crate::problem::list;
 use crate::schema::Shape;
@@ -73,6 +73,7 @@ pub(super) fn merge(shape: &Shape, current: Value, patch: &Value) -> Result<Valu
             (Value::Array(items), None) => {
                 items.iter().filter(|item| !is_replace_marker(item)).cloned().collect()
             }
+            _ if is_replaced(shape.name(), name) => merge(inner, Value::Null, change)?,
             _ => merge(inner, current, change)?,
         };
         if !merged.is_null() {

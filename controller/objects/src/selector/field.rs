@@ -28,6 +28,7 @@ fn offered(resource: &Resource) -> impl Iterator<Item = &str> {
              status.phase status.podIP status.nominatedNodeName"
         }
         Kind::ReplicaSet => "status.replicas",
+        Kind::Job => "status.successful",
         Kind::Secret => "type",
         Kind::Service => "spec.clusterIP spec.type",
         Kind::Event => {
@@ -47,6 +48,7 @@ fn read(object: &Value, field: &str) -> String {
     match (field, field.split('.').fold(object, |value, name| &value[name])) {
         ("spec.unschedulable" | "spec.hostNetwork", Value::Null) => "false".into(),
         ("status.replicas", Value::Null) => "0".into(),
+        ("status.successful", _) => object["status"]["succeeded"].as_i64().unwrap_or(0).to_string(),
         ("source", source) => {
             plain(source.get("component").unwrap_or(&object["reportingComponent"]))
         }

@@ -47,22 +47,23 @@ static INDEX: LazyLock<Index> = LazyLock::new(|| {
     index
 });
 
-/// The map of `limits` or `requests`, whose keys have rules as the fields of a struct do.
+/// A container's map of `limits` or `requests`, whose keys have rules as the fields of a struct do.
 const RESOURCE_LIST: &str = "ResourceList";
 
 pub(crate) fn check(shape: &Shape, field: &Field, report: &mut Report) {
     match shape {
         Shape::List(item) => field.items().for_each(|field| check(item, &field, report)),
-        Shape::Map(entry) if matches!(**entry, Shape::Quantity) => {
-            for (name, entry) in field.entries() {
-                judge(RESOURCE_LIST, name, &entry, report);
-            }
-        }
         Shape::Struct(owner, _) => {
             for (name, shape) in field.keys().filter_map(|name| Some((name, shape.field(name)?))) {
                 let field = field.get(name);
-                if judge(owner, name, &field, report) {
-                    check(shape, &field, report);
+                if !judge(owner, name, &field, report) {
+                    continue;
+                }
+                check(shape, &field, report);
+                if *owner == "ResourceRequirements" {
+                    for (name, entry) in field.entries() {
+                        judge(RESOURCE_LIST, name, &entry, report);
+                    }
                 }
             }
         }

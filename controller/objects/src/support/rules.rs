@@ -38,21 +38,23 @@ const NO_MODES: &str =
 const NO_PRIVILEGES: &str = "a Wasm container cannot be given privileges on the host";
 const CONFINED: &str = "a Wasm container is already confined to what its manifest grants";
 const NO_ACCOUNTS: &str = "a pod is given no service account's token";
-const PLACEMENT: &str = "place pods with `nodeSelector` or `nodeName`";
-const SOFT_PLACEMENT: &str =
-    "the scheduler spreads replicas over nodes, and takes no other preferences";
 const NO_REPORT: &str = "a container's last words are in its log";
 const DNS: &str = "pods resolve names through the cluster's DNS only";
 const OWN_ADDRESSES: &str = "a LoadBalancer opens its ports on the nodes' own addresses";
+const DIRECTORIES: &str = "a volume is a directory on a device";
+const RESOURCE_METRICS: &str =
+    "an autoscaler follows the CPU and memory of whole pods, with `type: Resource`";
 const IPV4: &str = "Services have one IPv4 address";
 
 #[rustfmt::skip]
 pub(super) static RULES: &[(&str, &[Rule])] = &[
-    ("Namespace Node Pod ReplicaSet Deployment Service Ingress User CustomResourceDefinition ValidatingAdmissionPolicy", &[
+    ("Namespace Node Pod ReplicaSet Deployment Service Ingress User CustomResourceDefinition ValidatingAdmissionPolicy \
+      DaemonSet StatefulSet Job CronJob HorizontalPodAutoscaler PersistentVolume PersistentVolumeClaim \
+      PodDisruptionBudget ResourceQuota", &[
         honoured("apiVersion kind metadata spec"),
         kept("status"),
     ]),
-    ("NetworkPolicy Lease ValidatingAdmissionPolicyBinding", &[honoured("apiVersion kind metadata spec")]),
+    ("NetworkPolicy Lease LimitRange ValidatingAdmissionPolicyBinding", &[honoured("apiVersion kind metadata spec")]),
     ("ConfigMap", &[honoured("apiVersion kind metadata data binaryData immutable")]),
     ("Secret", &[
         honoured("apiVersion kind metadata data stringData type immutable"),
@@ -75,7 +77,7 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
         kept("podCIDR podCIDRs"),
         warned("providerID", "there are no cloud providers"),
     ]),
-    ("Taint", &[honoured("key effect"), kept("value timeAdded")]),
+    ("Taint", &[honoured("key value effect"), kept("timeAdded")]),
     ("Toleration", &[honoured("key operator value effect tolerationSeconds")]),
 
     ("DeploymentSpec", &[honoured("replicas selector template strategy paused minReadySeconds revisionHistoryLimit \
@@ -83,16 +85,58 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ("DeploymentStrategy", &[honoured("type rollingUpdate")]),
     ("RollingUpdateDeployment", &[honoured("maxSurge maxUnavailable")]),
     ("ReplicaSetSpec", &[honoured("replicas selector template minReadySeconds")]),
+    ("DaemonSetSpec", &[honoured("selector template updateStrategy minReadySeconds revisionHistoryLimit")]),
+    ("DaemonSetUpdateStrategy StatefulSetUpdateStrategy", &[honoured("type rollingUpdate")]),
+    ("RollingUpdateDaemonSet", &[honoured("maxSurge maxUnavailable")]),
+    ("StatefulSetSpec", &[honoured("replicas selector template serviceName podManagementPolicy updateStrategy ordinals \
+                                    minReadySeconds revisionHistoryLimit volumeClaimTemplates \
+                                    persistentVolumeClaimRetentionPolicy")]),
+    ("RollingUpdateStatefulSetStrategy", &[
+        honoured("partition"),
+        refused("maxUnavailable", "a StatefulSet updates one pod at a time").unless(&["1"]),
+    ]),
+    ("StatefulSetOrdinals", &[honoured("start")]),
+    ("StatefulSetPersistentVolumeClaimRetentionPolicy", &[honoured("whenDeleted whenScaled")]),
+    ("ControllerRevision", &[honoured("apiVersion kind metadata revision data")]),
+    ("JobSpec", &[
+        honoured("template completions parallelism completionMode backoffLimit activeDeadlineSeconds \
+                  ttlSecondsAfterFinished suspend selector manualSelector podReplacementPolicy"),
+        refused("podFailurePolicy backoffLimitPerIndex maxFailedIndexes", "every failure counts towards `backoffLimit`"),
+        refused("successPolicy", "a Job succeeds when it has its `completions`"),
+        refused("managedBy", "the controller runs every Job").unless(&["kubernetes.io/job-controller"]),
+    ]),
+    ("CronJobSpec", &[honoured("schedule timeZone jobTemplate concurrencyPolicy startingDeadlineSeconds suspend \
+                                successfulJobsHistoryLimit failedJobsHistoryLimit")]),
+    ("JobTemplateSpec", &[honoured("metadata spec")]),
+    ("HorizontalPodAutoscalerSpec", &[honoured("scaleTargetRef minReplicas maxReplicas metrics behavior")]),
+    ("CrossVersionObjectReference", &[honoured("apiVersion kind name")]),
+    ("MetricSpec", &[
+        honoured("resource"),
+        refused("type containerResource pods object external", RESOURCE_METRICS).unless(&["Resource"]),
+    ]),
+    ("ResourceMetricSource", &[honoured("name target")]),
+    ("MetricTarget", &[honoured("type averageUtilization averageValue")]),
+    ("HorizontalPodAutoscalerBehavior", &[honoured("scaleUp scaleDown")]),
+    ("HPAScalingRules", &[
+        honoured("stabilizationWindowSeconds selectPolicy policies"),
+        refused("tolerance", "the tolerance is 10%").unless(&["100m"]),
+    ]),
+    ("HPAScalingPolicy", &[honoured("type value periodSeconds")]),
+    ("PodDisruptionBudgetSpec", &[honoured("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy")]),
+    ("PriorityClass", &[honoured("apiVersion kind metadata value globalDefault preemptionPolicy"), kept("description")]),
+    ("ResourceQuotaSpec", &[honoured("hard scopes scopeSelector")]),
+    ("ScopeSelector", &[honoured("matchExpressions")]),
+    ("ScopedResourceSelectorRequirement", &[honoured("scopeName operator values")]),
+    ("LimitRangeSpec", &[honoured("limits")]),
+    ("LimitRangeItem", &[honoured("type min max default defaultRequest maxLimitRequestRatio")]),
     ("LabelSelector", &[honoured("matchLabels matchExpressions")]),
     ("LabelSelectorRequirement", &[honoured("key operator values")]),
     ("PodTemplateSpec", &[honoured("metadata spec")]),
 
     ("PodSpec", &[
         honoured("containers initContainers volumes restartPolicy terminationGracePeriodSeconds imagePullSecrets \
-                  nodeSelector nodeName priority securityContext affinity tolerations hostname subdomain"),
-        refused("topologySpreadConstraints", PLACEMENT),
-        warned("priorityClassName", "there are no priority classes; `priority` takes a number that orders eviction"),
-        warned("preemptionPolicy", "no pod is preempted").unless(&["PreemptLowerPriority", "Never"]),
+                  nodeSelector nodeName affinity tolerations topologySpreadConstraints priority priorityClassName \
+                  preemptionPolicy activeDeadlineSeconds securityContext hostname subdomain"),
         warned("serviceAccountName serviceAccount", NO_ACCOUNTS).unless(&["default"]),
         warned("automountServiceAccountToken", NO_ACCOUNTS).unless(&["false"]),
         kept("enableServiceLinks"),
@@ -109,9 +153,16 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ]),
     ("Affinity", &[honoured("nodeAffinity podAffinity podAntiAffinity")]),
     ("NodeAffinity PodAffinity PodAntiAffinity", &[
-        warned("preferredDuringSchedulingIgnoredDuringExecution", SOFT_PLACEMENT),
-        refused("requiredDuringSchedulingIgnoredDuringExecution", PLACEMENT),
+        honoured("requiredDuringSchedulingIgnoredDuringExecution preferredDuringSchedulingIgnoredDuringExecution"),
     ]),
+    ("NodeSelector", &[honoured("nodeSelectorTerms")]),
+    ("NodeSelectorTerm", &[honoured("matchExpressions matchFields")]),
+    ("NodeSelectorRequirement", &[honoured("key operator values")]),
+    ("PreferredSchedulingTerm", &[honoured("weight preference")]),
+    ("WeightedPodAffinityTerm", &[honoured("weight podAffinityTerm")]),
+    ("PodAffinityTerm", &[honoured("topologyKey labelSelector matchLabelKeys mismatchLabelKeys namespaces namespaceSelector")]),
+    ("TopologySpreadConstraint", &[honoured("topologyKey maxSkew whenUnsatisfiable labelSelector matchLabelKeys minDomains \
+                                             nodeAffinityPolicy nodeTaintsPolicy")]),
     ("PodSecurityContext SecurityContext", &[
         refused("runAsUser runAsGroup", NO_PRIVILEGES).only(&["0"]),
         warned("runAsUser runAsGroup runAsNonRoot", NO_USERS).unless(&["false"]),
@@ -178,9 +229,10 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
         refused("mountPropagation recursiveReadOnly", "volumes are not kernel mounts").unless(&["None", "Disabled"]),
     ]),
     ("Volume", &[
-        honoured("name emptyDir configMap secret downwardAPI projected hostPath"),
-        refused("persistentVolumeClaim ephemeral", "there are no volume claims; keep data in a `hostPath`"),
+        honoured("name emptyDir configMap secret downwardAPI projected hostPath persistentVolumeClaim"),
+        refused("ephemeral", "use an `emptyDir`, or a claim of its own"),
     ]),
+    ("PersistentVolumeClaimVolumeSource", &[honoured("claimName readOnly")]),
     ("EmptyDirVolumeSource", &[honoured("sizeLimit"), honoured("medium").only(&["Memory"])]),
     ("HostPathVolumeSource", &[honoured("path type")]),
     ("ConfigMapVolumeSource", &[honoured("name items optional"), warned("defaultMode", NO_MODES).unless(&["420"])]),
@@ -192,6 +244,33 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ("DownwardAPIProjection", &[honoured("items")]),
     ("KeyToPath", &[honoured("key path"), warned("mode", NO_MODES).unless(&["420"])]),
     ("DownwardAPIVolumeFile", &[honoured("path fieldRef resourceFieldRef"), warned("mode", NO_MODES).unless(&["420"])]),
+
+    ("PersistentVolumeClaimSpec", &[
+        honoured("accessModes resources selector storageClassName volumeName"),
+        refused("dataSource dataSourceRef", "a new volume starts empty"),
+    ]),
+    ("VolumeResourceRequirements", &[honoured("requests"), warned("limits", "a volume holds what its claim requests")]),
+    ("PersistentVolumeSpec", &[
+        honoured("accessModes capacity claimRef nodeAffinity persistentVolumeReclaimPolicy storageClassName hostPath \
+                  local csi"),
+    ]),
+    ("PersistentVolumeClaimSpec PersistentVolumeSpec", &[refused("volumeMode", DIRECTORIES).unless(&["Filesystem"])]),
+    ("PersistentVolumeSpec StorageClass", &[warned("mountOptions", "volumes are not kernel mounts")]),
+    ("ObjectReference", &[honoured("namespace name uid"), kept("apiVersion kind resourceVersion fieldPath")]),
+    ("VolumeNodeAffinity", &[honoured("required")]),
+    ("LocalVolumeSource", &[honoured("path"), warned("fsType", DIRECTORIES)]),
+    ("CSIPersistentVolumeSource", &[
+        honoured("volumeHandle"),
+        refused("driver", "there are no CSI drivers; use `hostPath` or `local`").unless(&["local.skerry.dev"]),
+        warned("fsType volumeAttributes", DIRECTORIES),
+    ]),
+    ("StorageClass", &[
+        honoured("apiVersion kind metadata provisioner reclaimPolicy volumeBindingMode allowVolumeExpansion \
+                  allowedTopologies"),
+        warned("parameters", DIRECTORIES),
+    ]),
+    ("TopologySelectorTerm", &[honoured("matchLabelExpressions")]),
+    ("TopologySelectorLabelRequirement", &[honoured("key values")]),
 
     ("ServiceSpec", &[
         honoured("type selector ports clusterIP clusterIPs externalName sessionAffinity sessionAffinityConfig \

@@ -51,7 +51,11 @@ fn tables() -> String {
     page += "\n### Fields\n\n| In | Fields | Are | Note |\n|---|---|---|---|\n";
     for (types, rules) in RULES {
         for (index, rule) in rules.iter().enumerate() {
-            let types = if index == 0 { types.replace(' ', ", ") } else { String::new() };
+            let types = if index == 0 {
+                Vec::from_iter(types.split_whitespace()).join(", ")
+            } else {
+                String::new()
+            };
             let mut verdict = format!("{:?}", rule.verdict).to_lowercase();
             for (word, values) in [("if", rule.only), ("unless", rule.unless)] {
                 if !values.is_empty() {

@@ -32,7 +32,8 @@ fn first_at<'a>(object: &'a Value, pointers: &[&str]) -> &'a Value {
 }
 
 pub(super) fn containers(workload: &Value, field: &str) -> String {
-    let containers = list(&workload["spec"]["template"]["spec"]["containers"]);
+    let maker = workload["spec"].get("jobTemplate").unwrap_or(workload);
+    let containers = list(&maker["spec"]["template"]["spec"]["containers"]);
     containers.iter().map(|container| text(&container[field])).collect::<Vec<_>>().join(",")
 }
 
@@ -50,10 +51,11 @@ pub(super) fn ready_replicas(workload: &Value) -> String {
 }
 
 pub(super) fn node_status(node: &Value) -> String {
-    let state = match condition(node, "Ready") {
-        Some(ready) if ready["status"] == "True" => "Ready",
-        Some(_) => "NotReady",
-        None => "Unknown",
+    let state = match (condition(node, "Approved"), condition(node, "Ready")) {
+        (Some(approved), _) if approved["status"] == "False" => text(&approved["reason"]),
+        (_, Some(ready)) if ready["status"] == "True" => "Ready",
+        (_, Some(_)) => "NotReady",
+        (_, None) => "Unknown",
     };
     if node["spec"]["unschedulable"] == true {
         format!("{state},SchedulingDisabled")
@@ -93,8 +95,8 @@ pub(super) fn service_ports(service: &Value) -> String {
     or(ports.collect::<Vec<_>>().join(","), NONE)
 }
 
-pub(super) fn service_selector(service: &Value) -> String {
-    or(LabelSelector::from_map(&string_map(&service["spec"]["selector"])).to_string(), NONE)
+pub(super) fn labels(map: &Value) -> String {
+    or(LabelSelector::from_map(&string_map(map)).to_string(), NONE)
 }
 
 pub(super) fn first_seen(event: &Value, now: Timestamp) -> String {

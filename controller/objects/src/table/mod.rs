@@ -3,12 +3,14 @@
 pub(crate) mod cells;
 mod network;
 mod pod;
+mod workload;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use self::cells::*;
 pub use self::pod::pod_status;
+pub use self::workload::access_modes;
 use crate::{Kind, printable};
 
 #[derive(Clone, Copy)]
@@ -36,6 +38,12 @@ fn layout(kind: Kind) -> &'static [Column] {
     const CONTAINERS: Column = ("CONTAINERS", WIDE, Of(|object| containers(object, "name")));
     const IMAGES: Column = ("IMAGES", WIDE, Of(|object| containers(object, "image")));
     const SELECTOR: Column = ("SELECTOR", WIDE, Of(workload_selector));
+    const PHASE: Column = ("STATUS", ALWAYS, Of(workload::phase));
+    const CLASS: Column = ("STORAGECLASS", ALWAYS, At("/spec/storageClassName", ""));
+    // Attribute classes are refused, but scripts count on the column.
+    const ATTRIBUTES: Column = ("VOLUMEATTRIBUTESCLASS", ALWAYS, Of(|_| UNSET.into()));
+    const MODE: Column = ("VOLUMEMODE", WIDE, At("/spec/volumeMode", UNSET));
+    const CREATED: Column = ("CREATED AT", ALWAYS, At("/metadata/creationTimestamp", ""));
     match kind {
         Kind::Namespace => &[NAME, ("STATUS", ALWAYS, At("/status/phase", "")), AGE],
         Kind::Node => &[
@@ -76,6 +84,94 @@ fn layout(kind: Kind) -> &'static [Column] {
             ("AVAILABLE", ALWAYS, At("/status/availableReplicas", "0")),
             AGE, CONTAINERS, IMAGES, SELECTOR,
         ],
+        Kind::DaemonSet => &[
+            NAME,
+            ("DESIRED", ALWAYS, At("/status/desiredNumberScheduled", "0")),
+            ("CURRENT", ALWAYS, At("/status/currentNumberScheduled", "0")),
+            ("READY", ALWAYS, At("/status/numberReady", "0")),
+            ("UP-TO-DATE", ALWAYS, At("/status/updatedNumberScheduled", "0")),
+            ("AVAILABLE", ALWAYS, At("/status/numberAvailable", "0")),
+            ("NODE SELECTOR", ALWAYS, Of(|set| labels(&set["spec"]["template"]["spec"]["nodeSelector"]))),
+            AGE, CONTAINERS, IMAGES, SELECTOR,
+        ],
+        Kind::StatefulSet => &[NAME, ("READY", ALWAYS, Of(ready_replicas)), AGE, CONTAINERS, IMAGES],
+        Kind::ControllerRevision => &[
+            NAME,
+            ("CONTROLLER", ALWAYS, Of(workload::controller)),
+            ("REVISION", ALWAYS, At("/revision", "0")),
+            AGE,
+        ],
+        Kind::Job => &[
+            NAME,
+            ("STATUS", ALWAYS, Of(workload::job_status)),
+            ("COMPLETIONS", ALWAYS, Of(workload::completions)),
+            ("DURATION", ALWAYS, Timed(workload::duration)),
+            AGE, CONTAINERS, IMAGES, SELECTOR,
+        ],
+        Kind::CronJob => &[
+            NAME,
+            ("SCHEDULE", ALWAYS, At("/spec/schedule", "")),
+            ("TIMEZONE", ALWAYS, At("/spec/timeZone", NONE)),
+            ("SUSPEND", ALWAYS, Of(workload::suspended)),
+            ("ACTIVE", ALWAYS, Of(|cron_job| length(&cron_job["status"]["active"]))),
+            ("LAST SCHEDULE", ALWAYS, Timed(workload::last_schedule)),
+            AGE, CONTAINERS, IMAGES, SELECTOR,
+        ],
+        Kind::HorizontalPodAutoscaler => &[
+            NAME,
+            ("REFERENCE", ALWAYS, Of(workload::scale_target)),
+            ("TARGETS", ALWAYS, Of(workload::targets)),
+            ("MINPODS", ALWAYS, At("/spec/minReplicas", UNSET)),
+            ("MAXPODS", ALWAYS, At("/spec/maxReplicas", "0")),
+            ("REPLICAS", ALWAYS, At("/status/currentReplicas", "0")),
+            AGE,
+        ],
+        Kind::PersistentVolume => &[
+            NAME,
+            ("CAPACITY", ALWAYS, At("/spec/capacity/storage", "")),
+            ("ACCESS MODES", ALWAYS, Of(|volume| access_modes(&volume["spec"]))),
+            ("RECLAIM POLICY", ALWAYS, At("/spec/persistentVolumeReclaimPolicy", "")),
+            PHASE,
+            ("CLAIM", ALWAYS, Of(workload::claimant)),
+            CLASS, ATTRIBUTES,
+            ("REASON", ALWAYS, At("/status/reason", "")),
+            AGE, MODE,
+        ],
+        Kind::PersistentVolumeClaim => &[
+            NAME, PHASE,
+            ("VOLUME", ALWAYS, At("/spec/volumeName", "")),
+            ("CAPACITY", ALWAYS, At("/status/capacity/storage", "")),
+            ("ACCESS MODES", ALWAYS, Of(|claim| access_modes(&claim["status"]))),
+            CLASS, ATTRIBUTES, AGE, MODE,
+        ],
+        Kind::StorageClass => &[
+            ("NAME", ALWAYS, Of(workload::class_name)),
+            ("PROVISIONER", ALWAYS, At("/provisioner", "")),
+            ("RECLAIMPOLICY", ALWAYS, At("/reclaimPolicy", "Delete")),
+            ("VOLUMEBINDINGMODE", ALWAYS, At("/volumeBindingMode", "Immediate")),
+            ("ALLOWVOLUMEEXPANSION", ALWAYS, At("/allowVolumeExpansion", "false")),
+            AGE,
+        ],
+        Kind::PriorityClass => &[
+            NAME,
+            ("VALUE", ALWAYS, At("/value", "0")),
+            ("GLOBAL-DEFAULT", ALWAYS, At("/globalDefault", "false")),
+            AGE,
+            ("PREEMPTIONPOLICY", ALWAYS, At("/preemptionPolicy", "")),
+        ],
+        Kind::PodDisruptionBudget => &[
+            NAME,
+            ("MIN AVAILABLE", ALWAYS, At("/spec/minAvailable", "N/A")),
+            ("MAX UNAVAILABLE", ALWAYS, At("/spec/maxUnavailable", "N/A")),
+            ("ALLOWED DISRUPTIONS", ALWAYS, At("/status/disruptionsAllowed", "0")),
+            AGE,
+        ],
+        Kind::ResourceQuota => &[
+            NAME,
+            ("REQUEST", ALWAYS, Of(|quota| workload::quota_use(quota, false))),
+            ("LIMIT", ALWAYS, Of(|quota| workload::quota_use(quota, true))),
+            AGE,
+        ],
         Kind::ConfigMap => &[NAME, ("DATA", ALWAYS, Of(key_count)), AGE],
         Kind::Secret => &[NAME, ("TYPE", ALWAYS, At("/type", "")), ("DATA", ALWAYS, Of(key_count)), AGE],
         Kind::Service => &[
@@ -85,7 +181,7 @@ fn layout(kind: Kind) -> &'static [Column] {
             ("EXTERNAL-IP", ALWAYS, Of(network::external_address)),
             ("PORT(S)", ALWAYS, Of(service_ports)),
             AGE,
-            ("SELECTOR", WIDE, Of(service_selector)),
+            ("SELECTOR", WIDE, Of(|service| labels(&service["spec"]["selector"]))),
         ],
         Kind::Event => &[
             ("LAST SEEN", ALWAYS, Timed(last_seen)),
@@ -124,7 +220,7 @@ fn layout(kind: Kind) -> &'static [Column] {
         ],
         Kind::NetworkPolicy => &[NAME, ("POD-SELECTOR", ALWAYS, Of(network::pod_selector)), AGE],
         Kind::ServiceAccount => &[NAME, ("SECRETS", ALWAYS, Of(|account| length(&account["secrets"]))), AGE],
-        Kind::Role | Kind::ClusterRole | Kind::CustomResourceDefinition => &[NAME, ("CREATED AT", ALWAYS, At("/metadata/creationTimestamp", ""))],
+        Kind::Role | Kind::ClusterRole | Kind::CustomResourceDefinition | Kind::LimitRange => &[NAME, CREATED],
         Kind::RoleBinding | Kind::ClusterRoleBinding => &[
             NAME,
             ("ROLE", ALWAYS, Of(bound_role)),
@@ -134,7 +230,7 @@ fn layout(kind: Kind) -> &'static [Column] {
             ("SERVICEACCOUNTS", WIDE, Of(|binding| subjects(binding, "ServiceAccount"))),
         ],
         Kind::User => &[NAME, ("GROUPS", ALWAYS, Of(groups)), AGE],
-        Kind::Custom(_) | Kind::DaemonSet | Kind::StatefulSet | Kind::ControllerRevision | Kind::Job | Kind::CronJob | Kind::HorizontalPodAutoscaler | Kind::PersistentVolume | Kind::PersistentVolumeClaim | Kind::StorageClass | Kind::PriorityClass | Kind::PodDisruptionBudget | Kind::ResourceQuota | Kind::LimitRange => &[NAME, AGE],
+        Kind::Custom(_) => &[NAME, AGE],
         Kind::Lease => &[NAME, ("HOLDER", ALWAYS, At("/spec/holderIdentity", "")), AGE],
         Kind::ValidatingAdmissionPolicy => &[
             NAME,

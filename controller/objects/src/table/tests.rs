@@ -66,6 +66,53 @@ fn rows_are_those_of_kubectl() {
 }
 
 #[test]
+fn so_are_those_of_jobs_autoscalers_volumes_and_quotas() {
+    let cpu = |side| format!("[{{resource: {{name: cpu, {side}: {{averageUtilization: 80}}}}}}]");
+    for (kind, fields, want) in [
+        (
+            Kind::Job,
+            "spec: {parallelism: 2}, status: {succeeded: 1, startTime: '2030-01-01T00:00:05Z', \
+             completionTime: '2030-01-01T00:00:35Z', conditions: [{type: Complete, status: 'True'}]}",
+            "web|Complete|1/1 of 2|30s|3m20s|||<none>",
+        ),
+        (
+            Kind::CronJob,
+            "spec: {schedule: '@daily', jobTemplate: {spec: {template: {spec: {containers: [{name: a, image: b}]}}}}}, \
+             status: {active: [{}], lastScheduleTime: '2030-01-01T00:03:00Z'}",
+            "web|@daily|<none>|False|1|20s|3m20s|a|b|<none>",
+        ),
+        (
+            Kind::HorizontalPodAutoscaler,
+            &format!(
+                "spec: {{scaleTargetRef: {{kind: A, name: b}}, minReplicas: 1, maxReplicas: 3, metrics: {}}}, \
+                 status: {{currentMetrics: {}}}",
+                cpu("target"),
+                cpu("current").replace("80", "5")
+            ),
+            "web|A/b|cpu: 5%/80%|1|3|0|3m20s",
+        ),
+        (
+            Kind::PersistentVolumeClaim,
+            "spec: {volumeName: v, storageClassName: c, volumeMode: Filesystem}, \
+             status: {phase: Bound, capacity: {storage: 1Gi}, accessModes: [ReadOnlyMany, ReadWriteOnce]}",
+            "web|Bound|v|1Gi|RWO,ROX|c|<unset>|3m20s|Filesystem",
+        ),
+        (
+            Kind::ControllerRevision,
+            "revision: 2, metadata: {ownerReferences: [{apiVersion: apps/v1, kind: DaemonSet, name: d, controller: true}]}",
+            "web|daemonset.apps/d|2|3m20s",
+        ),
+        (
+            Kind::ResourceQuota,
+            "status: {hard: {pods: '5', cpu: '1', limits.memory: 1Gi}, used: {pods: '2', limits.memory: 64Mi}}",
+            "web|cpu: 0/1, pods: 2/5|limits.memory: 64Mi/1Gi|3m20s",
+        ),
+    ] {
+        assert_eq!(line(object(kind, fields), true), want);
+    }
+}
+
+#[test]
 fn a_pods_status_names_what_matters_most() {
     let done = "{name: a, state: {terminated: {exitCode: 0, reason: Completed}}}";
     let serving = "{ready: true, state: {running: {}}}";
