@@ -16,6 +16,8 @@ pub(crate) struct Snapshot {
     pub(crate) assignment: Option<Held>,
     pub(crate) site: Option<Held>,
     pub(crate) pods: Vec<(Arc<Pod>, Arc<PodStatus>)>,
+    /// The answers to orders to erase a volume.
+    pub(crate) erasures: Vec<PodStatus>,
     pub(crate) pressures: Vec<Pressure>,
     /// The agent has just started, and the cached pods are still coming up.
     pub(crate) is_starting: bool,
@@ -80,12 +82,13 @@ impl Board {
 
     pub(crate) fn status(&self, sequence: u64, totals: Totals) -> NodeStatus {
         let snapshot = self.snapshot();
+        let pods = snapshot.pods.iter().map(|(_, status)| &**status).chain(&snapshot.erasures);
         NodeStatus {
             sequence,
             now: moment(self.clock.now()),
             assignment: snapshot.assignment.map(|held| held.version),
             site: snapshot.site.map(|held| held.version),
-            pods: snapshot.pods.iter().map(|(_, status)| PodStatus::clone(status)).collect(),
+            pods: pods.cloned().collect(),
             events: lock(&self.events).outgoing(sequence),
             pressures: snapshot.pressures.clone(),
             totals,

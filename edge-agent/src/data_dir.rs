@@ -16,7 +16,7 @@ pub(crate) const IDENTITY: &str = "identity";
 pub(crate) fn is_own(name: &str) -> bool {
     let files =
         [IDENTITY, "identity.copy", "cache.redb", "cache.damaged", "last-run", "agent.sock"];
-    let versioned = ["fallback-v1", "images-v1", "pods-v1", "logs-v1", "reserve-v1"];
+    let versioned = ["fallback-v1", "images-v1", "pods-v1", "logs-v1", "reserve-v1", "volumes-v1"];
     files.contains(&name) || versioned.contains(&name)
 }
 
@@ -72,6 +72,10 @@ impl DataDir {
         self.root.join("pods-v1")
     }
 
+    pub(crate) fn volumes(&self) -> PathBuf {
+        self.root.join("volumes-v1")
+    }
+
     pub(crate) fn logs(&self) -> PathBuf {
         self.root.join("logs-v1")
     }
@@ -98,13 +102,34 @@ pub(crate) fn entries(dir: &Path) -> impl Iterator<Item = (String, PathBuf)> + u
 /// Removes a file, link or tree, if it is there. What stays is tried again by the next sweep.
 pub(crate) fn remove(path: &Path) {
     let outcome = match fs::symlink_metadata(path) {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(found) if found.is_dir() => remove_tree(path),
         Ok(_) => fs::remove_file(path),
         Err(_) => Ok(()),
     };
     if let Err(error) = outcome {
         tracing::warn!("cannot remove {path:?}: {error}");
     }
+}
+
+/// A guest can nest directories deeper than a stack or a path allows, so the deep ones are first
+/// moved to the top.
+pub(crate) fn remove_tree(root: &Path) -> io::Result<()> {
+    /// So many names of any length fit one path.
+    const DEEPEST: usize = 8;
+    let mut waiting = vec![(root.to_owned(), 0)];
+    while let Some((dir, depth)) = waiting.pop() {
+        let inside = fs::read_dir(dir)?.flatten();
+        for entry in inside.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            if depth < DEEPEST {
+                waiting.push((entry.path(), depth + 1));
+            } else {
+                let top = root.join(format!("{:032x}", fastrand::u128(..)));
+                fs::rename(entry.path(), &top)?;
+                waiting.push((top, 1));
+            }
+        }
+    }
+    fs::remove_dir_all(root)
 }
 
 /// A name from a manifest as one file name. Names that the controller admits stay as they are.
@@ -128,6 +153,21 @@ mod tests {
         assert!(matches!(DataDir::open(dir.path()), Err(AgentError::Locked(_))));
         let beneath_a_file = dir.path().join("agent.lock/data");
         assert!(matches!(DataDir::open(&beneath_a_file), Err(AgentError::DataDir(..))));
+    }
+
+    #[test]
+    fn a_tree_deeper_than_any_path_is_removed() {
+        let dir = tempfile::tempdir().unwrap();
+        let (tree, next) = (dir.path().join("tree"), dir.path().join("next"));
+        fs::create_dir(&tree).unwrap();
+        for _ in 0..5000 {
+            fs::create_dir(&next).unwrap();
+            fs::rename(&tree, next.join("down")).and_then(|()| fs::rename(&next, &tree)).unwrap();
+        }
+        // A removal that took a frame for each level would overflow this.
+        let small = std::thread::Builder::new().stack_size(128 << 10);
+        small.spawn(move || remove(&tree)).unwrap().join().unwrap();
+        assert_eq!(entries(dir.path()).count(), 0);
     }
 
     #[test]

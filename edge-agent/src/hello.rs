@@ -29,7 +29,7 @@ pub(crate) fn hello(
     Ok(Hello {
         run: u64::from_le_bytes(keys::random()?),
         agent_version: env!("CARGO_PKG_VERSION").into(),
-        capabilities: [capability::PODS]
+        capabilities: [capability::PODS, capability::VOLUMES]
             .into_iter()
             .chain(host_path)
             .chain(ingress)

@@ -1,6 +1,7 @@
 //! The node's own loop. Events only wake it: each turn persists what is new, and then brings the
 //! pods into line with the ledger.
 
+mod eraser;
 mod pace;
 mod pods;
 mod reserve;
@@ -29,6 +30,7 @@ use crate::services::Services;
 use crate::survey::{is_finished, swap};
 use crate::task::blocking;
 use crate::{eviction, machine};
+use eraser::Eraser;
 use pace::Pace;
 use pods::{Pods, readiness};
 use space::Space;
@@ -65,6 +67,7 @@ pub(crate) struct Node {
     images: Images,
     services: Services,
     pods: Pods,
+    eraser: Eraser,
     /// There may be files that nothing needs any more.
     untidy: bool,
     /// The pods that have ended for good, and whose volumes are gone.
@@ -93,6 +96,7 @@ impl Node {
             store: Store::new(cache, context.places.data_dir(), context.clock),
             services: Services::new(context.network.clone(), context.listen),
             pods: Pods::new(context.clone()),
+            eraser: Eraser::new(context.clone(), ledger.erasures()),
             catalog: ledger.catalog(),
             starting_until: Some(context.clock.now() + LOAD_WITHIN),
             inbox,
@@ -114,6 +118,8 @@ impl Node {
             node.take_site(site);
         }
         node.turn().await;
+        let context = node.context.clone();
+        blocking(move || context.places.persistent.finish_erasing()).await;
         node
     }
 
@@ -195,6 +201,7 @@ impl Node {
         if !self.unsaved {
             self.pods.confirm(&self.ledger);
         }
+        self.eraser.advance(|volume| self.pods.mount(volume));
         self.open_node_ports();
         self.check_memory();
         let now = self.context.clock.now();
@@ -223,6 +230,7 @@ impl Node {
             assignment: self.ledger.assignment.as_ref().map(|assignment| assignment.held),
             site: self.site,
             pods: self.pods.statuses(reports),
+            erasures: self.eraser.statuses(),
             is_starting: self.starting_until.is_some(),
             pressures: memory
                 .into_iter()
@@ -242,6 +250,7 @@ impl Node {
             match self.inbox.commit(&delivery.assignment, self.store.write(&next)).await {
                 Some(true) => {
                     tracing::debug!(version = %delivery.assignment.held.version, "took an assignment");
+                    self.eraser.set(next.erasures());
                     (self.catalog, self.ledger) = (next.catalog(), next);
                     (self.pending, self.unsaved, self.untidy) = (None, false, true);
                 }

@@ -9,6 +9,8 @@ use skerry_protocol::pod::Transport;
 /// What only one pod of a node can have at a time.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Claims {
+    /// With its namespace. A StatefulSet's pod that was deleted by force may still be stopping.
+    pub(crate) name: String,
     pub(crate) ip: Ipv4Addr,
     pub(crate) host_ports: Vec<(Transport, u16)>,
 }
@@ -99,7 +101,7 @@ pub(crate) fn plan(desired: &[Desired], active: &[Active]) -> BTreeMap<PodUid, G
 }
 
 fn holds_up(holder: &Active, pod: &Desired) -> Option<Hold> {
-    if holder.heir == Some(pod.uid) {
+    if holder.heir == Some(pod.uid) || holder.claims.name == pod.claims.name {
         return Some(Hold::Predecessor);
     }
     if holder.claims.ip == pod.claims.ip {
@@ -117,7 +119,8 @@ mod tests {
     use crate::fixtures::uid;
 
     fn pod(number: u8, images: Readiness) -> Desired {
-        let claims = Claims { ip: [240, 0, 0, number].into(), host_ports: Vec::new() };
+        let (name, ip) = (number.to_string(), [240, 0, 0, number].into());
+        let claims = Claims { name, ip, host_ports: Vec::new() };
         Desired { uid: uid(number), claims, images, finished: false, barred: None, heir: None }
     }
 
@@ -129,7 +132,8 @@ mod tests {
     fn goals() {
         let (one, old) = (pod(1, Ready), Desired { heir: Some(uid(2)), ..pod(1, Ready) });
         let done = |pod| Desired { finished: true, ..pod };
-        let same_ip = Desired { claims: one.claims.clone(), ..pod(2, Ready) };
+        let (mut same_ip, mut namesake) = (pod(2, Ready), pod(2, Ready));
+        (same_ip.claims.ip, namesake.claims.name) = (one.claims.ip, one.claims.name.clone());
         let on_port = |number, transport| {
             let mut pod = pod(number, Ready);
             pod.claims.host_ports.push((transport, 8080));
@@ -139,7 +143,7 @@ mod tests {
         let barred = |hold, pod| Desired { barred: Some(hold), ..pod };
         let images = Wait(Hold::Images);
         type Row<'a> = (&'a str, &'a [&'a Desired], &'a [&'a Desired], &'a [Goal]);
-        let rows: [Row; 19] = [
+        let rows: [Row; 20] = [
             ("a gated pod gets its images", &[&barred(Hold::Gate, pod(1, Absent))], &[], &[images]),
             (
                 "and then waits, holding nothing",
@@ -197,6 +201,7 @@ mod tests {
                 &[&one],
                 &[Remove, Wait(Hold::Address(one.claims.ip))],
             ),
+            ("and so is a name", &[&namesake], &[&one], &[Remove, Wait(Hold::Predecessor)]),
             (
                 "a host port goes to one pod",
                 &[&tcp, &other_tcp],

@@ -7,6 +7,7 @@ use skerry_io::files::sync_parent;
 use skerry_protocol::NodeName;
 
 use crate::data_dir::{DataDir, IDENTITY, LOCK, entries, is_own, remove};
+use crate::volumes::Persistent;
 use crate::{AgentError, RunArgs, identity};
 
 #[derive(clap::Args)]
@@ -28,8 +29,10 @@ pub enum ResetError {
         "an agent is running on {0:?}; stop it first, as with `sudo systemctl stop skerry-agent`"
     )]
     Running(PathBuf),
-    #[error("nothing was removed; to remove this device's identity, images and volumes, add --yes")]
-    NotConfirmed,
+    #[error(
+        "nothing was removed; to remove this device's identity, images and volumes{0}, add --yes"
+    )]
+    NotConfirmed(String),
     #[error(
         "cannot remove {0:?}, so the card is not ready to be cloned; remove it as root, and try again"
     )]
@@ -51,8 +54,12 @@ pub fn reset(ResetArgs { data_dir: dir, yes, name }: ResetArgs) -> Result<String
     };
     let args = RunArgs { name, ..RunArgs::new(&dir) };
     let member = identity::peek(&data_dir.identity(), &args).ok().flatten();
-    if !yes && !is_confirmed() {
-        return Err(ResetError::NotConfirmed);
+    let data = match &Persistent::new(data_dir.volumes()).handles()[..] {
+        [] => String::new(),
+        handles => format!(" (among them the data of the persistent volumes {handles:?})"),
+    };
+    if !yes && !is_confirmed(&data) {
+        return Err(ResetError::NotConfirmed(data));
     }
     let mut own: Vec<_> = entries(data_dir.root()).filter(|(name, _)| is_own(name)).collect();
     // The identity goes last, so that after a power cut no new one inherits the old one's volumes.
@@ -65,9 +72,10 @@ pub fn reset(ResetArgs { data_dir: dir, yes, name }: ResetArgs) -> Result<String
         sync_parent(&path).map_err(unusable)?;
     }
 
-    let mut report = "The device has forgotten its identity, images and volumes. Shut it down and \
-                      copy the card before the agent starts again."
-        .to_owned();
+    let mut report = format!(
+        "The device has forgotten its identity, images and volumes{data}. Shut it down and copy \
+         the card before the agent starts again."
+    );
     if let Some(member) = member {
         report += &format!("\nTo free its name: skerry delete node {}", member.name);
     }
@@ -80,9 +88,9 @@ pub fn reset(ResetArgs { data_dir: dir, yes, name }: ResetArgs) -> Result<String
     Ok(report)
 }
 
-fn is_confirmed() -> bool {
+fn is_confirmed(data: &str) -> bool {
     io::stdin().is_terminal() && {
-        eprint!("Remove this device's identity, its images and its pods' volumes? [y/N] ");
+        eprint!("Remove this device's identity, its images and its pods' volumes{data}? [y/N] ");
         let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
         matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
     }

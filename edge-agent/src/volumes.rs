@@ -2,6 +2,7 @@
 
 mod beneath;
 mod mounts;
+mod persistent;
 mod places;
 #[cfg(test)]
 mod tests;
@@ -11,15 +12,18 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use skerry_io::files::create_private_dir;
-use skerry_protocol::pod::{Projection, VolumeKind};
+use skerry_protocol::pod::{Home, HostPathKind, Projection, Source, VolumeKind};
+use skerry_sandbox::Capacity;
 
 use crate::data_dir::file_name;
 use crate::ledger::Pod;
 use crate::pod::{NodeFacts, values};
-use beneath::Found;
+use beneath::{Dir, Found};
 pub(crate) use mounts::Mounts;
+pub(crate) use persistent::Persistent;
 pub(crate) use places::Places;
 use tree::{Content, Files};
 
@@ -38,9 +42,36 @@ impl VolumeError {
 
 #[derive(Debug)]
 enum Prepared {
-    Empty { dir: PathBuf, limit: Option<u64> },
-    Projected { dir: PathBuf, files: Files },
+    /// Its pod is evicted past the limit, and writes fail past the capacity.
+    Empty {
+        dir: PathBuf,
+        limit: Option<u64>,
+        capacity: Option<Arc<Capacity>>,
+    },
+    Projected {
+        dir: PathBuf,
+        files: Files,
+    },
     Host(Found),
+    Claimed {
+        dir: Arc<Dir>,
+        capacity: Arc<Capacity>,
+        read_only: bool,
+    },
+}
+
+impl Prepared {
+    fn is_read_only(&self) -> bool {
+        matches!(self, Self::Projected { .. } | Self::Claimed { read_only: true, .. })
+    }
+
+    fn capacity(&self) -> Option<Arc<Capacity>> {
+        match self {
+            Self::Empty { capacity, .. } => capacity.clone(),
+            Self::Claimed { capacity, .. } => Some(capacity.clone()),
+            Self::Projected { .. } | Self::Host(_) => None,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -73,8 +104,8 @@ impl Volumes {
 
     fn limited(&self) -> impl Iterator<Item = (&String, &PathBuf, u64)> {
         self.prepared.iter().filter_map(|(name, volume)| match volume {
-            Prepared::Empty { dir, limit } => Some((name, dir, (*limit)?)),
-            Prepared::Projected { .. } | Prepared::Host(_) => None,
+            Prepared::Empty { dir, limit, .. } => Some((name, dir, (*limit)?)),
+            Prepared::Projected { .. } | Prepared::Host(_) | Prepared::Claimed { .. } => None,
         })
     }
 
@@ -110,24 +141,51 @@ fn prepare(
     match kind {
         VolumeKind::EmptyDir { size_limit, in_memory: false } => {
             create_private_dir(&dir)?;
-            Ok(Prepared::Empty { dir, limit: *size_limit })
+            // As in Kubernetes it is the eviction that holds it to its size. This bounds how far it
+            // gets between two looks.
+            let most = size_limit.map(|limit| limit.saturating_mul(2));
+            let capacity = most.map(|most| places.capacity(&Dir::open(&dir)?, most)).transpose()?;
+            Ok(Prepared::Empty { dir, limit: *size_limit, capacity })
         }
         VolumeKind::EmptyDir { size_limit, in_memory: true } => {
             let dir = places.memory_dir(pod.record.uid)?.join(file_name(name));
             create_private_dir(&dir)?;
-            let limits = [*size_limit, pod.memory_limit(), Some(node.allocatable.memory_bytes)];
-            Ok(Prepared::Empty { dir, limit: limits.into_iter().flatten().min() })
+            let limits = [*size_limit, pod.memory_limit()].into_iter().flatten();
+            let most = limits.fold(node.allocatable.memory_bytes, u64::min);
+            let capacity = Some(places.capacity(&Dir::open(&dir)?, most)?);
+            Ok(Prepared::Empty { dir, limit: None, capacity })
         }
         VolumeKind::Projected(projections) => {
             let files = project(projections, pod, node)?;
             tree::publish(&dir, &files)?;
             Ok(Prepared::Projected { dir, files })
         }
-        VolumeKind::HostPath { path, kind } => match places.host_path(Path::new(path), *kind) {
-            Ok(found) => Ok(Prepared::Host(found)),
-            Err(error) => Err(io::Error::other(format!("hostPath {path:?}: {error}"))),
-        },
+        VolumeKind::HostPath { path, kind } => host_path(places, path, *kind).map(Prepared::Host),
+        VolumeKind::Claim { source, read_only } => claimed(source, *read_only, places, pod),
+        VolumeKind::Erase { .. } => Err(io::Error::other("it is an order, and no volume")),
     }
+}
+
+fn host_path(places: &Places, path: &str, kind: HostPathKind) -> io::Result<Found> {
+    let found = places.host_path(Path::new(path), kind);
+    found.map_err(|error| io::Error::other(format!("hostPath {path:?}: {error}")))
+}
+
+fn claimed(source: &Source, read_only: bool, places: &Places, pod: &Pod) -> io::Result<Prepared> {
+    let backing = pod.backing(source);
+    let backing =
+        backing.ok_or_else(|| io::Error::other("its claim has no volume on this node"))?;
+    let dir = match &backing.home {
+        Home::Managed { handle, is_new } => places.persistent.open(handle, *is_new)?,
+        Home::Host { path, kind } => match host_path(places, path, *kind)? {
+            Found::Dir(dir) => dir,
+            Found::File { .. } => {
+                return Err(io::Error::other(format!("{path:?} is not a directory")));
+            }
+        },
+    };
+    let capacity = places.capacity(&dir, backing.capacity_bytes)?;
+    Ok(Prepared::Claimed { dir, capacity, read_only })
 }
 
 fn project(projections: &[Projection], pod: &Pod, node: &NodeFacts) -> io::Result<Files> {

@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Grant, Millicores};
+use crate::assignment::Data;
+use crate::{Digest, Grant, Millicores, decode, encode};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodSpec {
@@ -92,6 +93,9 @@ pub enum Source {
     Secret(String),
     Labels,
     Annotations,
+    /// The [`Backing`] of a PersistentVolumeClaim. Only for an agent that lists
+    /// [`crate::capability::VOLUMES`].
+    Claim(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -192,6 +196,49 @@ pub enum VolumeKind {
         path: String,
         kind: HostPathKind,
     },
+    /// Whatever backs the claim. `source` is a [`Source::Claim`].
+    Claim {
+        source: Source,
+        read_only: bool,
+    },
+    /// The order to delete the data of a [`Home::Managed`] volume, which nothing else ever does. It
+    /// is the one volume of a pod without containers, and that pod has succeeded when it is done.
+    Erase {
+        handle: String,
+    },
+}
+
+/// The persistent volume behind a claim. It can change while a pod runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backing {
+    pub home: Home,
+    pub capacity_bytes: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Home {
+    /// A directory that the agent keeps. It makes one only for a new volume, so that data which has
+    /// been lost is never taken for none.
+    Managed {
+        handle: String,
+        is_new: bool,
+    },
+    Host {
+        path: String,
+        kind: HostPathKind,
+    },
+}
+
+impl Backing {
+    const KEY: &str = "backing";
+
+    pub fn to_data(&self) -> Data {
+        Data::from([(Self::KEY.to_owned(), encode(self).into())])
+    }
+
+    pub fn from_data(data: &Data) -> Option<Self> {
+        decode(data.get(Self::KEY)?).ok()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -219,6 +266,33 @@ pub enum HostPathKind {
 }
 
 impl PodSpec {
+    /// One that runs nothing.
+    pub fn empty() -> Self {
+        Self {
+            containers: Vec::new(),
+            volumes: Vec::new(),
+            restart: RestartPolicy::Never,
+            grace_seconds: 0,
+            priority: 0,
+            egress: Vec::new(),
+            lease_seconds: None,
+        }
+    }
+
+    /// See [`VolumeKind::Erase`].
+    pub fn erasing(handle: &str) -> Self {
+        let kind = VolumeKind::Erase { handle: handle.to_owned() };
+        Self { volumes: vec![Volume { name: String::new(), kind }], ..Self::empty() }
+    }
+
+    /// The handle of the volume to erase, if this is such an order.
+    pub fn erases(&self) -> Option<&str> {
+        match (&self.containers[..], &self.volumes[..]) {
+            ([], [Volume { kind: VolumeKind::Erase { handle }, .. }]) => Some(handle),
+            _ => None,
+        }
+    }
+
     /// Every source that the pod reads, each once.
     pub fn sources(&self) -> std::collections::BTreeSet<&Source> {
         let env_from = self.containers.iter().flat_map(|c| &c.env_from).map(|from| &from.source);
@@ -226,13 +300,17 @@ impl PodSpec {
             self.containers.iter().flat_map(|c| &c.env).filter_map(|(_, value)| value.source());
         let projections = self.volumes.iter().flat_map(|volume| match &volume.kind {
             VolumeKind::Projected(projections) => projections.as_slice(),
-            VolumeKind::EmptyDir { .. } | VolumeKind::HostPath { .. } => &[],
+            _ => &[],
         });
         let files = projections.filter_map(|projection| match projection {
             Projection::All { source, .. } => Some(source),
             Projection::File { value, .. } => value.source(),
         });
-        env_from.chain(env).chain(files).collect()
+        let claims = self.volumes.iter().filter_map(|volume| match &volume.kind {
+            VolumeKind::Claim { source, .. } => Some(source),
+            _ => None,
+        });
+        env_from.chain(env).chain(files).chain(claims).collect()
     }
 }
 
@@ -241,6 +319,25 @@ impl Value {
         match self {
             Self::Key { source, .. } | Self::Listing(source) => Some(source),
             _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bytes_of_persistent_volumes_never_change() {
+        let claim = VolumeKind::Claim { source: Source::Claim("c".into()), read_only: true };
+        assert_eq!(encode(&claim), b"\x01\x03\x04\x01c\x01");
+        assert_eq!(encode(&PodSpec::erasing("v")), b"\x01\0\x01\0\x04\x01v\x02\0\0\0\0");
+        let managed = Home::Managed { handle: "v".into(), is_new: true };
+        let host = Home::Host { path: "/".into(), kind: HostPathKind::Directory };
+        for (home, bytes) in [(managed, b"\x01\0\x01v\x01\x07"), (host, b"\x01\x01\x01/\x01\x07")] {
+            let backing = Backing { home, capacity_bytes: 7 };
+            assert_eq!(backing.to_data()["backing"], bytes[..]);
+            assert_eq!(Backing::from_data(&backing.to_data()), Some(backing));
         }
     }
 }

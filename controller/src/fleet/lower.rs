@@ -64,6 +64,8 @@ pub(crate) fn data(source: &Source, holder: &Object) -> Bytes {
         Source::Secret(_) => decoded(&holder["data"]).collect(),
         Source::Labels => plain(&holder["metadata"]["labels"]).collect(),
         Source::Annotations => plain(&holder["metadata"]["annotations"]).collect(),
+        // No one object holds it.
+        Source::Claim(_) => Data::new(),
     };
     encode(&data).into()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use skerry_protocol::assignment::{AssignedPod, Data};
-use skerry_protocol::pod::{Container, Image, PodSpec, RestartPolicy, Role, Source};
+use skerry_protocol::pod::{Backing, Container, Home, Image, PodSpec, Role, Source};
 use skerry_protocol::{Digest, PodUid, decode};
 
 use super::{Documents, Ledger};
@@ -29,6 +29,16 @@ impl PartialEq for Pod {
 impl Pod {
     pub(crate) fn source(&self, source: &Source) -> Option<&Data> {
         self.sources.iter().find(|(known, _)| known == source).map(|(_, data)| &**data)
+    }
+
+    pub(crate) fn backing(&self, claim: &Source) -> Option<Backing> {
+        Backing::from_data(self.source(claim).filter(|_| matches!(claim, Source::Claim(_)))?)
+    }
+
+    /// Whether it mounts the persistent volume that the agent keeps under this handle.
+    pub(crate) fn mounts(&self, volume: &str) -> bool {
+        let mut backings = self.sources.iter().filter_map(|(source, _)| self.backing(source));
+        backings.any(|it| matches!(it.home, Home::Managed { handle, .. } if handle == volume))
     }
 
     /// The containers that run side by side.
@@ -86,7 +96,7 @@ impl Ledger {
         let mut specs = Decoded(&self.documents, BTreeMap::new());
         let mut data = Decoded(&self.documents, BTreeMap::new());
         let mut entry = |record: &AssignedPod, latest, stands_in_for| {
-            let mut spec = |digest| specs.get(digest).unwrap_or_else(unreadable);
+            let mut spec = |digest| specs.get(digest).unwrap_or_else(|| PodSpec::empty().into());
             let sources = record.sources.iter();
             let sources = sources.filter_map(|(source, at)| Some((source.clone(), data.get(*at)?)));
             let pod =
@@ -100,18 +110,14 @@ impl Ledger {
                 None => entry(&kept.record, kept.record.spec, Some(kept.heir)),
             }]);
         }
+        catalog.retain(|_, entry| entry.latest.erases().is_none());
         catalog
     }
-}
 
-fn unreadable() -> Arc<PodSpec> {
-    Arc::new(PodSpec {
-        containers: Vec::new(),
-        volumes: Vec::new(),
-        restart: RestartPolicy::Never,
-        grace_seconds: 0,
-        priority: 0,
-        egress: Vec::new(),
-        lease_seconds: None,
-    })
+    /// The handles of the volumes that the assignment says to erase, by the order's uid.
+    pub(crate) fn erasures(&self) -> BTreeMap<PodUid, String> {
+        let mut specs = Decoded::<PodSpec>(&self.documents, BTreeMap::new());
+        let order = |pod: &AssignedPod| Some((pod.uid, specs.get(pod.spec)?.erases()?.to_owned()));
+        self.listed().filter_map(order).collect()
+    }
 }

@@ -204,6 +204,14 @@ impl Pods {
         self.handles.keys().copied().collect()
     }
 
+    /// Whether a pod that runs, or may yet, has this persistent volume.
+    pub(super) fn mount(&self, volume: &str) -> bool {
+        self.handles.values().any(|handle| {
+            let is_over = handle.orders.borrow().goal == Goal::Finished && !handle.is_active();
+            !is_over && handle.orders.borrow().pod.mounts(volume)
+        })
+    }
+
     pub(super) fn any_active(&self) -> bool {
         self.handles.values().any(Handle::is_active)
     }

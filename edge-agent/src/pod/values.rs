@@ -43,6 +43,7 @@ fn describe(source: &Source) -> String {
         Source::Secret(name) => format!("secret {name:?}"),
         Source::Labels => "the pod's labels".into(),
         Source::Annotations => "the pod's annotations".into(),
+        Source::Claim(name) => format!("persistentvolumeclaim {name:?}"),
     }
 }
 

@@ -46,7 +46,7 @@ impl Volumes {
             let volume = self.prepared.get(&mount.volume);
             let volume =
                 volume.ok_or_else(|| failed(io::Error::other("the pod has no such volume")))?;
-            let read_only = mount.read_only || matches!(volume, Prepared::Projected { .. });
+            let read_only = mount.read_only || volume.is_read_only();
             let shown = show(volume, Path::new(&mount.sub_path)).map_err(|error| {
                 io::Error::other(format!("subPath {:?}: {error}", mount.sub_path))
             });
@@ -71,6 +71,7 @@ impl Volumes {
                 host_path,
                 guest_path: normalised(Path::new(&mount.path)),
                 read_only,
+                capacity: volume.capacity(),
             });
         }
         for (index, (parent, group)) in singles.into_iter().enumerate() {
@@ -93,7 +94,10 @@ impl Volumes {
             let read_only = first(false).is_none();
             view(&host_path, &group).map_err(failed)?;
             let guest_path = normalised(parent);
-            mounts.list.push(skerry_sandbox::Mount { host_path, guest_path, read_only });
+            let mut volumes =
+                group.iter().filter_map(|(mount, ..)| self.prepared.get(&mount.volume));
+            let capacity = volumes.find_map(Prepared::capacity);
+            mounts.list.push(skerry_sandbox::Mount { host_path, guest_path, read_only, capacity });
         }
         Ok(mounts)
     }
@@ -121,7 +125,9 @@ fn show(volume: &Prepared, sub_path: &Path) -> io::Result<Shown> {
             });
         }
         Prepared::Empty { dir, .. } => Dir::open(dir)?.find(&sub_path, Create::Directory)?,
-        Prepared::Host(Found::Dir(dir)) => dir.find(&sub_path, Create::Directory)?,
+        Prepared::Host(Found::Dir(dir)) | Prepared::Claimed { dir, .. } => {
+            dir.find(&sub_path, Create::Directory)?
+        }
         Prepared::Host(file) if is_whole => file.clone(),
         Prepared::Host(_) => return Err(io::Error::other("it is a file, so it has no subPath")),
     };

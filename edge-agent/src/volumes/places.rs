@@ -1,18 +1,22 @@
 //! Where on the device pods' files may be.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
 
 use skerry_io::files::create_private_dir;
 use skerry_protocol::pod::HostPathKind;
 use skerry_protocol::{Digest, PodUid};
+use skerry_sandbox::Capacity;
 
 use super::beneath::{Create, Dir, Found};
-use super::tree::{MAX_ENTRIES, walk};
+use super::persistent::Persistent;
+use super::tree::{MAX_ENTRIES, survey, walk};
 use crate::AgentError;
 use crate::data_dir::{DataDir, entries, remove};
+use crate::task::lock;
 
 const SHARED_MEMORY: &str = "/dev/shm";
 /// In a pod's directory, for what a container is shown of a volume.
@@ -27,6 +31,9 @@ pub(crate) struct Places {
     memory: PathBuf,
     /// With links resolved.
     allowed: Vec<PathBuf>,
+    pub(crate) persistent: Persistent,
+    /// Of the volumes in use, by the device and inode of their directories.
+    capacities: Mutex<BTreeMap<(u64, u64), Weak<Capacity>>>,
 }
 
 impl Places {
@@ -46,6 +53,8 @@ impl Places {
             pods: data_dir.pods(),
             logs: data_dir.logs(),
             memory: Path::new(SHARED_MEMORY).join(format!("skerry-v1-{}", &own[..16])),
+            capacities: Mutex::default(),
+            persistent: Persistent::new(data_dir.volumes()),
             allowed: allowed.iter().map(resolve).collect::<Result<_, _>>()?,
         })
     }
@@ -101,6 +110,21 @@ impl Places {
             }
             (found, _) => Ok(found),
         }
+    }
+
+    /// All pods that mount one directory share what this returns.
+    pub(super) fn capacity(&self, dir: &Arc<Dir>, bytes: u64) -> io::Result<Arc<Capacity>> {
+        let found = dir.handle().metadata()?;
+        let mut capacities = lock(&self.capacities);
+        capacities.retain(|_, capacity| capacity.strong_count() > 0);
+        let known = capacities.entry((found.dev(), found.ino())).or_default();
+        let capacity = known.upgrade().unwrap_or_else(|| {
+            let dir = dir.clone();
+            Capacity::new(bytes, move || survey(&dir.pinned_path()))
+        });
+        capacity.resize(bytes);
+        *known = Arc::downgrade(&capacity);
+        Ok(capacity)
     }
 
     /// Removes the volumes of a pod that will not run again. Its logs stay.

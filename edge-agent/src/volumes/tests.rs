@@ -228,3 +228,31 @@ fn a_pod_that_has_ended_keeps_only_its_logs() {
     assert!(!in_memory.exists());
     device.places.sweep(&[].into());
 }
+
+#[test]
+fn a_persistent_volume_goes_only_when_it_is_erased_and_is_never_made_again() {
+    let device = Device::new();
+    let (places, persistent) = (&device.places, &device.places.persistent);
+    let lost = |handle| persistent.open(handle, false).unwrap_err().to_string();
+    assert!(lost("a").contains("its data is lost"));
+    for handle in ["a", "b", "../../../outside"] {
+        let dir = persistent.open(handle, true).unwrap();
+        fs::write(dir.pinned_path().join("note"), handle).unwrap();
+    }
+    places.clear(uid(1));
+    places.sweep(&Default::default());
+    persistent.finish_erasing();
+    assert_eq!(persistent.handles().len(), 3);
+
+    for handle in ["a", "a", "../../../outside", "..", "", "never-made"] {
+        persistent.erase(handle).unwrap();
+    }
+    assert!(lost("a").contains("its data is lost"));
+    assert_eq!(persistent.handles(), ["b"]);
+    let kept = persistent.open("b", false).unwrap();
+    assert_eq!(fs::read_to_string(kept.pinned_path().join("note")).unwrap(), "b");
+    assert_eq!(device.path("outside").read_dir().unwrap().count(), 0);
+
+    let [one, other] = [1, 2].map(|bytes| places.capacity(&kept, bytes).unwrap());
+    assert!(Arc::ptr_eq(&one, &other));
+}

@@ -35,18 +35,32 @@ pub(super) type Files = BTreeMap<PathBuf, Content>;
 
 /// Everything beneath a directory, with no link followed. What cannot be read is passed over.
 pub(super) fn walk(root: &Path) -> impl Iterator<Item = fs::Metadata> + use<> {
-    let (mut waiting, mut current) = (Vec::new(), fs::read_dir(root).ok());
+    survey(root).flatten()
+}
+
+/// Like [`walk`], with `None` for each part that is there and cannot be read.
+pub(super) fn survey(root: &Path) -> impl Iterator<Item = Option<fs::Metadata>> + use<> {
+    let (mut waiting, mut current) = (vec![root.to_owned()], None::<fs::ReadDir>);
     std::iter::from_fn(move || {
         loop {
-            match current.as_mut().and_then(Iterator::next) {
-                Some(entry) => {
-                    let Ok((metadata, entry)) = entry.and_then(|e| Ok((e.metadata()?, e))) else {
+            let error = match current.as_mut().and_then(Iterator::next) {
+                Some(entry) => match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
+                    Ok((metadata, entry)) => {
+                        waiting.extend(metadata.is_dir().then(|| entry.path()));
+                        return Some(Some(metadata));
+                    }
+                    Err(error) => error,
+                },
+                None => match fs::read_dir(waiting.pop()?) {
+                    Ok(next) => {
+                        current = Some(next);
                         continue;
-                    };
-                    waiting.extend(metadata.is_dir().then(|| entry.path()));
-                    return Some(metadata);
-                }
-                None => current = fs::read_dir(waiting.pop()?).ok(),
+                    }
+                    Err(error) => error,
+                },
+            };
+            if error.kind() != io::ErrorKind::NotFound {
+                return Some(None);
             }
         }
     })
