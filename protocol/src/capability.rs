@@ -9,3 +9,5 @@ pub const HOST_PATH: &str = "host-path";
 pub const COMPILE: &str = "compile";
 /// Serves [`crate::site::Ingress`] routes. Listed only by an agent that was given `--ingress-address`.
 pub const INGRESS: &str = "ingress";
+/// Keeps persistent volumes: knows [`crate::pod::Source::Claim`] and the kinds that go with it.
+pub const VOLUMES: &str = "volumes";

@@ -26,7 +26,9 @@ use skerry_objects::{Problem, Status};
 use skerry_protocol::api::Request;
 use tokio::sync::mpsc;
 
-pub(crate) use remove::{Propagation, delete_object, drop_finalizer, finalize, remove_object};
+pub(crate) use remove::{
+    Propagation, add_finalizer, delete_object, drop_finalizer, finalize, remove_object,
+};
 pub(crate) use route::{APPLY_PATH, Route};
 pub(crate) use service::Api;
 pub(crate) use watch::Watches;

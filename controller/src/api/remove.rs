@@ -138,7 +138,7 @@ fn has_finalizer(object: &Value, name: &str) -> bool {
     object["metadata"]["finalizers"].items().iter().any(|finalizer| finalizer == name)
 }
 
-fn add_finalizer(object: &mut Value, name: &str) {
+pub(crate) fn add_finalizer(object: &mut Value, name: &str) {
     if !has_finalizer(object, name) {
         let all = object["metadata"]["finalizers"].items().iter().cloned().chain([name.into()]);
         let all = all.collect();

@@ -7,6 +7,7 @@ use skerry_objects::{Kind, Status};
 use crate::json::Json;
 use crate::state::State;
 use crate::store::Key;
+use crate::view::Entry;
 
 pub(super) fn reference_to(owner: &Value) -> Value {
     json!({
@@ -36,11 +37,25 @@ pub(super) fn claim(
     owner: &Value,
     kind: Kind,
 ) -> Result<Vec<Key>, Status> {
+    claim_if(state, key, owner, kind, |_, _, matches| matches)
+}
+
+/// Like [`claim`], where `belongs` has the last word. It is told whether the selector matches.
+pub(super) fn claim_if(
+    state: &mut State,
+    key: &Key,
+    owner: &Value,
+    kind: Kind,
+    belongs: impl Fn(&Key, &Entry, bool) -> bool,
+) -> Result<Vec<Key>, Status> {
     let (selector, uid) =
         (LabelSelector::from_value(&owner["spec"]["selector"]), owner["metadata"]["uid"].text());
     let view = &state.view;
     let meta = |child: &Key| view.objects.get(child).map(|entry| &entry.meta);
-    let matches = |child: &Key| meta(child).is_some_and(|meta| selector.matches(&meta.labels));
+    let matches = |child: &Key| {
+        let entry = view.objects.get(child);
+        entry.is_some_and(|it| belongs(child, it, selector.matches(&it.meta.labels)))
+    };
     let controlled = |child: &&Key| {
         child.kind == kind
             && meta(child).and_then(|meta| meta.controller()).is_some_and(|by| &*by.uid == uid)

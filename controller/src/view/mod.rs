@@ -310,7 +310,7 @@ pub(crate) fn source_key(pod: &Key, source: &Source) -> Option<Key> {
     match source {
         Source::ConfigMap(name) => Some(pod.sibling(Kind::ConfigMap, name)),
         Source::Secret(name) => Some(pod.sibling(Kind::Secret, name)),
-        Source::Labels | Source::Annotations => None,
+        Source::Labels | Source::Annotations | Source::Claim(_) => None,
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use skerry_podnet::PodNet;
 
-use crate::Output;
+use crate::{Capacity, Output};
 
 #[derive(Clone)]
 pub struct Config {
@@ -65,10 +65,11 @@ pub struct Cpu {
 ///   directory that holds `app.conf` (a copy, or a hard link if writes must show in the volume)
 ///   and mount it at `/etc/app`. Files with the same parent share that directory. If the file
 ///   lies inside another mount, put it into this container's own copy of that directory instead.
-/// - **Size** is not limited here. Measure the directory from time to time, as the kubelet does.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Mount {
     pub host_path: PathBuf,
     pub guest_path: String,
     pub read_only: bool,
+    /// Without one, its size is not limited.
+    pub capacity: Option<Arc<Capacity>>,
 }

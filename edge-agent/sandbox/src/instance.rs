@@ -12,6 +12,7 @@ use wasmtime_wasi::p1::WasiP1Ctx;
 use wasmtime_wasi::{FsPerms, WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
+use crate::capacity::Tabs;
 use crate::container::Container;
 use crate::memory::Limiter;
 use crate::output::Pipe;
@@ -37,6 +38,7 @@ pub(crate) struct State {
     http: WasiHttpCtx,
     limiter: Limiter,
     sockets: Quota,
+    tabs: Tabs,
     audited: Instant,
     /// Last, because it keeps the container alive until all of the above is gone.
     hooks: http::Hooks,
@@ -45,6 +47,10 @@ pub(crate) struct State {
 impl State {
     pub(crate) fn preview1(&mut self) -> &mut WasiP1Ctx {
         &mut self.wasi
+    }
+
+    pub(crate) fn files(&mut self) -> (&mut WasiP1Ctx, &mut Tabs) {
+        (&mut self.wasi, &mut self.tabs)
     }
 
     pub(crate) fn pod_sockets(&mut self) -> Sockets<'_> {
@@ -91,6 +97,7 @@ pub(crate) fn new_store(container: &Arc<Container>) -> Result<Store<State>, Exit
         http: http::context(),
         limiter: Limiter::new(budget).map_err(|_| Exit::OutOfMemory)?,
         sockets: Quota::default(),
+        tabs: Tabs::new(&container.config.mounts, container.program.kind()),
         audited: Instant::now(),
         hooks: http::Hooks { container: container.clone() },
     };

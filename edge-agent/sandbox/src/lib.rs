@@ -8,6 +8,7 @@
 //! Guests run on the sandbox's own threads, so nothing they do delays the caller's runtime. Their
 //! only network is the [`skerry_podnet::PodNet`] they are given.
 
+mod capacity;
 mod command;
 mod compile;
 mod config;
@@ -28,6 +29,7 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use capacity::Capacity;
 pub use compile::{CompileError, compile};
 pub use config::{Config, Cpu, Mount};
 pub use exit::Exit;

@@ -1,6 +1,7 @@
 //! The sandbox, tested with the prebuilt guests.
 #![expect(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
 
+mod capacity;
 mod handlers;
 mod images;
 mod lifecycle;

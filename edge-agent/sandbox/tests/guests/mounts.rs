@@ -7,7 +7,12 @@ use skerry_sandbox::{Exit, Mount};
 use crate::rig::*;
 
 fn mount(host: &Path, guest_path: &str, read_only: bool) -> Mount {
-    Mount { host_path: host.to_owned(), guest_path: guest_path.to_owned(), read_only }
+    Mount {
+        host_path: host.to_owned(),
+        guest_path: guest_path.to_owned(),
+        read_only,
+        capacity: None,
+    }
 }
 
 #[tokio::test]
