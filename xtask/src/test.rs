@@ -9,6 +9,7 @@ use crate::shell::{self, cargo};
 use crate::{dist, tools};
 
 const PROGRAMS: &[&str] = &[
+    "cosign",
     "etcd",
     "git",
     "helm",

@@ -48,6 +48,8 @@ const TOOLS: &[(&str, Source)] = &[
     ("qemu-aarch64", Source::Qemu("libc6-arm64-cross", "aarch64-linux-gnu")),
     ("qemu-arm", Source::Qemu("libc6-armhf-cross", "arm-linux-gnueabihf")),
     ("zig", Source::Conda("zig=0.15.2")),
+    ("cargo-deny", Source::Conda("cargo-deny=0.19.0")),
+    ("cosign", Source::Conda("cosign=3.0.4")),
     ("etcd", Source::Conda("etcd")),
     ("helm", Source::Conda("kubernetes-helm=4")),
     ("k9s", Source::Conda("k9s")),
