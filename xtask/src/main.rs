@@ -3,6 +3,7 @@
 mod bench;
 mod check_install;
 mod dist;
+mod fuzz;
 mod guests;
 mod shell;
 mod simulate;
@@ -19,6 +20,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   test [ARGS]     build everything and run every test; ARGS go to `cargo test`
   bench [NAMES]   measure the release build against its targets
   simulate [ARGS] run seeded faults in virtual time: --seeds N, --from SEED, --replay SEED, --plant
+  fuzz [ARGS]     fuzz the parsers, all at once: --seconds N (600), and the names of some targets
   dist [ARGS]     make tarballs, .deb packages and checksums in target/dist: --target T, --agent-only
   boards          build the ARM agents and the packages that tests run, from a debug build
   tools           install the outside programs that tests need, under target/tools
@@ -43,6 +45,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["bench", names @ ..] => bench::run(names),
         ["simulate", "--plant"] => simulate::plant(),
         ["simulate", rest @ ..] => simulate::run(rest),
+        ["fuzz", rest @ ..] => fuzz::run(rest),
         ["dist", rest @ ..] => dist::run(rest),
         ["boards"] => {
             dist::trial_packages(&shell::target()?.join("debug"))?;
