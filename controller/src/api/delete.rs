@@ -12,6 +12,7 @@ use super::save::Call;
 use super::{Reply, body};
 use crate::json::{Json, to_bytes};
 use crate::store::Key;
+use crate::{access, disruption, scheduler};
 
 impl Call<'_> {
     pub(super) fn delete(
@@ -52,14 +53,16 @@ impl Call<'_> {
         Ok(read::list_of(&selection.resource, &metadata, &items))
     }
 
-    /// There are no disruption budgets, so an eviction is always granted.
+    /// A deletion that the pod's disruption budget may refuse.
     pub(super) fn evict(&mut self, key: &Key, request: &Request) -> Result<Reply, Status> {
         let eviction = body(request)?;
         if eviction["metadata"]["name"] != *key.name {
             return Err(Status::bad_request("name in URL does not match name in Eviction object"));
         }
         let options = DeleteOptions::parse(&eviction["deleteOptions"])?;
+        disruption::check_eviction(self.state, key)?;
         self.delete_one(&Resource::from(Kind::Pod).schema(), key, &options)?;
+        disruption::mark(self.state, key, "EvictionByEvictionAPI", "Eviction API: evicting")?;
         Ok(Reply::json(201, &success("code", 201.into())))
     }
 
@@ -72,6 +75,10 @@ impl Call<'_> {
         self.dry_run |= options.dry_run;
         if *key == Key::cluster(Kind::Namespace, "default") {
             let why = "namespaces \"default\" is forbidden: this namespace may not be deleted";
+            return Err(Status::forbidden(why).about(key.kind, &key.name));
+        }
+        if scheduler::is_system_class(key) {
+            let why = format!("{}: a system class may not be deleted", access::is_forbidden(key));
             return Err(Status::forbidden(why).about(key.kind, &key.name));
         }
         let old = self.require(schema, key)?;

@@ -1,5 +1,6 @@
 //! What becomes of the pods of a node that cannot be reached. They keep running there, so none is
-//! deleted for silence alone: an ordinary pod stops counting, and one with a lease is waited out.
+//! deleted for silence alone: an ordinary pod stops counting, a singular one goes on counting, and
+//! one with a lease is waited out.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -107,7 +108,8 @@ impl Absence {
             .filter(|(_, pod)| pod.is_active() && !pod.written_off && pod.lease().is_none())
         {
             let wait = match pod.toleration {
-                // Nothing would make a replacement, or the pod asks for none.
+                // Nothing would make a replacement, none could stand in, or the pod asks for none.
+                _ if pod.is_singular() || pod.nominated => continue,
                 _ if view.controller_of(key, Kind::ReplicaSet).is_none() => continue,
                 Some(Toleration::Forever) => continue,
                 Some(Toleration::Seconds(seconds)) => Duration::from_secs(seconds.into()),
@@ -148,7 +150,8 @@ impl Absence {
             self.granted.entry(node.clone()).or_default().insert(pod.uid, granted);
             // A node that talks but does not renew has not got the pod yet, and is not to be fenced.
             let ends = granted.max(heard.unwrap_or_default()) + reach;
-            let owner = state.view.controller_of(key, Kind::ReplicaSet);
+            let owner =
+                state.view.objects.get(key).and_then(|it| it.meta.controller()?.key.as_ref());
             if now < ends {
                 state.queue.wake_at(ends, Work::Silence(node.clone()));
             } else if judging && (owner.is_some() || pod.deletion.is_some()) {

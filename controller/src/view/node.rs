@@ -10,8 +10,9 @@ use skerry_protocol::Digest;
 use skerry_protocol::pod::Transport;
 
 use super::meta::Uid;
-use super::pod::{Gate, PodView, Stage};
+use super::pod::PodView;
 use crate::json::{Json, Labels};
+use crate::scheduler::{Effect, Taint};
 
 /// The agent's capabilities, joined by commas.
 pub(crate) const CAPABILITIES: &str = "skerry.dev/capabilities";
@@ -37,9 +38,11 @@ pub(crate) struct NodeView {
     pub ready_changed: Option<Timestamp>,
     pub was_heard: bool,
     pub cordoned: bool,
+    pub taints: Vec<Taint>,
     pub out_of_service: bool,
     pub keep_alive_seconds: u64,
-    pub under_pressure: bool,
+    pub memory_pressure: bool,
+    pub disk_pressure: bool,
     pub millicores: u64,
     pub memory_bytes: u64,
     pub pods: u64,
@@ -60,22 +63,24 @@ impl NodeView {
         let holds = |condition| status.condition(condition)["status"] == "True";
         let address =
             status["addresses"].items().iter().find(|address| address["type"] == "InternalIP");
+        let taints: Vec<_> = node["spec"]["taints"].items().iter().filter_map(Taint::of).collect();
         Self {
             labels: node["metadata"]["labels"].string_map(),
             ready: holds("Ready"),
             ready_changed: status.condition("Ready")["lastTransitionTime"].text().parse().ok(),
             was_heard: !status.condition("Ready").is_null(),
             cordoned: node["spec"]["unschedulable"].is_true(),
-            out_of_service: node["spec"]["taints"]
-                .items()
-                .iter()
-                .any(|taint| taint["key"] == OUT_OF_SERVICE),
+            out_of_service: (taints.iter()).any(|taint| {
+                taint.key == OUT_OF_SERVICE && taint.effect != Effect::PreferNoSchedule
+            }),
+            taints,
             keep_alive_seconds: node
                 .annotation(KEEP_ALIVE)
                 .and_then(|text| text.parse::<u16>().ok())
                 .unwrap_or(0)
                 .into(),
-            under_pressure: holds("MemoryPressure") || holds("DiskPressure"),
+            memory_pressure: holds("MemoryPressure"),
+            disk_pressure: holds("DiskPressure"),
             millicores: status["allocatable"]["cpu"].millis().unwrap_or(0),
             memory_bytes: status["allocatable"]["memory"].units().unwrap_or(0),
             pods: status["allocatable"]["pods"].units().unwrap_or(0),
@@ -102,6 +107,10 @@ impl NodeView {
         self.capabilities.iter().any(|has| has == capability)
     }
 
+    pub(crate) fn tainted(&self, effect: Effect) -> impl Iterator<Item = &Taint> {
+        self.taints.iter().filter(move |taint| taint.effect == effect)
+    }
+
     /// Empty without the label.
     pub(crate) fn zone(&self) -> &str {
         self.labels.get(ZONE).map_or("", String::as_str)
@@ -116,8 +125,7 @@ impl NodeView {
     }
 }
 
-/// A terminating pod holds everything until its device has stopped it. A finished one, and a
-/// deleted one that never ran, hold only their addresses.
+/// Of the pods that [hold room](PodView::holds_room). The others hold only their addresses and images.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Usage {
     pub millicores: u64,
@@ -128,6 +136,10 @@ pub(crate) struct Usage {
     pub host_ports: BTreeMap<(Transport, u16), u32>,
     /// Active pods by controller.
     pub replicas: BTreeMap<Uid, u32>,
+    /// Pods by their priority.
+    pub priorities: BTreeMap<i32, u32>,
+    /// What the node has or is fetching, with the number of containers that use each.
+    pub images: BTreeMap<Digest, u32>,
     pub addresses: BTreeSet<Ipv4Addr>,
     pub written_off: u64,
 }
@@ -137,8 +149,10 @@ impl Usage {
         if let Some(placement) = &pod.placement {
             super::set(&mut self.addresses, &placement.ip, present);
         }
-        let never_ran = pod.gate != Gate::Open || pod.template.is_none();
-        if pod.stage == Stage::Finished || (pod.deletion.is_some() && never_ran) {
+        for image in pod.template.iter().flat_map(|template| &template.images) {
+            tally(&mut self.images, image, present);
+        }
+        if !pod.holds_room() {
             return;
         }
         let step = if present { u64::saturating_add } else { u64::saturating_sub };
@@ -147,6 +161,7 @@ impl Usage {
         self.pods = step(self.pods, 1);
         self.containers = step(self.containers, pod.demands.containers);
         self.written_off = step(self.written_off, pod.written_off.into());
+        tally(&mut self.priorities, &pod.demands.priority, present);
         for port in &pod.demands.host_ports {
             tally(&mut self.host_ports, port, present);
         }
@@ -156,7 +171,8 @@ impl Usage {
     }
 }
 
-fn tally<K: Ord + Clone>(counts: &mut BTreeMap<K, u32>, key: &K, present: bool) {
+/// Counts one up or down, and keeps no zeros.
+pub(crate) fn tally<K: Ord + Clone>(counts: &mut BTreeMap<K, u32>, key: &K, present: bool) {
     match (counts.get(key).copied().unwrap_or(0), present) {
         (count, true) => counts.insert(key.clone(), count + 1),
         (0 | 1, false) => counts.remove(key),

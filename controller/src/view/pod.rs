@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde_json::Value;
+use skerry_objects::Kind;
 use skerry_objects::annotations::{GATED, REPLACES, STAND_IN};
 use skerry_objects::disconnection::{OUT_OF_SERVICE, Toleration, UNREACHABLE, toleration};
 use skerry_protocol::pod::{Source, Transport};
@@ -15,11 +16,14 @@ use skerry_protocol::{Digest, NodeName, PodUid, encode};
 use super::Target;
 use super::meta::{Meta, Uid};
 use crate::fleet::lower;
-use crate::json::{Json, Labels, containers};
+use crate::json::{Json, containers};
 use crate::pins::Pins;
+use crate::scheduler::{Named, Rules};
 
+/// The condition of a pod that is evicted or written off. Its reason says which.
+pub(crate) const DISRUPTION_TARGET: &str = "DisruptionTarget";
 /// The condition of a pod that has stopped counting as a replica while its node is unreachable.
-pub(crate) const WRITTEN_OFF: &str = "DisruptionTarget";
+pub(crate) const WRITTEN_OFF: &str = DISRUPTION_TARGET;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct PodView {
@@ -28,7 +32,14 @@ pub(crate) struct PodView {
     pub group: Option<Uid>,
     pub created: Arc<str>,
     pub placement: Option<Placement>,
-    pub demands: Demands,
+    /// Its placement is only a nomination: it holds room there behind a closed gate, and may yet move.
+    pub nominated: bool,
+    pub demands: Arc<Demands>,
+    /// Only while it waits for a node.
+    pub named: Option<Box<Named>>,
+    pub has_claims: bool,
+    /// Its controller is a DaemonSet, a StatefulSet or a Job.
+    has_identity: bool,
     /// `None` until every image has a digest.
     pub template: Option<Arc<Template>>,
     /// Some image has no digest, or has changed since it got one.
@@ -84,17 +95,19 @@ pub(crate) struct Deletion {
     pub grace_override: Option<u32>,
 }
 
-/// What a pod needs of a node.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// What a pod needs of a node. Replicas share one.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Demands {
     pub millicores: u64,
     pub memory_bytes: u64,
     pub containers: u64,
     pub host_ports: Vec<(Transport, u16)>,
-    pub node_selector: Labels,
-    pub node_name: Option<String>,
     pub capabilities: Vec<&'static str>,
+    pub rules: Rules,
     pub tolerates_out_of_service: bool,
+    pub priority: i32,
+    /// It may displace pods of a lower priority than this.
+    pub preempts_below: Option<i32>,
 }
 
 /// A lowered spec. Replicas share one.
@@ -127,19 +140,32 @@ impl PodView {
         });
         let sources = template.iter().flat_map(|template| &template.sources);
         let own = sources.filter(|source| matches!(source, Source::Labels | Source::Annotations));
-        let placement =
-            spec["nodeName"].text().parse().ok().zip(status["podIP"].text().parse().ok());
+        let address = status["podIP"].text().parse().ok();
+        let at = |node: &Value| node.text().parse().ok().zip(address);
+        let (bound, nomination) = (at(&spec["nodeName"]), at(&status["nominatedNodeName"]));
+        let nominated = bound.is_none() && nomination.is_some();
+        let mut demands = Demands::of(spec, Rules::of_pod(pod, &meta.labels));
+        let named = demands.rules.named.take().filter(|_| bound.is_none());
+        let owner = meta.controller().and_then(|owner| owner.key.as_ref());
+        let disruption = status.condition(DISRUPTION_TARGET);
         let grace = &pod["metadata"]["deletionGracePeriodSeconds"];
         Some(Self {
             uid: meta.uid.parse().ok()?,
             group: meta.controller().map(|owner| owner.uid.clone()),
             created: pod["metadata"]["creationTimestamp"].text().into(),
-            placement: placement.map(|(node, ip)| Placement {
+            placement: bound.or(nomination).map(|(node, ip)| Placement {
                 node,
                 ip,
                 replaces: pod.annotation(REPLACES).and_then(|uid| uid.parse().ok()),
             }),
-            demands: Demands::of(spec),
+            nominated,
+            demands: Arc::new(demands),
+            named,
+            has_claims: (spec["volumes"].items().iter())
+                .any(|volume| !volume["persistentVolumeClaim"].is_null()),
+            has_identity: owner.is_some_and(|it| {
+                matches!(it.kind, Kind::DaemonSet | Kind::StatefulSet | Kind::Job)
+            }),
             unpinned: containers(spec).any(|container| pins.current(container).is_none()),
             own_sources: own
                 .map(|source| (source.clone(), Digest::of(&lower::data(source, pod))))
@@ -161,12 +187,13 @@ impl PodView {
                 .iter()
                 .flat_map(|list| status[list].items())
                 .fold(0, |sum, container| container["restartCount"].count().saturating_add(sum)),
-            gate: match pod.annotation(GATED) {
-                None => Gate::Open,
-                Some(_) if status["reason"] == STAGED => Gate::Staged,
-                Some(_) => Gate::Closed,
+            gate: match nominated || pod.annotation(GATED).is_some() {
+                false => Gate::Open,
+                true if status["reason"] == STAGED => Gate::Staged,
+                true => Gate::Closed,
             },
-            written_off: status.condition(WRITTEN_OFF)["status"] == "True",
+            written_off: disruption["status"] == "True"
+                && disruption["reason"] == "NodeUnreachable",
             stand_in: pod.annotation(STAND_IN).is_some(),
             toleration: toleration(spec, UNREACHABLE),
             stage: match status["phase"].text() {
@@ -187,6 +214,33 @@ impl PodView {
 
     pub(crate) fn node(&self) -> Option<&NodeName> {
         self.placement.as_ref().map(|placement| &placement.node)
+    }
+
+    /// Its node, or else the one node that it can go to.
+    pub(crate) fn destination(&self) -> Option<&NodeName> {
+        self.node().or(self.named.as_ref().map(|named| &named.node))
+    }
+
+    pub(crate) fn awaits_node(&self) -> bool {
+        self.is_active() && (self.placement.is_none() || self.nominated)
+    }
+
+    /// A terminating pod holds its room until its device has stopped it, unless it never ran.
+    pub(crate) fn holds_room(&self) -> bool {
+        let never_ran = self.gate != Gate::Open || self.template.is_none();
+        self.placement.is_some()
+            && self.stage != Stage::Finished
+            && !(self.deletion.is_some() && never_ran)
+    }
+
+    /// No other pod can stand in for it while its node is silent.
+    pub(crate) fn is_singular(&self) -> bool {
+        self.has_identity || self.has_claims
+    }
+
+    /// As a disruption budget counts.
+    pub(crate) fn is_healthy(&self) -> bool {
+        self.deletion.is_none() && matches!(self.stage, Stage::Ready { .. })
     }
 
     pub(crate) fn named_port(&self, transport: Transport, name: &str) -> Option<u16> {
@@ -215,20 +269,26 @@ impl PodView {
 }
 
 impl Demands {
-    fn of(spec: &Value) -> Self {
+    fn of(spec: &Value, rules: Rules) -> Self {
         let ports = containers(spec).flat_map(lower::ports);
         let host_path = spec["volumes"].items().iter().any(|volume| !volume["hostPath"].is_null());
         let capabilities = [
             Some(skerry_protocol::capability::PODS),
             host_path.then_some(skerry_protocol::capability::HOST_PATH),
         ];
+        let priority: i32 =
+            spec["priority"].as_i64().and_then(|it| it.try_into().ok()).unwrap_or(0);
+        // Anybody can write a number. Only a class, which an administrator makes, lets it displace.
+        let rank =
+            if spec["priorityClassName"].text().is_empty() { priority.min(0) } else { priority };
         Self {
             millicores: peak(spec, |requests| requests["cpu"].millis()),
             memory_bytes: peak(spec, |requests| requests["memory"].units()),
             containers: peak(spec, |_| Some(1)),
             host_ports: ports.filter_map(|port| Some((port.transport, port.host?))).collect(),
-            node_selector: spec["nodeSelector"].string_map(),
-            node_name: Some(spec["nodeName"].text().to_owned()).filter(|name| !name.is_empty()),
+            rules,
+            priority,
+            preempts_below: (spec["preemptionPolicy"] != "Never").then_some(rank),
             tolerates_out_of_service: toleration(spec, OUT_OF_SERVICE).is_some(),
             capabilities: capabilities.into_iter().flatten().collect(),
         }
@@ -269,7 +329,7 @@ mod tests {
         ] {
             let spec =
                 json!({ "initContainers": init, "containers": [plain("100m"), plain("200m")] });
-            assert_eq!(Demands::of(&spec).millicores, expected, "{spec}");
+            assert_eq!(Demands::of(&spec, Rules::default()).millicores, expected, "{spec}");
         }
     }
 }

@@ -1,0 +1,162 @@
+//! What rules a node out. To add a rule, write a [`Filter`] and list it.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use skerry_objects::disconnection::OUT_OF_SERVICE;
+use skerry_protocol::capability;
+
+use super::addresses;
+use super::rules::{Effect, Rules};
+use super::subject::{Candidate, IDLE, Subject};
+use crate::view::NodeView;
+
+pub(super) type Reason = Cow<'static, str>;
+type Filter = fn(&Subject, &Candidate) -> Option<Reason>;
+
+/// These concern the node alone. A node is counted under the first reason that it gives.
+const NODE: &[Filter] =
+    &[selection, readiness, taints, capabilities, volumes, host_ports, resources, address];
+/// These concern the pods around it too.
+const COMPANY: &[Filter] = &[spread, pod_affinity];
+
+/// Every taint is a reason of its own, and a fleet may have thousands.
+const MAX_REASONS: usize = 12;
+
+pub(super) fn objection(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    let company = if subject.own.insists() { &[] } else { COMPANY };
+    NODE.iter().chain(company).find_map(|filter| filter(subject, it))
+}
+
+/// The node would not do even with no pod on it.
+pub(super) fn is_hopeless(subject: &Subject, it: &Candidate) -> bool {
+    NODE.iter().any(|filter| filter(subject, &Candidate { usage: &IDLE, ..*it }).is_some())
+}
+
+/// The nodes that will do, or a sentence that counts the others by reason.
+pub(super) fn sift<'a>(
+    subject: &Subject,
+    nodes: impl Iterator<Item = Candidate<'a>>,
+) -> Result<Vec<Candidate<'a>>, String> {
+    let (mut fitting, mut objections) = (Vec::new(), BTreeMap::new());
+    for it in nodes {
+        match objection(subject, &it) {
+            Some(reason) => *objections.entry(reason).or_insert(0usize) += 1,
+            None => fitting.push(it),
+        }
+    }
+    match &subject.own.pod.named {
+        _ if !fitting.is_empty() => Ok(fitting),
+        _ if !objections.is_empty() => Err(summary(objections)),
+        Some(named) => Err(format!("the requested node {} does not exist", named.node)),
+        None => {
+            Err("no nodes available to schedule pods; join a device with `skerry token create`"
+                .into())
+        }
+    }
+}
+
+fn summary(objections: BTreeMap<Reason, usize>) -> String {
+    let total: usize = objections.values().sum();
+    let mut reasons = Vec::from_iter(objections);
+    reasons.sort_by_key(|(_, count)| Reverse(*count));
+    if reasons.len() > MAX_REASONS {
+        let rest = reasons.drain(MAX_REASONS - 1..).map(|(_, count)| count).sum();
+        reasons.push(("node(s) had other reasons".into(), rest));
+    }
+    let reasons: Vec<_> = reasons.iter().map(|(why, count)| format!("{count} {why}")).collect();
+    format!("0/{total} nodes are available: {}.", reasons.join(", "))
+}
+
+fn when(condition: bool, reason: &'static str) -> Option<Reason> {
+    condition.then_some(reason.into())
+}
+
+fn selection(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    when(!subject.own.wants(it.name, it.node), "node(s) didn't match Pod's node affinity/selector")
+}
+
+/// No toleration lifts this: a replacement must not go to a node that is away too.
+fn readiness(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    when(!it.ready && !subject.own.insists(), "node(s) were not ready")
+}
+
+fn taints(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    match subject.own.insists() {
+        true => untolerated(subject.own.rules(), it.node, Effect::NoExecute),
+        false => barrier(subject.own.rules(), it.node),
+    }
+}
+
+/// A taint that keeps the pod off the node, or a state that Kubernetes would show as one.
+pub(super) fn barrier(rules: &Rules, node: &NodeView) -> Option<Reason> {
+    const SHORT: &str = "node(s) were short of memory or disk";
+    let states = [
+        (node.cordoned, "node.kubernetes.io/unschedulable", "node(s) were unschedulable"),
+        (node.memory_pressure, "node.kubernetes.io/memory-pressure", SHORT),
+        (node.disk_pressure, "node.kubernetes.io/disk-pressure", SHORT),
+    ];
+    let state = |(holds, key, reason)| when(holds && !rules.tolerates_state(key), reason);
+    (states.into_iter().find_map(state))
+        .or_else(|| untolerated(rules, node, Effect::NoExecute))
+        .or_else(|| untolerated(rules, node, Effect::NoSchedule))
+}
+
+fn untolerated(rules: &Rules, node: &NodeView, effect: Effect) -> Option<Reason> {
+    let taint = rules.untolerated(node, effect).next()?;
+    when(taint.key == OUT_OF_SERVICE, "node(s) were out of service")
+        .or_else(|| Some(format!("node(s) had untolerated taint {taint}").into()))
+}
+
+fn capabilities(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    let lacking =
+        subject.own.pod.demands.capabilities.iter().find(|needed| !it.node.can(needed))?;
+    Some(Cow::Borrowed(match *lacking {
+        capability::HOST_PATH => {
+            "node(s) allow no hostPath volumes (start the agent with --allow-path)"
+        }
+        _ => "node(s) have an agent that lacks a capability which the pod needs",
+    }))
+}
+
+fn volumes(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    (subject.volumes)(it.name, it.node).map(Cow::Borrowed)
+}
+
+fn host_ports(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    let mut ports = subject.own.pod.demands.host_ports.iter();
+    let taken = ports.any(|port| it.usage.host_ports.contains_key(port));
+    when(taken, "node(s) didn't have free ports for the requested pod ports")
+}
+
+fn resources(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    let (pod, Candidate { node, usage, .. }) = (&subject.own.pod.demands, it);
+    let amounts = [
+        (pod.millicores, usage.millicores, node.millicores, "Insufficient cpu"),
+        (pod.memory_bytes, usage.memory_bytes, node.memory_bytes, "Insufficient memory"),
+        (1, usage.pods, node.pods, "Too many pods"),
+        (
+            pod.containers,
+            usage.containers,
+            node.containers.unwrap_or(u64::MAX),
+            "node(s) had no room for more containers (see the agent's --max-containers)",
+        ),
+    ];
+    amounts.into_iter().find_map(|(wanted, used, allocatable, reason)| {
+        when(wanted > 0 && used.saturating_add(wanted) > allocatable, reason)
+    })
+}
+
+fn address(_: &Subject, it: &Candidate) -> Option<Reason> {
+    let next = addresses::free(it.node, it.usage, it.usage.addresses.last().copied());
+    when(next.is_none(), "node(s) had no free pod address")
+}
+
+fn spread(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    subject.skews.iter().find_map(|skew| skew.objection(it.node)).map(Cow::Borrowed)
+}
+
+fn pod_affinity(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    subject.neighbours.objection(it.node).map(Cow::Borrowed)
+}

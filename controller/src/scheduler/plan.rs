@@ -1,0 +1,109 @@
+//! What to do about one pod that waits for a node. Pure.
+//!
+//! A pod that must displace others is first only nominated to a node. That holds its room there, and
+//! has the device fetch and compile its images. The victims go when it is staged, and it is bound
+//! when they have gone.
+
+use skerry_protocol::{NodeName, PodUid};
+
+use super::outdated::Outdated;
+use super::preempt::{self, Allowances, Clearance};
+use super::subject::{Candidate, Resident, Subject};
+use super::trial::Trial;
+use super::{filters, scores};
+use crate::store::Key;
+use crate::view::{Gate, PodView, Stage, View};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Plan {
+    /// Naming the pod that it replaces keeps that running until this one's images are on the device.
+    Bind { node: NodeName, replaces: Option<PodUid> },
+    /// `why` it does not fit as things are.
+    Nominate { node: NodeName, why: String },
+    /// It keeps its nomination, and these pods go now. There are none while it waits.
+    Displace(Vec<Key>),
+    /// It has no node, for this reason.
+    Wait(String),
+}
+
+pub(super) fn plan<'a>(
+    subject: &mut Subject<'a>,
+    outdated: &Outdated<'a>,
+    budgets: &mut Allowances<'a>,
+) -> Plan {
+    let (view, pod) = (subject.view, subject.own.pod);
+    let nominated = pod.node().and_then(|name| Candidate::find(view, name));
+    let held = nominated.and_then(|it| preempt::clear(subject, it, budgets));
+    if let Some(held) = held.as_ref().filter(|held| held.is_clear) {
+        return Plan::Bind { node: held.node.clone(), replaces: None };
+    }
+    if let Some(swap) = outdated.must_swap.then(|| in_place(subject, &outdated.leaving)).flatten() {
+        return swap;
+    }
+    let leaving = outdated.leaving_by_node();
+    let candidates =
+        subject.candidates().map(|it| Candidate { vacating: leaving.contains_key(it.name), ..it });
+    let why = match filters::sift(subject, candidates).map(|nodes| scores::best(subject, nodes)) {
+        Ok(Some(best)) => {
+            let replaces = leaving.get(best.name).copied();
+            return Plan::Bind { node: best.name.clone(), replaces };
+        }
+        refusal => refusal.err().unwrap_or_default(),
+    };
+    // A swap with a pod that is meant to stay leaves a gap in service, so it comes last.
+    in_place(subject, &outdated.leaving)
+        .or_else(|| preemption(subject, held, budgets, &why))
+        .or_else(|| in_place(subject, &outdated.staying))
+        .unwrap_or(Plan::Wait(why))
+}
+
+/// `held` is what its present nomination takes.
+fn preemption<'a>(
+    subject: &mut Subject<'a>,
+    held: Option<Clearance<'a>>,
+    budgets: &mut Allowances<'a>,
+    why: &str,
+) -> Option<Plan> {
+    let pod = subject.own.pod;
+    let could_run = pod.template.is_some() && (pod.nominated || pod.gate == Gate::Open);
+    if !could_run || subject.own.insists() {
+        return None;
+    }
+    // Moving means fetching again, which only a budget is worth.
+    let violations = held.as_ref().map_or(usize::MAX, |held| held.violations);
+    let other = (violations > 0).then(|| preempt::search(subject, budgets)).flatten();
+    if let Some(other) = other.filter(|other| other.violations < violations) {
+        return Some(Plan::Nominate { node: other.node.clone(), why: why.to_owned() });
+    }
+    let due = held?.victims.into_iter().filter(|_| pod.gate == Gate::Staged);
+    Some(Plan::Displace(due.map(|victim| victim.key.clone()).collect()))
+}
+
+/// The node of the first old pod in whose place this one fits. Without this, a device with one host
+/// port, or no memory to spare, could never be updated. Both count against the node until the old is deleted.
+fn in_place<'a>(subject: &mut Subject<'a>, olds: &[&'a PodView]) -> Option<Plan> {
+    let view = subject.view;
+    olds.iter().find_map(|old| {
+        let it = Candidate::find(view, old.node()?)?;
+        subject.own.wants(it.name, it.node).then_some(())?;
+        // A pod that never got to start passes on the deleted one that still runs for it.
+        let predecessor = awaited(view, old).map(|predecessor| predecessor.uid);
+        let (going, staying): (Vec<_>, Vec<_>) = Resident::on(view, it.name)
+            .partition(|other| [Some(old.uid), predecessor].contains(&Some(other.pod.uid)));
+        // A node that has just returned need not first report on a pod that is to go anyway.
+        let ready = it.node.ready && !staying.iter().any(|other| other.pod.written_off);
+        let mut trial = Trial::new(subject, Candidate { ready, ..it });
+        going.into_iter().for_each(|other| trial.remove(other));
+        let replaces = predecessor.or(Some(old.uid));
+        trial.fits().then(|| Plan::Bind { node: it.name.clone(), replaces })
+    })
+}
+
+/// The deleted pod whose place this one has yet to take.
+fn awaited<'a>(view: &'a View, pod: &PodView) -> Option<&'a PodView> {
+    let placement = pod.placement.as_ref()?;
+    let mut others = view.pods_of_node(&placement.node).map(|(_, other)| other);
+    let old = others.find(|it| Some(it.uid) == placement.replaces && it.deletion.is_some())?;
+    let is_free = view.successor(old).is_none_or(|successor| successor.uid == pod.uid);
+    (is_free && old.stage != Stage::Finished && pod.stage <= Stage::Unknown).then_some(old)
+}
