@@ -28,7 +28,9 @@ fn judge(view: &View, catalog: &Catalog, key: &Key) -> Verdict {
     if entry.meta.waits_for_dependents && !is_blocked(view, &entry.meta) {
         return Verdict::Release;
     }
-    if let Some((pod, name)) = entry.pod().and_then(|pod| Some((pod, pod.node()?))) {
+    if let Some((pod, name)) =
+        entry.pod().filter(|pod| !pod.nominated).and_then(|pod| Some((pod, pod.node()?)))
+    {
         let given_up = view
             .node(name)
             .is_none_or(|node| node.out_of_service && !pod.demands.tolerates_out_of_service);

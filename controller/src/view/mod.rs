@@ -27,9 +27,11 @@ use meta::Owner;
 pub(crate) use meta::{Meta, Uid};
 pub(crate) use node::{
     CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, NodeView,
-    OWNED_ANNOTATIONS, PEER_PORT, Usage,
+    OWNED_ANNOTATIONS, PEER_PORT, Usage, tally,
 };
-pub(crate) use pod::{Demands, Gate, Placement, PodView, Stage, Template, WRITTEN_OFF};
+pub(crate) use pod::{
+    DISRUPTION_TARGET, Demands, Gate, Placement, PodView, Stage, Template, WRITTEN_OFF,
+};
 pub(crate) use policy::{PolicyView, Rule};
 pub(crate) use service::{
     FROM_PODS, MANAGED_BY, SERVICE_NAME, ServiceView, SliceView, Target, WrittenEndpoint,
@@ -128,7 +130,7 @@ impl View {
         }
         let (old, new) = (before.as_ref(), self.objects.get(key));
         self.scheduling.update(key, object, old, new, uptime);
-        self.disruption.update(key, object, old, new, uptime);
+        self.disruption.update(key, object, &self.objects);
         self.volumes.update(key, object, old, new, uptime);
         self.tenancy.update(key, object, old, new, uptime);
         before
@@ -215,6 +217,7 @@ impl View {
                 };
                 PodView::of(object, &meta, ready_since).map(|mut pod| {
                     pod.template = pod.template.map(|template| self.share(template));
+                    pod.demands = self.scheduling.share(pod.demands);
                     Detail::Pod(Box::new(pod))
                 })
             }
