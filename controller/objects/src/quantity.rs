@@ -1,7 +1,7 @@
 //! Kubernetes' amounts of CPU and memory: `250m`, `64Mi`, `1e3`.
 
 use std::fmt;
-use std::ops::{Add, Sub};
+use std::ops::{Add, Mul, Sub};
 use std::str::FromStr;
 
 use crate::text::{lookalike_hint, quoted};
@@ -83,6 +83,15 @@ impl Sub for Quantity {
 
     fn sub(self, other: Self) -> Self {
         self.add(Self { nanos: other.nanos.saturating_neg(), ..other })
+    }
+}
+
+impl Mul<i64> for Quantity {
+    type Output = Self;
+
+    /// Saturates.
+    fn mul(self, factor: i64) -> Self {
+        Self { nanos: self.nanos.saturating_mul(factor.into()), ..self }
     }
 }
 
@@ -191,7 +200,9 @@ impl fmt::Display for Quantity {
         if self.nanos == 0 {
             return f.write_str("0");
         }
-        if self.style == Style::Binary && self.is_whole() && self.nanos.abs() >= 1024 * NANOS_IN_ONE
+        if self.style == Style::Binary
+            && self.is_whole()
+            && self.nanos.saturating_abs() >= 1024 * NANOS_IN_ONE
         {
             let (amount, steps) = reduce(self.nanos / NANOS_IN_ONE, 1024, BINARY.len() - 1);
             return write!(f, "{amount}{}", BINARY[steps]);

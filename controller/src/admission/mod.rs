@@ -15,6 +15,7 @@ use crate::access::{self, Caller};
 use crate::json::Json;
 use crate::state::State;
 use crate::store::Key;
+use crate::tenancy::{self, Unsettled};
 
 /// A valid change to one object, about to be stored.
 pub(crate) struct Write<'a> {
@@ -35,7 +36,7 @@ pub(crate) fn complete(
     object: &mut Value,
     old: Option<&Value>,
 ) -> Result<(), Status> {
-    crate::tenancy::complete(state, key, object, old)?;
+    tenancy::complete(state, key, object, old)?;
     crate::scheduler::complete(state, key, object, old)?;
     crate::volumes::complete(state, key, object, old)
 }
@@ -55,7 +56,8 @@ pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// For an object that one of the controller's loops makes. Nobody is there to read a warning.
 pub(crate) fn review_own(state: &State, by: &str, key: &Key, object: &Value) -> Result<(), Status> {
     let write = Write { key, subresource: "", old: None, new: Some(object), dry_run: false };
-    enforce(state, &Caller::controller(by), &write).map(drop)
+    enforce(state, &Caller::controller(by), &write)?;
+    tenancy::check_quotas(state, &mut Unsettled::default(), key, None, object)
 }
 
 fn enforce(state: &State, caller: &Caller, write: &Write) -> Result<Vec<String>, Status> {

@@ -24,8 +24,16 @@ impl Call<'_> {
             )));
         }
         // Since everything is one step, what others depend on may come after them in the file.
-        let first =
-            [Kind::Namespace, Kind::CustomResourceDefinition, Kind::ClusterRole, Kind::Role];
+        let first = [
+            Kind::Namespace,
+            Kind::CustomResourceDefinition,
+            Kind::ClusterRole,
+            Kind::Role,
+            Kind::PriorityClass,
+            Kind::StorageClass,
+            Kind::ResourceQuota,
+            Kind::LimitRange,
+        ];
         let rank =
             |document: &Value| first.iter().take_while(|it| document["kind"] != it.name()).count();
         let mut order: Vec<_> = documents.iter().enumerate().collect();

@@ -14,6 +14,7 @@ use crate::json::{Json, to_bytes};
 use crate::reconcile::definition;
 use crate::state::{State, count_generation, next_generation};
 use crate::store::Key;
+use crate::tenancy::{self, Unsettled};
 use crate::view;
 
 /// As in etcd. An applied object holds its manifest a second time, in an annotation.
@@ -28,6 +29,7 @@ pub(super) struct Call<'a> {
     pub manager: String,
     pub validation: Validation,
     pub warnings: Vec<Problem>,
+    pub unsettled: Unsettled,
 }
 
 /// What a request would have an object be.
@@ -246,6 +248,9 @@ impl Call<'_> {
                 self.review(key, subresource, Some(&old), Some(&new))?;
             }
             None => self.review(key, subresource, old, Some(&object))?,
+        }
+        if subresource.is_empty() {
+            tenancy::check_quotas(self.state, &mut self.unsettled, key, old, &object)?;
         }
         ledger.record(&mut object, old);
         if to_bytes(&object).len() > MAX_OBJECT_BYTES {

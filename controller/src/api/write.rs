@@ -25,7 +25,8 @@ pub(crate) fn mutate(
     let route = route.resolve(&state.catalog, &request.path)?;
     let WriteOptions { dry_run, manager, validation } = WriteOptions::of(request)?;
     let savepoint = state.store.savepoint();
-    let mut call = Call { state, caller, dry_run, manager, validation, warnings: Vec::new() };
+    let (warnings, unsettled) = Default::default();
+    let mut call = Call { state, caller, dry_run, manager, validation, warnings, unsettled };
     let reply = call.dispatch(route, request);
     if call.dry_run || !reply.as_ref().is_ok_and(|reply| reply.code < 400) {
         call.state.store.roll_back(savepoint);
@@ -230,7 +231,15 @@ fn is_created_by_update(kind: Kind) -> bool {
     use Kind::*;
     matches!(
         kind,
-        Service | Endpoints | Event | Lease | Role | ClusterRole | RoleBinding | ClusterRoleBinding
+        Service
+            | LimitRange
+            | Endpoints
+            | Event
+            | Lease
+            | Role
+            | ClusterRole
+            | RoleBinding
+            | ClusterRoleBinding
     )
 }
 
@@ -242,6 +251,7 @@ fn needs_version(kind: Kind) -> bool {
         Custom(_)
             | CustomResourceDefinition
             | Lease
+            | PodDisruptionBudget
             | ValidatingAdmissionPolicy
             | ValidatingAdmissionPolicyBinding
     )
