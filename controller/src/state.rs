@@ -82,6 +82,11 @@ impl State {
         self.settled = self.store.changes().len();
     }
 
+    /// The writes that the view has yet to see.
+    pub(crate) fn unsettled(&self) -> &[Change] {
+        &self.store.changes()[self.settled..]
+    }
+
     pub(crate) fn commit(&mut self) -> Result<Vec<Change>, StoreError> {
         self.settle();
         self.settled = 0;
