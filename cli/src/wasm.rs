@@ -1,6 +1,6 @@
 //! A Wasm file on its way to the controller.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use skerry_protocol::Digest;
@@ -11,6 +11,8 @@ use crate::files::read_up_to;
 /// The magic number and the version, which modules and components both begin with.
 const HEADER_BYTES: usize = 8;
 const MAX_NAME_CHARS: usize = 63;
+/// What follows a file's name in that of its signature, by cosign's customs old and new.
+const SIGNATURES: [&str; 3] = ["sigstore.json", "bundle", "sig"];
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum WasmError {
@@ -28,6 +30,8 @@ pub(crate) struct Wasm {
     pub name: String,
     pub digest: Digest,
     pub bytes: Bytes,
+    /// Read only for a cluster that requires one.
+    pub signature: Option<PathBuf>,
 }
 
 impl Wasm {
@@ -35,7 +39,9 @@ impl Wasm {
         if path.metadata().is_ok_and(|file| file.len() > MAX_IMAGE_BYTES) {
             return Err(WasmError::TooLarge);
         }
-        Self::new(path, read_up_to(path, MAX_IMAGE_BYTES)?.into())
+        let beside = SIGNATURES.map(|suffix| path.with_added_extension(suffix));
+        let signature = beside.into_iter().find(|file| file.is_file());
+        Ok(Self { signature, ..Self::new(path, read_up_to(path, MAX_IMAGE_BYTES)?.into())? })
     }
 
     pub(crate) fn new(path: &Path, bytes: Bytes) -> Result<Self, WasmError> {
@@ -46,7 +52,7 @@ impl Wasm {
             return Err(WasmError::NotWasm(advice(&bytes)));
         }
         let name = image_name(&path.file_stem().unwrap_or_default().to_string_lossy());
-        Ok(Self { name, digest: Digest::of(&bytes), bytes })
+        Ok(Self { name, digest: Digest::of(&bytes), bytes, signature: None })
     }
 
     /// What stands for the file in a manifest.

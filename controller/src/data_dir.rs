@@ -1,18 +1,25 @@
 //! The names in a controller's data directory, and the lock on it.
 
 use std::fs::{File, TryLockError};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use skerry_io::files;
+use skerry_objects::manifest;
 
 use crate::server::StartError;
-use crate::store::StoreError;
+use crate::store::{Location, StoreError};
+
+/// Hundreds of keys, and little enough that a wrong path costs nothing.
+const MAX_KEY_FILE_BYTES: u64 = 64 << 10;
 
 pub(crate) struct DataDir {
     pub keys: PathBuf,
     pub store: PathBuf,
     pub images: PathBuf,
+    pub audit: PathBuf,
+    /// Unless the operator keeps it elsewhere.
+    secrets_key: PathBuf,
     /// Written last at a first start, so it shows that the keys and the store have existed.
     pub admin_conf: PathBuf,
     /// There for as long as a restore has written only some of the rest.
@@ -23,6 +30,17 @@ pub(crate) struct DataDir {
 
 pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
     move |source| StartError::File { path: path.to_owned(), source }
+}
+
+/// A key file, in whatever encoding an editor or a shell saved it.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(MAX_KEY_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64
+        > MAX_KEY_FILE_BYTES
+    {
+        return Err(io::Error::other("it is far too large for a key"));
+    }
+    manifest::to_text(&bytes).map_err(|_| io::Error::other("it is not text in UTF-8 or UTF-16"))
 }
 
 impl DataDir {
@@ -47,10 +65,16 @@ impl DataDir {
             keys: dir.join("cluster.keys"),
             store: dir.join("store.redb"),
             images: dir.join("images"),
+            audit: dir.join("audit"),
+            secrets_key: dir.join("secrets.key"),
             admin_conf: dir.join("admin.conf"),
             unfinished_restore: dir.join("restore.unfinished"),
             _lock: lock,
         })
+    }
+
+    pub(crate) fn locate_store(&self, secrets_key: Option<&Path>) -> Location {
+        Location::new(&self.store, secrets_key.unwrap_or(&self.secrets_key))
     }
 
     /// Devices may depend on what is here.

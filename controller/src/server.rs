@@ -16,7 +16,8 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use crate::addresses::Addresses;
-use crate::api::Api;
+use crate::api::{Api, Pace};
+use crate::audit::{Audit, Origin};
 use crate::authority::{Authority, AuthorityError};
 use crate::backup::{self, Backups, NodePreview};
 use crate::data_dir::{DataDir, at};
@@ -24,7 +25,8 @@ use crate::directory::Directory;
 use crate::effects::Effects;
 use crate::engine::{self, Engine};
 use crate::gateway::{self, GatewayHandle};
-use crate::images::{Blobs, Compiler, Parcels, Registries};
+use crate::https::Limits;
+use crate::images::{Blobs, Compiler, Parcels, Registries, Signers};
 use crate::store::StoreError;
 use crate::{broker, https, kubeconfig};
 
@@ -36,6 +38,8 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
 /// The usual [`Config::replace_after`].
 pub const REPLACE_AFTER: Duration = Duration::from_secs(30);
+/// Over 100,000 writes.
+const AUDIT_BYTES: u64 = 32 << 20;
 
 #[derive(Clone)]
 pub struct Config {
@@ -57,6 +61,35 @@ pub struct Config {
     pub relay: bool,
     /// Lets the controller compile images for nodes that ask.
     pub compiler: Option<Compiler>,
+    /// Where the key that encrypts Secrets is kept, if not in `data_dir`.
+    pub secrets_key: Option<PathBuf>,
+    /// Files of public keys. If there are any, one of them must have signed each image.
+    pub image_keys: Vec<PathBuf>,
+    /// The most that the audit log takes on disk.
+    pub audit_bytes: u64,
+    pub limits: Limits,
+}
+
+impl Config {
+    /// With the embedded broker, and no compiler.
+    pub fn new(data_dir: PathBuf, mqtt_listen: SocketAddr, api_listen: SocketAddr) -> Self {
+        Self {
+            data_dir,
+            mqtt_listen,
+            advertise: None,
+            api_listen,
+            api_advertise: None,
+            outside_broker: None,
+            insecure_registries: Vec::new(),
+            replace_after: REPLACE_AFTER,
+            relay: true,
+            compiler: None,
+            secrets_key: None,
+            image_keys: Vec::new(),
+            audit_bytes: AUDIT_BYTES,
+            limits: Limits::default(),
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -76,6 +109,8 @@ pub enum StartError {
     Keys { path: PathBuf, source: AuthorityError },
     #[error("cannot open the store {}", path.display())]
     Store { path: PathBuf, source: StoreError },
+    #[error("cannot use the image key {}: {why}", path.display())]
+    ImageKey { path: PathBuf, why: String },
     #[error("a restore into this directory was cut short; run `skerry restore FILE` on it again")]
     UnfinishedRestore,
     #[error("cannot listen on {address}")]
@@ -100,7 +135,7 @@ pub struct Controller {
     listening_on: Option<SocketAddr>,
     api_url: String,
     api_address: SocketAddr,
-    api: Api,
+    pub(crate) api: Api,
     /// Closes when the core's thread ends.
     thread_ended: oneshot::Receiver<()>,
     tasks: JoinSet<()>,
@@ -127,6 +162,7 @@ struct Doorway {
 impl Controller {
     pub async fn start(config: Config) -> Result<Self, StartError> {
         let dir = &config.data_dir;
+        let signers = Signers::read(&config.image_keys)?;
         let data = DataDir::create(dir)?;
         data.check()?;
         let keys_error = |source| StartError::Keys { path: data.keys.clone(), source };
@@ -155,12 +191,14 @@ impl Controller {
             registries: Arc::new(Registries::new(
                 blobs.clone(),
                 config.insecure_registries.clone(),
+                signers.clone(),
             )),
         };
         let capabilities = config.compiler.iter().map(|_| capability::COMPILE.to_owned()).collect();
         let thread = engine::Thread {
             commands,
-            store_path: data.store.clone(),
+            store: data.locate_store(config.secrets_key.as_deref()),
+            signers: signers.clone(),
             authority: authority.clone(),
             capabilities,
             effects,
@@ -184,6 +222,7 @@ impl Controller {
         };
         let door = open_door(&config, &authority, &reach).await?;
         let admin_conf = data.admin_conf.clone();
+        let audit = Audit::new(&data.audit, config.audit_bytes);
         let thread_ended = start_thread(thread, data).await?;
         let access = |url: &BrokerUrl| BrokerAccess {
             url: url.expose().to_owned(),
@@ -193,7 +232,11 @@ impl Controller {
             engine,
             gateway,
             blobs,
+            signers,
             backups: Backups::new(authority.clone()),
+            audit,
+            origin: Origin::Mqtt,
+            pace: Arc::new(Pace::new(config.limits.requests_a_second)),
             invitation: Arc::new((authority.cluster.clone(), access(&reach.devices))),
             unadvertised: reach.bound.filter(|_| config.advertise.is_none()),
         };
@@ -233,7 +276,7 @@ impl Controller {
             Ok(connection) => Some(connection),
         };
         write_admin_files(dir, &authority, &access(&reach.users), &controller.api_url)?;
-        let behind = https::Door::new(api.clone(), directory.clone());
+        let behind = https::Door::new(api.clone(), directory.clone(), config.limits);
         controller.tasks.spawn(https::serve(door.listener, door.tls, behind));
 
         let options = gateway::Options {

@@ -19,11 +19,16 @@ pub(crate) struct Args {
     /// What manifests will call it. The tag defaults to latest
     #[arg(value_name = "NAME:TAG")]
     name: String,
+    /// What `cosign sign-blob` wrote, for a cluster that requires signed images [default:
+    /// FILE.sigstore.json, FILE.bundle or FILE.sig]
+    #[arg(long, value_name = "FILE")]
+    signature: Option<PathBuf>,
 }
 
 pub(super) async fn run(args: Args, options: &Options) -> Result<()> {
-    let wasm =
+    let mut wasm =
         Wasm::read(&args.file).with_context(|| format!("cannot push {}", args.file.display()))?;
+    wasm.signature = args.signature.or(wasm.signature);
     let image = ImageRef::parse(&args.name)?;
     ensure!(image.digest.is_none(), "leave the digest out of the name; it follows from the file");
     let object = json!({

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use skerry_controller::{Config, Controller, OutsideBroker};
+use skerry_controller::{Config, Controller, Limits, OutsideBroker};
 
 use super::{API_PORT, config, program, shell_path, stop_signal, tell_if_held};
 use crate::output::say;
@@ -45,6 +45,19 @@ pub(crate) struct Args {
     /// Carry no traffic between pods, so that none of it spends mobile data
     #[arg(long)]
     no_relay: bool,
+    /// Where the key that encrypts Secrets is kept; the first start makes it [default: DIR/secrets.key]
+    #[arg(long, value_name = "FILE")]
+    secrets_key: Option<PathBuf>,
+    /// Start only images that this cosign public key has signed; repeat it to accept any of several
+    #[arg(long = "image-key", value_name = "FILE")]
+    image_keys: Vec<PathBuf>,
+    /// The most that the audit log takes on disk [default: 32]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
+    audit_size: Option<u32>,
+    /// Requests a second that one user or service account may make; ten seconds' worth may come at once
+    #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(default_value_t = Limits::default().requests_a_second)]
+    api_rate: u32,
 }
 
 impl Args {
@@ -56,6 +69,7 @@ impl Args {
         // Whoever chose an outside broker expects this machine to take no connections from afar.
         let near =
             if self.broker.is_some() { Ipv4Addr::LOCALHOST.into() } else { self.mqtt_listen.ip() };
+        let usual = config(self.data_dir, self.mqtt_listen);
         Ok(Config {
             advertise: self.advertise,
             api_listen: self.api_listen.unwrap_or((near, API_PORT).into()),
@@ -64,7 +78,11 @@ impl Args {
             insecure_registries: self.insecure_registries,
             replace_after: self.replace_after.unwrap_or(skerry_controller::REPLACE_AFTER),
             relay: !self.no_relay,
-            ..config(self.data_dir, self.mqtt_listen)
+            secrets_key: self.secrets_key,
+            image_keys: self.image_keys,
+            audit_bytes: self.audit_size.map_or(usual.audit_bytes, |mib| u64::from(mib) << 20),
+            limits: Limits { requests_a_second: self.api_rate, ..usual.limits },
+            ..usual
         })
     }
 }
@@ -73,9 +91,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     skerry_agent::init_logging();
     let stop = stop_signal()?;
     tokio::pin!(stop);
-    let (dir, config) = (args.data_dir.clone(), args.config()?);
+    let config = args.config()?;
     let mut controller = tokio::select! {
-        controller = Controller::start(config) => controller?,
+        controller = Controller::start(config.clone()) => controller?,
         () = &mut stop => return Ok(()),
     };
 
@@ -94,7 +112,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
          {program} token create\n  \
          skerry-agent run --data-dir DIR --join TOKEN    # on the device\n"
     ));
-    tell_if_held(&controller, &dir).await;
+    tell_if_held(&controller, &config.data_dir, config.secrets_key.as_deref()).await;
 
     skerry_agent::systemd::ready();
     let pulse = controller.pulse();

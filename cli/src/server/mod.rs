@@ -26,21 +26,13 @@ const API_PORT: u16 = 6443;
 /// A controller with its own broker, and this program as its compiler.
 fn config(data_dir: PathBuf, mqtt_listen: SocketAddr) -> Config {
     Config {
-        data_dir,
-        mqtt_listen,
-        advertise: None,
-        api_listen: (mqtt_listen.ip(), API_PORT).into(),
-        api_advertise: None,
-        outside_broker: None,
-        insecure_registries: Vec::new(),
-        replace_after: skerry_controller::REPLACE_AFTER,
-        relay: true,
         compiler: Some(Arc::new(|job: CompileJob| {
             Box::pin(async move {
                 let compiled = compile_for(&job.wasm, &job.out, &job.target, &job.engine).await;
                 compiled.map_err(|error| error.to_string())
             })
         })),
+        ..Config::new(data_dir, mqtt_listen, (mqtt_listen.ip(), API_PORT).into())
     }
 }
 
@@ -68,21 +60,27 @@ fn log_warnings() {
     let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
 }
 
-async fn tell_if_held(controller: &Controller, dir: &Path) {
+async fn tell_if_held(controller: &Controller, dir: &Path, key: Option<&Path>) {
     if controller.is_held().await {
         say(format_args!(
             "The controller is HELD: it was restored from a backup, and sends the devices nothing.\n\
-             To list what they would stop:\n  {} restore --data-dir {}\n\
+             To list what they would stop:\n  {} restore {}\n\
              To let them follow:\n  {}\n",
             program(),
-            shell_path(dir),
-            resume_command(dir)
+            place_flags(dir, key),
+            resume_command(dir, key)
         ));
     }
 }
 
-fn resume_command(dir: &Path) -> String {
-    format!("{} restore --resume --data-dir {}", program(), shell_path(dir))
+fn resume_command(dir: &Path, key: Option<&Path>) -> String {
+    format!("{} restore --resume {}", program(), place_flags(dir, key))
+}
+
+/// The flags without which the store cannot be opened.
+fn place_flags(dir: &Path, key: Option<&Path>) -> String {
+    let key = key.map(|key| format!(" --secrets-key {}", shell_path(key)));
+    format!("--data-dir {}{}", shell_path(dir), key.unwrap_or_default())
 }
 
 /// What runs this program from any directory: its name if that is on the path, or else its file.

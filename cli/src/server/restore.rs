@@ -11,7 +11,7 @@ use skerry_controller::backup::{self, NodePreview};
 use skerry_controller::{Config, Controller};
 use skerry_protocol::api::{Method, Request};
 
-use super::{controller, program, resume_command, shell_path, stop_signal};
+use super::{controller, place_flags, program, resume_command, stop_signal};
 use crate::api::{Api, SKERRY_API};
 use crate::config::Options;
 use crate::files::STDIN;
@@ -35,13 +35,14 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> Result<()> {
     super::log_warnings();
     let config = args.controller.config()?;
-    let dir = config.data_dir.clone();
+    let (dir, key) = (config.data_dir.clone(), config.secrets_key.clone());
+    let key = key.as_deref();
     let place = || format!("cannot restore in {}", dir.display());
     if let Some(file) = &args.file {
-        unpack(file, &dir).with_context(place)?;
+        unpack(file, &dir, key).with_context(place)?;
     }
     if args.file.is_some() || !args.resume {
-        let nodes = match backup::is_held(&dir) {
+        let nodes = match backup::is_held(&dir, key) {
             Err(error) if error.is_in_use() => ask_running(&dir, args.wait).await?,
             held => {
                 ensure!(held.with_context(place)?, "{} is not held by a restore", dir.display());
@@ -60,11 +61,11 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             "The controller is held: the devices are sent nothing, and run what they ran before.\n\
              You can run it as it is, and apply what the backup lacks. This command lists again\n\
              when it is given no file. To let the devices follow:\n  {}",
-            resume_command(&dir),
+            resume_command(&dir, key),
         ));
         return Ok(());
     }
-    let (was_held, running) = match backup::resume(&dir) {
+    let (was_held, running) = match backup::resume(&dir, key) {
         Err(error) if error.is_in_use() => {
             let request = Request::new(Method::Post, format!("{SKERRY_API}/restore/resume"));
             (connect(&dir).await?.call(request).await?["resumed"] == true, true)
@@ -76,22 +77,22 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         (true, true) => say("Resumed. The devices now follow the running controller."),
         (true, false) => say(format_args!(
             "Resumed. The devices follow once you start the controller, with its usual flags:\n  \
-             {} controller --data-dir {}",
+             {} controller {}",
             program(),
-            shell_path(&dir)
+            place_flags(&dir, key)
         )),
     }
     Ok(())
 }
 
-fn unpack(path: &Path, dir: &Path) -> Result<()> {
+fn unpack(path: &Path, dir: &Path, key: Option<&Path>) -> Result<()> {
     let file = if path == Path::new(STDIN) {
         io::stdin().as_fd().try_clone_to_owned().map(File::from)
     } else {
         File::open(path)
     };
     let file = file.with_context(|| format!("cannot read {}", path.display()))?;
-    let backup::Restored { summary, set_aside } = backup::restore(file, dir)?;
+    let backup::Restored { summary, set_aside } = backup::restore(file, dir, key)?;
     if let Some(path) = set_aside {
         say(format_args!("The damaged store is now {}", path.display()));
     }

@@ -23,22 +23,39 @@ pub fn near_miss<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) 
         .map(|(_, candidate)| candidate)
 }
 
+/// Control characters, and those that break a line or reorder it.
+fn acts(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// `text` with everything that a terminal would act on written as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
+    escaped(text, acts, |c| c.escape_default().to_string())
+}
+
+/// Like [`printable`], but lines and tabs stay.
+pub fn printable_lines(text: &str) -> Cow<'_, str> {
+    escaped(text, |c| acts(c) && !matches!(c, '\n' | '\t'), |c| c.escape_default().to_string())
+}
+
+/// The same JSON, with an escape for what a terminal would act on and JSON lets stand.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    escaped(json, |c| acts(c) && c >= '\x7f', |c| format!("\\u{:04x}", u32::from(c)))
+}
+
+fn escaped(text: &str, needs: fn(char) -> bool, escape: fn(char) -> String) -> Cow<'_, str> {
+    if !text.contains(needs) {
         return Cow::Borrowed(text);
     }
-    let mut escaped = String::with_capacity(text.len());
+    let mut out = String::with_capacity(text.len());
     for c in text.chars() {
-        if acts(c) {
-            escaped.extend(c.escape_default());
+        if needs(c) {
+            out.push_str(&escape(c));
         } else {
-            escaped.push(c);
+            out.push(c);
         }
     }
-    Cow::Owned(escaped)
+    Cow::Owned(out)
 }
 
 /// `text` in double quotes, escaped and cut short.
@@ -95,5 +112,15 @@ mod tests {
     fn escapes_what_a_terminal_would_act_on() {
         assert_eq!(printable("a\x1b[2J\n\u{202e}ø"), "a\\u{1b}[2J\\n\\u{202e}ø");
         assert!(matches!(printable("Tromsø"), Cow::Borrowed(_)));
+        assert_eq!(printable_lines("a\n\tb\r\u{9b}"), "a\n\tb\\r\\u{9b}");
+    }
+
+    #[test]
+    fn printable_json_means_the_same() {
+        let value = serde_json::json!({ "a\u{85}": "\x1b\x7f\\\u{9b}\u{202e}ø" });
+        let text = format!("{value:#}");
+        let text = printable_json(&text);
+        assert_eq!(printable_lines(&text), text);
+        assert_eq!(text.parse::<serde_json::Value>().unwrap(), value);
     }
 }

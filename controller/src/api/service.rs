@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skerry_io::BrokerUrl;
@@ -14,14 +15,15 @@ use skerry_protocol::query::Query;
 use skerry_protocol::{Digest, decode, keys};
 
 use super::route::Route;
-use super::{Content, Reply, body, connect, metrics, number, restore};
+use super::{Content, Pace, Reply, body, connect, metrics, number, restore};
 use crate::access::{Caller, Question};
 use crate::addresses::Addresses;
+use crate::audit::{self, Audit, Origin};
 use crate::backup::{self, Backups};
 use crate::engine::Engine;
 use crate::fleet::enrol;
 use crate::gateway::{GatewayHandle, Peer};
-use crate::images::Blobs;
+use crate::images::{Blobs, Signers};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
@@ -30,7 +32,13 @@ pub(crate) struct Api {
     pub engine: Engine,
     pub gateway: GatewayHandle,
     pub blobs: Blobs,
+    pub signers: Signers,
     pub backups: Backups,
+    pub audit: Audit,
+    /// Of the requests that are made through this copy.
+    pub origin: Origin,
+    /// One for both doors.
+    pub pace: Arc<Pace>,
     /// What a join token tells a device.
     pub invitation: Arc<(Cluster, BrokerAccess)>,
     /// Where the embedded broker listens, unless it is advertised under a name. The machine's address
@@ -40,8 +48,37 @@ pub(crate) struct Api {
 
 impl Api {
     pub(crate) async fn call(&self, caller: &Caller, request: Request) -> Reply {
-        let reply =
-            async { self.route(self.authorize(caller, &request).await?, request.clone()).await };
+        if !audit::concerns(&request) {
+            return self.answer(caller, request).await;
+        }
+        // A task of its own, so that a client cannot keep a write out of the log by hanging up.
+        let (api, caller) = (self.clone(), caller.clone());
+        let recorded = tokio::spawn(async move {
+            let reply = api.answer(&caller, request.clone()).await;
+            let body =
+                if let Content::Whole(it) = &reply.content { it.clone() } else { Bytes::new() };
+            api.audit.record(api.origin, &caller.name, &request, (reply.code, body)).await;
+            reply
+        });
+        let failed = |_| Status::new(500, "InternalError", "the request was cut short").into();
+        recorded.await.unwrap_or_else(failed)
+    }
+
+    /// Holds a caller to its rate. As in Kubernetes, nothing holds back the administrators.
+    pub(crate) async fn take_turn(&self, caller: &Caller) -> Result<(), Status> {
+        if caller.is_master() { Ok(()) } else { self.pace.turn(&caller.name).await }
+    }
+
+    /// For a request that a door has answered without [`Api::call`].
+    pub(crate) async fn record(&self, user: &str, request: &Request, code: u16) {
+        self.audit.record(self.origin, user, request, (code, Bytes::new())).await;
+    }
+
+    async fn answer(&self, caller: &Caller, request: Request) -> Reply {
+        let reply = async {
+            self.take_turn(caller).await?;
+            self.route(self.authorize(caller, &request).await?, request.clone()).await
+        };
         match reply.await.unwrap_or_else(Reply::from) {
             Reply { content: Content::Stream(pieces), code, warnings } => {
                 let content = Content::Stream(self.while_allowed(caller, request, pieces));
@@ -68,6 +105,15 @@ impl Api {
         if let Some(usage) = metrics::Wanted::parse(&request.path) {
             return usage.answer(self, &request).await;
         }
+        if (request.method, &*request.path) == (Method::Get, audit::PATH) {
+            let wanted = audit::Wanted {
+                since: number(&request, "sinceSeconds")?.map(Duration::from_secs),
+                user: request.param("user").map(str::to_owned),
+                namespace: request.param("namespace").map(str::to_owned),
+                tail: number(&request, "tailLines")?,
+            };
+            return self.audit.read(wanted).map(Reply::stream);
+        }
         if let Some(question) = Question::of(&request) {
             let asked = body(&request)?;
             let answer = self.engine.read(move |core, _| {
@@ -89,31 +135,13 @@ impl Api {
     }
 
     async fn blob(&self, digest: Digest, request: Request) -> Result<Reply, Status> {
-        let progress = match request.method {
-            Method::Put => {
-                let required = |name| {
-                    number(&request, name)?
-                        .ok_or_else(|| Status::bad_request(format!("{name} is required")))
-                };
-                self.blobs
-                    .append(digest, required("offset")?, required("size")?, request.body.clone())
-                    .await?
-            }
-            _ => self.blobs.progress(digest).await?,
+        let required = |name| {
+            number(&request, name)?
+                .ok_or_else(|| Status::bad_request(format!("{name} is required")))
         };
-        if progress.complete {
-            // Also when it was there already: a manifest is about to name it, so it must be kept.
-            self.engine
-                .write(move |core| {
-                    core.images.stored(&mut core.state, digest);
-                    Ok(())
-                })
-                .await?;
-        }
-        Ok(Reply::json(
-            200,
-            &json!({ "received": progress.received, "complete": progress.complete }),
-        ))
+        let is_piece = request.method == Method::Put && !request.flag("signature");
+        let piece = if is_piece { Some((required("offset")?, required("size")?)) } else { None };
+        Ok(Reply::json(200, &self.upload(digest, piece, request).await?))
     }
 
     async fn token(&self, options: &Value) -> Result<Reply, Status> {

@@ -1,6 +1,5 @@
 //! Turns a backup into a data directory, with no controller running on it.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
@@ -16,11 +15,8 @@ use crate::data_dir::{DataDir, at};
 use crate::fleet::restoring;
 use crate::images::Blobs;
 use crate::server::{REPLACE_AFTER, StartError};
-use crate::store::{Disk, Draft, Mark, Store, StoreError};
+use crate::store::{Disk, Mark, NewStore, StoreError};
 use crate::time::Now;
-
-/// Rows are committed in groups of this size, which bounds the memory that a restore takes.
-const BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RestoreError {
@@ -58,8 +54,13 @@ pub struct Restored {
 }
 
 /// Touches `dir` only once the whole backup has been verified. If it is cut short, no controller
-/// starts there, and it can be run again.
-pub fn restore(backup: File, dir: &Path) -> Result<Restored, RestoreError> {
+/// starts there, and it can be run again. Secrets are encrypted with the key that is there, or with a
+/// new one.
+pub fn restore(
+    backup: File,
+    dir: &Path,
+    secrets_key: Option<&Path>,
+) -> Result<Restored, RestoreError> {
     let mut backup = rereadable(backup).map_err(BackupError::from)?;
     let (summary, head) = format::read(from_start(&mut backup)?, |_| Ok::<_, BackupError>(()))?;
     let authority = Authority::read(head.keys.clone())
@@ -70,11 +71,11 @@ pub fn restore(backup: File, dir: &Path) -> Result<Restored, RestoreError> {
     let marker = &dir.unfinished_restore;
     files::write_private(marker, b"").map_err(at(marker))?;
     files::write_private(&dir.keys, &head.keys).map_err(at(&dir.keys))?;
-    let mut draft = Draft::new(&dir.store).map_err(|error| dir.store_error(error))?;
     let known = Mark::beside(&dir.store).map_or(head.epoch, |mark| mark.epoch.max(head.epoch));
     let epoch = next_epoch(known, jiff::Timestamp::now());
-    (draft.disk.epoch, draft.disk.revision) = (epoch, head.revision);
-    if unpack(from_start(&mut backup)?, &dir, &mut draft.disk)? != summary {
+    let draft = dir.locate_store(secrets_key).anew(epoch, head.revision);
+    let mut draft = draft.map_err(|error| dir.store_error(error))?;
+    if unpack(from_start(&mut backup)?, &dir, &mut draft)? != summary {
         return Err(BackupError::Damaged("it changed while it was read").into());
     }
     let set_aside =
@@ -126,38 +127,28 @@ fn check_vacant(dir: &DataDir, restored: &Authority) -> Result<(), RestoreError>
     }
 }
 
-fn unpack(backup: impl Read, dir: &DataDir, disk: &mut Disk) -> Result<Summary, RestoreError> {
+fn unpack(backup: impl Read, dir: &DataDir, store: &mut NewStore) -> Result<Summary, RestoreError> {
     let blobs = Blobs::open(&dir.images).map_err(at(&dir.images))?;
-    let mut commit =
-        |rows| disk.commit(&rows, disk.revision).map_err(|error| dir.store_error(error));
-    let (mut batch, mut size) = (BTreeMap::new(), 0);
+    let mut put = |row, bytes| store.put(row, bytes).map_err(|error| dir.store_error(error));
     let (summary, _) = format::read(backup, |item| {
         match item {
             Item::Image(digest, content) => blobs.put(digest, content).map_err(at(&dir.images))?,
-            Item::Row(row, bytes) => {
-                size += row.len() + bytes.len();
-                batch.insert(row, Some(bytes));
-            }
-        }
-        if size >= BATCH_BYTES {
-            size = 0;
-            commit(std::mem::take(&mut batch))?;
+            Item::Row(row, bytes) => put(row, bytes)?,
         }
         Ok::<_, RestoreError>(())
     })?;
-    batch.insert(restoring::ROW.to_owned(), Some(Bytes::from_static(restoring::HELD)));
-    commit(batch)?;
+    put(restoring::ROW.to_owned(), Bytes::from_static(restoring::HELD))?;
     Ok(summary)
 }
 
 /// The directory was restored, and has not been resumed.
-pub fn is_held(dir: &Path) -> Result<bool, RestoreError> {
-    Ok(load(dir)?.1.fleet.is_held())
+pub fn is_held(dir: &Path, secrets_key: Option<&Path>) -> Result<bool, RestoreError> {
+    Ok(load(dir, secrets_key)?.1.fleet.is_held())
 }
 
 /// Lets the devices follow the next controller on this directory. False if it was not held.
-pub fn resume(dir: &Path) -> Result<bool, RestoreError> {
-    let (dir, mut core) = load(dir)?;
+pub fn resume(dir: &Path, secrets_key: Option<&Path>) -> Result<bool, RestoreError> {
+    let (dir, mut core) = load(dir, secrets_key)?;
     let held = core.fleet.is_held();
     core.fleet.resume(&mut core.state);
     core.state.commit().map_err(|error| dir.store_error(error))?;
@@ -165,7 +156,7 @@ pub fn resume(dir: &Path) -> Result<bool, RestoreError> {
 }
 
 /// A core that takes no turn, and so decides nothing.
-fn load(dir: &Path) -> Result<(DataDir, Core), RestoreError> {
+fn load(dir: &Path, secrets_key: Option<&Path>) -> Result<(DataDir, Core), RestoreError> {
     if !dir.exists() {
         return Err(RestoreError::NoCluster);
     }
@@ -176,7 +167,8 @@ fn load(dir: &Path) -> Result<(DataDir, Core), RestoreError> {
     }
     let authority = Authority::open(&dir.keys, false)
         .map_err(|source| StartError::Keys { path: dir.keys.clone(), source })?;
-    let disk = Disk::open_for_reading(&dir.store).map_err(|error| dir.store_error(error))?;
+    let store = dir.locate_store(secrets_key).open_for_reading();
+    let store = store.map_err(|error| dir.store_error(error))?;
     let setup = Setup {
         authority: Arc::new(authority),
         capabilities: Vec::new(),
@@ -186,5 +178,5 @@ fn load(dir: &Path) -> Result<(DataDir, Core), RestoreError> {
         seed: fastrand::u64(..),
     };
     let now = Now { uptime: std::time::Duration::ZERO, wall: jiff::Timestamp::now() };
-    Ok((dir, Core::load(Store::new(disk), setup, now)))
+    Ok((dir, Core::load(store, setup, now)))
 }

@@ -8,14 +8,15 @@ use skerry_protocol::{Digest, PodUid};
 use super::*;
 use crate::authority::Authority;
 use crate::images::{Blobs, Kept};
-use crate::store::{Disk, Snapshot};
+use crate::store::{Location, Snapshot, Store};
 
 const IMAGE: &[u8] = b"\0asm and the rest";
+const ROW: &str = "secrets/default/db";
 
 /// The parts of a controller that a backup reads.
 struct Source {
     dir: tempfile::TempDir,
-    disk: Disk,
+    store: Store,
     blobs: Blobs,
     keys: Vec<u8>,
 }
@@ -24,15 +25,17 @@ impl Source {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let keys = Authority::open(&dir.path().join("keys"), true).unwrap().file;
-        let mut disk = Disk::open(&dir.path().join("store")).unwrap();
-        disk.commit(&[("_own".to_owned(), Some("record".into()))].into(), 40).unwrap();
+        let location = Location::new(&dir.path().join("store"), &dir.path().join("key"));
+        let mut new = location.anew(1, 40).unwrap();
+        new.put(ROW.to_owned(), "{}".into()).and_then(|()| new.finish()).unwrap();
+        let store = location.open().unwrap();
         let blobs = Blobs::open(&dir.path().join("images")).unwrap();
         blobs.put(Digest::of(IMAGE), &mut &*IMAGE).unwrap();
-        Self { dir, disk, blobs, keys }
+        Self { dir, store, blobs, keys }
     }
 
     fn begin(&self) -> (Snapshot, Kept) {
-        (self.disk.snapshot().unwrap(), self.blobs.keep(|_| true).unwrap())
+        (self.store.snapshot().unwrap(), self.blobs.keep(|_| true).unwrap())
     }
 
     fn finish(&self, (snapshot, kept): (Snapshot, Kept)) -> io::Result<Vec<u8>> {
@@ -51,11 +54,12 @@ impl Source {
     fn restore(&self, backup: &[u8]) -> Result<Restored, RestoreError> {
         let path = self.dir.path().join("backup");
         fs::write(&path, backup).unwrap();
-        restore(File::open(path).unwrap(), &self.target())
+        restore(File::open(path).unwrap(), &self.target(), None)
     }
 
-    fn restored_store(&self) -> Disk {
-        Disk::open(&self.target().join("store.redb")).unwrap()
+    fn restored_store(&self) -> Store {
+        let [store, key] = ["store.redb", "secrets.key"].map(|name| self.target().join(name));
+        Location::new(&store, &key).open().unwrap()
     }
 }
 
@@ -63,18 +67,19 @@ impl Source {
 fn a_backup_holds_its_moment_whatever_is_written_or_collected_meanwhile() {
     let (mut source, digest) = (Source::new(), Digest::of(IMAGE));
     let begun = source.begin();
-    source.disk.commit(&[("_own".to_owned(), None)].into(), 41).unwrap();
+    source.store.set_row(ROW.to_owned(), None);
+    source.store.commit().unwrap();
     source.blobs.remove(&digest);
     source.restore(&source.finish(begun).unwrap()).unwrap();
 
     assert_eq!(fs::read(source.target().join("images/sha256").join(digest.hex())).unwrap(), IMAGE);
     assert_eq!(fs::read(source.target().join("cluster.keys")).unwrap(), source.keys);
-    let disk = source.restored_store();
-    assert_eq!(disk.get("_own").unwrap(), Some("record".into()));
-    assert!(disk.epoch > source.disk.epoch && disk.revision > 40);
-    drop(disk);
-    assert!(is_held(&source.target()).unwrap() && resume(&source.target()).unwrap());
-    assert!(!is_held(&source.target()).unwrap() && !resume(&source.target()).unwrap());
+    let store = source.restored_store();
+    assert_eq!(store.row(ROW).unwrap(), Some("{}".into()));
+    assert!(store.version().epoch > source.store.version().epoch && store.revision() > 40);
+    drop(store);
+    assert!(is_held(&source.target(), None).unwrap() && resume(&source.target(), None).unwrap());
+    assert!(!is_held(&source.target(), None).unwrap() && !resume(&source.target(), None).unwrap());
 }
 
 #[test]
@@ -119,13 +124,13 @@ fn only_a_damaged_store_of_the_same_cluster_makes_way() {
     let source = Source::new();
     let (backup, store) = (source.backup(), source.target().join("store.redb"));
     source.restore(&backup).unwrap();
-    let first = source.restored_store().epoch;
+    let first = source.restored_store().version().epoch;
     assert!(matches!(source.restore(&backup), Err(RestoreError::Sound)));
 
     fs::write(&store, "rot").unwrap();
     assert!(matches!(source.restore(&Source::new().backup()), Err(RestoreError::OtherCluster)));
     assert_eq!(fs::read(source.restore(&backup).unwrap().set_aside.unwrap()).unwrap(), b"rot");
-    assert!(source.restored_store().epoch > first);
+    assert!(source.restored_store().version().epoch > first);
 }
 
 #[test]
@@ -141,7 +146,7 @@ fn a_restore_that_was_cut_short_starts_nothing_and_can_be_run_again() {
         let refusal = crate::data_dir::DataDir::open(&target).unwrap().check();
         assert!(matches!(refusal, Err(crate::StartError::UnfinishedRestore)));
         assert_eq!(source.restore(&backup).unwrap().set_aside, None);
-        assert!(is_held(&target).unwrap());
+        assert!(is_held(&target, None).unwrap());
         // As if the power had gone just before its last step.
         fs::write(target.join("restore.unfinished"), "").unwrap();
     }

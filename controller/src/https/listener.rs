@@ -1,10 +1,10 @@
 //! Connections: how many there may be, and how long they may say nothing.
 
-use std::collections::VecDeque;
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -12,20 +12,15 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustix::net::sockopt;
+use skerry_objects::Status;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
 
 use super::Door;
+use super::limits::Seat;
+use crate::access::Caller;
 
-/// Each watch takes one, so this is twice the limit on watches. More wait to be accepted.
-const MAX_CONNECTIONS: usize = 2048;
-/// Connections that have shown no credentials yet. The oldest makes room for a new one, so that
-/// idle strangers cannot keep users out.
-const MAX_STRANGERS: usize = 256;
-const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
-/// For the head of the next request. Go's clients hang up after 90 s, and should be the first to.
-const IDLE_FOR: Duration = Duration::from_secs(100);
 /// Bounds the head of a request.
 const BUFFER_BYTES: usize = 64 << 10;
 /// Finds a watcher whose machine has gone without a word.
@@ -35,14 +30,19 @@ const PROBE_EVERY: Duration = Duration::from_secs(30);
 pub(super) struct Connection {
     /// The client's, in DER. It has proved that it holds the key.
     pub certificate: Option<Vec<u8>>,
-    trusted: Arc<AtomicBool>,
+    pub address: IpAddr,
+    /// Empty until a request on it is authenticated.
+    seat: Arc<OnceLock<Seat>>,
     sequel: Mutex<Option<BoxFuture<'static, ()>>>,
 }
 
 impl Connection {
-    /// A request on it was authenticated.
-    pub(super) fn trust(&self) {
-        self.trusted.store(true, Ordering::Relaxed);
+    /// A request on it was authenticated. It counts as a connection of the first such caller's.
+    pub(super) fn seat(&self, door: &Door, caller: &Caller) -> Result<(), Status> {
+        if self.seat.get().is_none() {
+            let _ = self.seat.set(door.seats.take(caller, &door.limits)?);
+        }
+        Ok(())
     }
 
     /// Runs once the connection has left HTTP. It counts against the same limit, and ends with the door.
@@ -51,13 +51,30 @@ impl Connection {
     }
 }
 
+/// A connection that has shown no credentials yet.
+struct Stranger {
+    address: IpAddr,
+    seat: Weak<OnceLock<Seat>>,
+    task: AbortHandle,
+}
+
+/// Closes the oldest of the address that has the most, so that a crowd keeps out nobody else.
+fn make_room(strangers: &mut Vec<Stranger>) {
+    let mut counts = HashMap::<IpAddr, usize>::new();
+    strangers.iter().for_each(|it| *counts.entry(it.address).or_default() += 1);
+    let most = counts.values().max();
+    if let Some(oldest) = strangers.iter().position(|it| counts.get(&it.address) == most) {
+        strangers.remove(oldest).task.abort();
+    }
+}
+
 /// Serves until it is dropped, which closes every connection.
 pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, door: Door) {
     let (door, mut connections) = (Arc::new(door), JoinSet::new());
-    let mut strangers = VecDeque::<(Arc<AtomicBool>, AbortHandle)>::new();
+    let mut strangers = Vec::<Stranger>::new();
     loop {
         let accepted = tokio::select! {
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
+            accepted = listener.accept() => accepted,
             Some(ended) = connections.join_next() => {
                 if let Ok(Err(error)) = ended {
                     tracing::debug!("a connection to the API ended: {error}");
@@ -65,8 +82,8 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, door: Door) {
                 continue;
             }
         };
-        let stream = match accepted {
-            Ok((stream, _)) => stream,
+        let (stream, address) = match accepted {
+            Ok((stream, peer)) => (stream, peer.ip().to_canonical()),
             Err(error) => {
                 tracing::warn!("the API cannot accept a connection: {error}");
                 // Most likely out of file descriptors, which trying again at once does not help.
@@ -74,15 +91,19 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, door: Door) {
                 continue;
             }
         };
-        strangers.retain(|(trusted, task)| !trusted.load(Ordering::Relaxed) && !task.is_finished());
-        if strangers.len() >= MAX_STRANGERS
-            && let Some((_, oldest)) = strangers.pop_front()
-        {
-            oldest.abort();
+        strangers.retain(|it| it.seat.upgrade().is_some_and(|seat| seat.get().is_none()));
+        if strangers.len() >= door.limits.strangers {
+            make_room(&mut strangers);
         }
-        let trusted = Arc::new(AtomicBool::new(false));
-        let task = connections.spawn(converse(door.clone(), tls.clone(), stream, trusted.clone()));
-        strangers.push_back((trusted, task));
+        let connection = Connection {
+            certificate: None,
+            address,
+            seat: Arc::default(),
+            sequel: Mutex::default(),
+        };
+        let seat = Arc::downgrade(&connection.seat);
+        let task = connections.spawn(converse(door.clone(), tls.clone(), stream, connection));
+        strangers.push(Stranger { address, seat, task });
     }
 }
 
@@ -90,18 +111,17 @@ async fn converse(
     door: Arc<Door>,
     tls: TlsAcceptor,
     stream: TcpStream,
-    trusted: Arc<AtomicBool>,
+    mut connection: Connection,
 ) -> io::Result<()> {
     tune(&stream)?;
-    let stream = tokio::time::timeout(HANDSHAKE_WITHIN, tls.accept(stream)).await??;
+    let stream = tokio::time::timeout(door.limits.handshake_within, tls.accept(stream)).await??;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let certificate = certificate.map(|certificate| certificate.to_vec());
-    let connection = Connection { certificate, trusted, sequel: Mutex::default() };
+    connection.certificate = certificate.map(|certificate| certificate.to_vec());
     let answer =
         |request| async { Ok::<_, Infallible>(Box::pin(door.answer(&connection, request)).await) };
     http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(IDLE_FOR)
+        .header_read_timeout(door.limits.idle_for)
         .max_buf_size(BUFFER_BYTES)
         .max_header_size(BUFFER_BYTES)
         .serve_connection(TokioIo::new(stream), service_fn(answer))

@@ -5,6 +5,7 @@ mod absent;
 mod accept;
 mod client;
 mod discovery;
+mod limits;
 mod listener;
 mod openapi;
 mod protobuf;
@@ -16,26 +17,25 @@ mod served;
 mod upgrade;
 mod views;
 
-use std::time::Duration;
-
 use http::request::Parts;
 use hyper::body::{Body, Incoming};
 use skerry_objects::Status;
 use skerry_protocol::api::{Method, Request};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use self::accept::Accept;
 use self::client::Client;
+pub use self::limits::Limits;
+use self::limits::Seats;
 use self::listener::Connection;
 pub(crate) use self::listener::serve;
 use self::response::Response;
 use self::views::Wish;
-use crate::api::Api;
 use crate::api::connect::{Subresource, Way};
+use crate::api::{Api, Pace};
+use crate::audit::Origin;
 use crate::directory::Directory;
 
-/// Until a response begins, as in Kubernetes. A stream then lasts as long as it likes.
-const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 /// Requests that hold a large body in memory at once. Others wait their turn.
 const BODIES_AT_ONCE: usize = 32;
 /// These wait for nobody, so that slow uploads do not hold up ordinary writes.
@@ -44,22 +44,28 @@ const SMALL_BODY_BYTES: u64 = 64 << 10;
 pub(crate) struct Door {
     api: Api,
     directory: Directory,
+    limits: Limits,
+    seats: Seats,
+    /// By address.
+    strangers: Pace,
     bodies: Semaphore,
     openapi: openapi::Builder,
 }
 
 impl Door {
-    pub(crate) fn new(api: Api, directory: Directory) -> Self {
+    pub(crate) fn new(api: Api, directory: Directory, limits: Limits) -> Self {
         let (bodies, openapi) = (Semaphore::new(BODIES_AT_ONCE), openapi::Builder::default());
-        Self { api, directory, bodies, openapi }
+        let (seats, strangers) = (Seats::default(), Pace::new(limits.stranger_requests_a_second));
+        Self { api, directory, limits, seats, strangers, bodies, openapi }
     }
 
     async fn answer(&self, connection: &Connection, http: http::Request<Incoming>) -> Response {
+        let within = self.limits.answer_within;
         let late = || {
-            let message = format!("the request did not complete within {ANSWER_WITHIN:?}");
+            let message = format!("the request did not complete within {within:?}");
             Err(Status::new(504, "Timeout", message))
         };
-        let answer = tokio::time::timeout(ANSWER_WITHIN, self.route(connection, http)).await;
+        let answer = tokio::time::timeout(within, self.route(connection, http)).await;
         answer.unwrap_or_else(|_| late()).unwrap_or_else(|status| response::failure(&status))
     }
 
@@ -70,15 +76,18 @@ impl Door {
     ) -> Result<Response, Status> {
         let (mut head, body) = http.into_parts();
         let mut request = request::of(&head)?;
-        if let Some(answer) = self.public(&request).await {
+        if let Some(answer) = self.public(connection, &request).await {
             return answer;
         }
-        let client = &Client::of(self, connection, &head.headers).await?;
-        connection.trust();
+        let client = &self.admit(connection, &head, &request).await?;
 
         match Subresource::parse(&request.path).map(|it| it.way) {
             Some(Way::Proxy) => {
-                return proxy::proxy(client, connection, head, body, &request).await;
+                let answer = async {
+                    self.api.take_turn(&client.caller).await?;
+                    proxy::proxy(client, connection, head, body, &request).await
+                };
+                return recorded(client, &request, answer.await).await;
             }
             _ if head.method == http::Method::OPTIONS => {
                 return Err(request::method_not_allowed(&head.method));
@@ -93,35 +102,89 @@ impl Door {
             Some(Way::Attach) | None => {}
         }
         if let Some(answer) = self.about(client, &head, &request).await {
-            return answer;
+            return recorded(client, &request, answer).await;
         }
         if let Some(answer) = absent::answer(&request) {
-            return self.api.authorize(&client.caller, &request).await.and(answer);
+            let answer = self.allow(client, &request).await.and(answer);
+            return recorded(client, &request, answer).await;
         }
-        let wish = Wish::of(Accept::of(&head.headers)?, &request, client).await?;
-        let is_small = body.size_hint().upper().is_some_and(|size| size <= SMALL_BODY_BYTES);
-        let _turn = if is_small {
-            None
-        } else {
-            self.api.authorize(&client.caller, &request).await?;
-            self.bodies.acquire().await.ok()
+        let (wish, warnings, _turn) = match self.receive(client, &head, &mut request, body).await {
+            Ok(received) => received,
+            Err(status) => return recorded(client, &request, Err(status)).await,
         };
-        let warnings = request::read_body(&mut request, body).await?;
         let mut reply = client.call(request.clone()).await;
         reply.warnings.extend(warnings);
         replies::objects(client, request, reply, wish)
     }
 
-    /// What Kubernetes too tells anyone, so that a load balancer needs no credentials.
-    async fn public(&self, request: &Request) -> Option<Result<Response, Status>> {
-        Some(match (request.method, request.path.trim_end_matches('/')) {
-            (Method::Get, "/version") => Ok(response::json(&discovery::version())),
-            (Method::Get, "/livez") => Ok(response::text("ok")),
-            (Method::Get, "/healthz" | "/readyz") => {
-                self.api.engine.read(|_, _| Ok(())).await.map(|()| response::text("ok"))
+    /// Finds out who is calling, and whether there is room for them.
+    async fn admit(
+        &self,
+        connection: &Connection,
+        head: &Parts,
+        request: &Request,
+    ) -> Result<Client, Status> {
+        let origin = Origin::Https(connection.address);
+        let (user, refusal) = match Client::of(self, connection, &head.headers).await {
+            Ok(mut client) => {
+                client.api.origin = origin;
+                match connection.seat(self, &client.caller) {
+                    Ok(()) => return Ok(client),
+                    Err(refusal) => (client.caller.name.clone(), refusal),
+                }
             }
-            _ => return None,
-        })
+            Err(refusal) => {
+                let turn = self.strangers.turn(&connection.address.to_string()).await;
+                (String::new(), turn.err().unwrap_or(refusal))
+            }
+        };
+        Api { origin, ..self.api.clone() }.record(&user, request, refusal.code).await;
+        Err(refusal)
+    }
+
+    /// What [`Api::call`] asks first, for a request that the door answers by itself.
+    async fn allow(&self, client: &Client, request: &Request) -> Result<(), Status> {
+        self.api.take_turn(&client.caller).await?;
+        self.api.authorize(&client.caller, request).await.map(drop)
+    }
+
+    /// Reads the body. Returns warnings about it, and the turn that a large one holds.
+    async fn receive(
+        &self,
+        client: &Client,
+        head: &Parts,
+        request: &mut Request,
+        body: Incoming,
+    ) -> Result<(Wish, Vec<String>, Option<SemaphorePermit<'_>>), Status> {
+        let wish = Wish::of(Accept::of(&head.headers)?, request, client).await?;
+        let is_small = body.size_hint().upper().is_some_and(|size| size <= SMALL_BODY_BYTES);
+        let turn = if is_small {
+            None
+        } else {
+            self.allow(client, request).await?;
+            self.bodies.acquire().await.ok()
+        };
+        Ok((wish, request::read_body(request, body).await?, turn))
+    }
+
+    /// What Kubernetes too tells anyone, so that a load balancer needs no credentials.
+    async fn public(
+        &self,
+        connection: &Connection,
+        request: &Request,
+    ) -> Option<Result<Response, Status>> {
+        let path = request.path.trim_end_matches('/');
+        let is_public = request.method == Method::Get
+            && matches!(path, "/version" | "/livez" | "/healthz" | "/readyz");
+        let answer = async {
+            self.strangers.turn(&connection.address.to_string()).await?;
+            match path {
+                "/version" => Ok(response::json(&discovery::version())),
+                "/livez" => Ok(response::text("ok")),
+                _ => self.api.engine.read(|_, _| Ok(())).await.map(|()| response::text("ok")),
+            }
+        };
+        if is_public { Some(answer.await) } else { None }
     }
 
     /// The paths that describe the API or the controller. `None` for any other.
@@ -137,7 +200,7 @@ impl Door {
             ["api" | "apis"] | ["api" | "apis", _] | ["apis", _, _] | ["openapi", ..] | ["metrics"]
         );
         let answer = async {
-            self.api.authorize(&client.caller, request).await?;
+            self.allow(client, request).await?;
             match &path[..] {
                 _ if request.method != Method::Get => {
                     Err(request::method_not_allowed(&head.method))
@@ -159,3 +222,17 @@ impl Door {
         if is_about { Some(answer.await) } else { None }
     }
 }
+
+/// Gives the audit log an answer that did not come from [`Api::call`].
+async fn recorded(
+    client: &Client,
+    request: &Request,
+    answer: Result<Response, Status>,
+) -> Result<Response, Status> {
+    let code = answer.as_ref().map_or_else(|status| status.code, |it| it.status().as_u16());
+    client.api.record(&client.caller.name, request, code).await;
+    answer
+}
+
+#[cfg(test)]
+mod tests;

@@ -64,6 +64,22 @@ impl Blobs {
         Ok(names.iter().filter_map(|name| Digest::from_hex(name.to_str()?)).collect())
     }
 
+    /// One at a time, since the whole file is in memory meanwhile.
+    pub(super) async fn examine<T: Send + 'static>(
+        &self,
+        digest: Digest,
+        look: impl FnOnce(&[u8]) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let examined = self.blocking(move |blobs| {
+            let _turn = blobs.0.appending.lock().unwrap_or_else(PoisonError::into_inner);
+            if !blobs.look(&digest).complete {
+                return Err(Status::new(404, "NotFound", format!("{digest} is not uploaded yet")));
+            }
+            blobs.read(&digest).map(|bytes| look(&bytes)).map_err(storage)
+        });
+        examined.await
+    }
+
     /// Checked again on the way out, since a card can rot.
     pub(super) fn read(&self, digest: &Digest) -> io::Result<Vec<u8>> {
         let bytes = fs::read(self.path(digest)).map_err(|error| match error.kind() {

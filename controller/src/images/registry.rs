@@ -17,7 +17,8 @@ use skerry_protocol::parcel::MAX_IMAGE_BYTES;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 
-use super::Blobs;
+use super::referrers::Search;
+use super::{Blobs, Signers};
 use crate::json::Json;
 
 const AT_ONCE: usize = 4;
@@ -42,10 +43,12 @@ impl std::fmt::Debug for Pull {
 pub(crate) struct Pulled {
     pub digest: Digest,
     pub size: u64,
+    /// The key that has signed it, where one is required.
+    pub signer: Option<Digest>,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum PullError {
+pub(super) enum PullError {
     #[error(
         "this is a Linux container image, and Skerry runs WebAssembly. Build the program for wasm32-wasip2, and push the .wasm file with `skerry push` or `oras push`"
     )]
@@ -58,6 +61,12 @@ enum PullError {
     Unauthorized,
     #[error("the registry has no such image; check its name and tag")]
     NotFound,
+    #[error(
+        "it is not signed by a key that the cluster requires; sign it with `cosign sign --key`"
+    )]
+    Unsigned,
+    #[error("the cluster requires a signature, and looking for one failed: {0}")]
+    Unverified(String),
     #[error("the pull took more than {} minutes", PULL_WITHIN.as_secs() / 60)]
     TooSlow,
     #[error("{0}")]
@@ -84,7 +93,7 @@ impl From<OciDistributionError> for PullError {
 }
 
 /// With its causes, since the outermost says only that a request failed.
-fn other_error(error: impl std::error::Error) -> PullError {
+pub(super) fn other_error(error: impl std::error::Error) -> PullError {
     let chain =
         std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     PullError::Other(chain.map(ToString::to_string).collect::<Vec<_>>().join(": "))
@@ -93,12 +102,13 @@ fn other_error(error: impl std::error::Error) -> PullError {
 pub(crate) struct Registries {
     blobs: Blobs,
     insecure: Vec<String>,
+    signers: Signers,
     turns: Semaphore,
 }
 
 impl Registries {
-    pub(crate) fn new(blobs: Blobs, insecure: Vec<String>) -> Self {
-        Self { blobs, insecure, turns: Semaphore::new(AT_ONCE) }
+    pub(crate) fn new(blobs: Blobs, insecure: Vec<String>, signers: Signers) -> Self {
+        Self { blobs, insecure, signers, turns: Semaphore::new(AT_ONCE) }
     }
 
     pub(crate) async fn pull(&self, pull: &Pull) -> Result<Pulled, String> {
@@ -126,15 +136,22 @@ impl Registries {
         let auth = pull.login.clone().map_or(RegistryAuth::Anonymous, |(user, password)| {
             RegistryAuth::Basic(user, password)
         });
-        let (manifest, _) = client.pull_image_manifest(&reference, &auth).await?;
+        let (manifest, own, index) =
+            client.pull_image_manifest_and_list_digest(&reference, &auth).await?;
         let layer = wasm_layer(&manifest)?;
         let digest: Digest = layer.digest.parse().map_err(other_error)?;
         let size = u64::try_from(layer.size)
             .ok()
             .filter(|size| *size <= MAX_IMAGE_BYTES)
             .ok_or(PullError::TooLarge)?;
+        // The client has held each of the two against its content, which names the next by digest.
+        let manifests: Vec<_> = index.iter().chain([&own]).flat_map(|it| it.parse()).collect();
+        let (signers, image) = (&self.signers, &reference);
+        let search = Search { client: &client, auth: &auth, image, signers, trouble: None };
+        let signer =
+            if signers.are_required() { Some(search.signer(&manifests).await?) } else { None };
         if self.blobs.path(&digest).exists() {
-            return Ok(Pulled { digest, size });
+            return Ok(Pulled { digest, size, signer });
         }
 
         let scratch = self.blobs.scratch().map_err(other_error)?;
@@ -153,7 +170,7 @@ impl Registries {
             .await
             .map_err(other_error)?
             .map_err(other_error)?;
-        Ok(Pulled { digest, size: received })
+        Ok(Pulled { digest, size: received, signer })
     }
 }
 

@@ -11,7 +11,7 @@ use skerry_protocol::{Backoff, Digest};
 
 use crate::events::{self, Event};
 use crate::fleet::pod_status;
-use crate::images::{Pull, Pulled, registry_login};
+use crate::images::{Pull, Pulled, registry_login, signed};
 use crate::json::{Json, containers, template_of};
 use crate::output::Output;
 use crate::pins::Pins;
@@ -82,7 +82,10 @@ impl Images {
             .is_some_and(|pod| pod.template.is_none() && pod.stage == Stage::Pending);
 
         for container in containers(&pod["spec"]) {
-            let known = pins.current(container).or(shared.current(container));
+            let known = match (pins.current(container), shared.current(container)) {
+                (None, Some(digest)) if signed::may_run(&state.store, digest)? => Some(digest),
+                (own, _) => own,
+            };
             match known.map_or_else(
                 || self.resolve(state, key, &pod["spec"], container),
                 |digest| Ok(Ok(digest)),
@@ -142,11 +145,13 @@ impl Images {
             .filter(|_| image.registry.is_none())
             .and_then(|digest| digest.parse().ok());
         let held = direct.or(named).filter(|digest| self.stored.contains(digest));
+        let usable = held.map_or(Ok(false), |digest| signed::may_run(&state.store, digest))?;
         Ok(match (held, image.registry.is_some(), container["imagePullPolicy"].text()) {
-            (_, true, "Always") | (None, true, "IfNotPresent") => {
-                self.pull(state, key, spec, image)?
-            }
-            (Some(digest), ..) => Ok(digest),
+            (_, true, "Always") => self.pull(state, key, spec, image)?,
+            // Also for a file that is here, since its signature is in the registry.
+            (_, true, "IfNotPresent") if !usable => self.pull(state, key, spec, image)?,
+            (Some(digest), ..) if usable => Ok(digest),
+            (Some(_), ..) => Err(Cause::new("ErrImagePull", not_signed(text))),
             (None, true, _) => Err(Cause::new(
                 "ErrImageNeverPull",
                 format!("image {text:?} was never pulled, and its imagePullPolicy is Never"),
@@ -220,7 +225,7 @@ impl Images {
         let Some(attempt) = self.pulls.get_mut(pull) else { return Ok(()) };
         attempt.waiting.retain(|pod| state.view.unpinned.contains(pod));
         state.queue.wake_all(attempt.waiting.iter().cloned().map(Work::Pin));
-        let Pulled { digest, size } = match outcome {
+        let Pulled { digest, size, signer } = match outcome {
             Ok(pulled) => pulled,
             Err(why) => {
                 attempt.state =
@@ -230,6 +235,10 @@ impl Images {
         };
         (attempt.state, attempt.backoff) = (Pulling::Done(digest), PULL_RETRY);
         self.stored(state, digest);
+        if let Some(signer) = signer {
+            signed::record(&mut state.store, digest, signer)?;
+            state.queue.wake(Work::PinAll);
+        }
         let Ok(image) = ImageRef::parse(&pull.reference) else { return Ok(()) };
         let (key, spec) = (name_key(&image), json!({ "digest": digest.to_string(), "size": size }));
         match state.store.row(&key.row())? {
@@ -252,6 +261,8 @@ impl Images {
             && self.stored.remove(&digest)
         {
             state.outputs.push(Output::RemoveImage(digest));
+            // It fails only with the store, and then so does the turn.
+            let _ = signed::forget(&mut state.store, digest);
         }
     }
 
@@ -284,6 +295,13 @@ impl Images {
 fn name_key(image: &ImageRef) -> Key {
     let tag = image.digest.as_ref().map(|digest| digest.replace(':', "-")).or(image.tag.clone());
     Key::cluster(Kind::Image, &ImageRef { tag, ..image.clone() }.object_name())
+}
+
+fn not_signed(text: &str) -> String {
+    format!(
+        "image {text:?} is not signed by a key that the cluster requires. Run `cosign sign-blob --key KEY \
+         --bundle FILE.wasm.sigstore.json FILE.wasm`, and push or apply the file again."
+    )
 }
 
 fn not_pushed(state: &State, text: &str, image: &ImageRef) -> String {

@@ -1,7 +1,7 @@
 //! The redb file: rows of bytes, and the numbers that describe them.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::ops::{Bound, ControlFlow};
 use std::os::unix::fs::OpenOptionsExt;
@@ -10,11 +10,14 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use redb::backends::FileBackend;
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition};
+use tempfile::TempPath;
 
 use super::error::{StoreError, without_panic};
 use super::mark::Mark;
 
-pub(super) const FORMAT: u64 = 1;
+pub(super) const FORMAT: u64 = 2;
+/// The same but for Secrets, which it holds unencrypted.
+pub(super) const CLEAR_FORMAT: u64 = 1;
 const ROWS: TableDefinition<&str, &[u8]> = TableDefinition::new("rows");
 /// `format`, `epoch`, `revision` and `commits`, in decimal.
 const META: TableDefinition<&str, &str> = TableDefinition::new("meta");
@@ -27,7 +30,8 @@ pub(crate) struct Disk {
     database: Database,
     pub epoch: u64,
     pub revision: u64,
-    commits: u64,
+    pub(super) format: u64,
+    pub(super) commits: u64,
     mark: Option<File>,
 }
 
@@ -82,7 +86,8 @@ impl Disk {
                 .set_cache_size(CACHE_BYTES)
                 .set_check_integrity_on_open(true)
                 .create_with_backend(backend)?;
-            let mut disk = Self { database, epoch: 1, revision: 0, commits: 0, mark: None };
+            let mut disk =
+                Self { database, epoch: 1, revision: 0, format: FORMAT, commits: 0, mark: None };
             let meta = match disk.database.begin_read()?.open_table(META) {
                 Err(redb::TableError::TableDoesNotExist(_)) => return Ok(disk),
                 meta => meta?,
@@ -92,10 +97,11 @@ impl Disk {
             };
             let number =
                 |name| find(name)?.ok_or_else(|| StoreError::Damaged(format!("it has no {name}")));
-            match number("format")? {
-                FORMAT => (disk.epoch, disk.revision) = (number("epoch")?, number("revision")?),
-                other => return Err(StoreError::Format(other)),
+            disk.format = number("format")?;
+            if !(CLEAR_FORMAT..=FORMAT).contains(&disk.format) {
+                return Err(StoreError::Format(disk.format));
             }
+            (disk.epoch, disk.revision) = (number("epoch")?, number("revision")?);
             disk.commits = find("commits")?.unwrap_or(0);
             Ok(disk)
         })
@@ -117,9 +123,8 @@ impl Disk {
         Ok(rows.get(row)?.map(|bytes| Bytes::copy_from_slice(bytes.value())))
     }
 
-    pub(crate) fn snapshot(&self) -> Result<Snapshot, StoreError> {
-        let transaction = self.database.begin_read()?;
-        Ok(Snapshot { transaction, epoch: self.epoch, revision: self.revision })
+    pub(super) fn snapshot(&self) -> Result<Snapshot, StoreError> {
+        Ok(Snapshot(self.database.begin_read()?))
     }
 
     /// All or nothing, and durable on return.
@@ -139,7 +144,7 @@ impl Disk {
             }
             let mut meta = transaction.open_table(META)?;
             for (name, number) in [
-                ("format", FORMAT),
+                ("format", self.format),
                 ("epoch", self.epoch),
                 ("revision", revision),
                 ("commits", commits),
@@ -156,22 +161,18 @@ impl Disk {
     }
 }
 
-/// The store as of one commit. Any thread may read it while later commits go on.
-pub(crate) struct Snapshot {
-    transaction: ReadTransaction,
-    pub epoch: u64,
-    pub revision: u64,
-}
+/// The rows as of one commit, as they are stored.
+pub(super) struct Snapshot(ReadTransaction);
 
 impl Snapshot {
     /// Visits the rows that start with `prefix` in order, from the one after `after`.
-    pub(crate) fn scan(
+    pub(super) fn scan(
         &self,
         prefix: &str,
         after: Option<&str>,
         mut visit: impl FnMut(&str, &[u8]) -> ControlFlow<()>,
     ) -> Result<(), StoreError> {
-        let rows = self.transaction.open_table(ROWS)?;
+        let rows = self.0.open_table(ROWS)?;
         let start = after.map_or(Bound::Included(prefix), Bound::Excluded);
         for entry in rows.range((start, Bound::Unbounded))? {
             let (row, bytes) = entry?;
@@ -185,24 +186,26 @@ impl Snapshot {
 
 /// A new store under another name. So a file that has the store's name was once whole, and a crash
 /// at the first start is never taken for damage.
-pub(crate) struct Draft {
+pub(super) struct Draft {
     pub disk: Disk,
-    name: PathBuf,
+    /// Removes the file unless it is finished, since it may be what has filled the disk.
+    name: TempPath,
     path: PathBuf,
 }
 
 impl Draft {
-    pub(crate) fn new(path: &Path) -> Result<Self, StoreError> {
+    pub(super) fn new(path: &Path) -> Result<Self, StoreError> {
         let name = path.with_extension("new");
         let mut options = File::options();
         let file =
             options.read(true).write(true).create(true).truncate(true).mode(0o600).open(&name)?;
+        let name = TempPath::try_from_path(name)?;
         Ok(Self { disk: Disk::load(FileBackend::new(file))?, name, path: path.to_owned() })
     }
 
-    pub(crate) fn finish(self) -> Result<(), StoreError> {
+    pub(super) fn finish(self) -> Result<(), StoreError> {
         self.disk.move_on()?.database.close()?;
-        fs::rename(&self.name, &self.path)?;
+        self.name.persist(&self.path).map_err(|failed| failed.error)?;
         Ok(skerry_io::files::sync_parent(&self.path)?)
     }
 }

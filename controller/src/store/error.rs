@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io::ErrorKind;
 use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use super::disk::FORMAT;
@@ -20,6 +21,14 @@ pub enum StoreError {
          `skerry restore FILE --data-dir DIR` on this directory, which sets the damaged store aside"
     )]
     Damaged(String),
+    #[error(
+        "the key to its Secrets, {}, {why}; put the right file there or name it with \
+         --secrets-key, or else run `skerry restore FILE` on an empty directory",
+        path.display()
+    )]
+    Key { path: PathBuf, why: String },
+    #[error("the key to its Secrets cannot be written to {}: {why}", path.display())]
+    NewKey { path: PathBuf, why: String },
     #[error("its disk is full ({0}), so nothing can be changed until some space is freed")]
     Full(String),
     #[error("{0}")]
@@ -27,6 +36,10 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    pub(super) fn key(path: &Path, why: impl Into<String>) -> Self {
+        Self::Key { path: path.to_owned(), why: why.into() }
+    }
+
     /// The disk failed, which says nothing against what is on it.
     pub(crate) fn may_pass(&self) -> bool {
         matches!(self, Self::Full(_) | Self::Io(_))

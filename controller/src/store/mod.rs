@@ -2,12 +2,16 @@
 //! undone, until a commit makes the whole group durable with one sync.
 //!
 //! Rows that start with `_` are the controller's own records, which the API does not show.
+//! Secrets are encrypted here, on their way to the [`Disk`], which knows nothing of that.
 
+mod cipher;
 mod disk;
 mod error;
 mod key;
+mod location;
 mod mark;
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -17,9 +21,11 @@ use serde_json::Value;
 use skerry_objects::Status;
 use skerry_protocol::Version;
 
-pub(crate) use disk::{Disk, Draft, Snapshot};
+use cipher::{Cipher, PROOF_ROW};
+pub(crate) use disk::Disk;
 pub use error::StoreError;
 pub(crate) use key::Key;
+pub(crate) use location::{Location, NewStore};
 pub(crate) use mark::Mark;
 
 use crate::json::{Json, to_bytes};
@@ -35,6 +41,7 @@ pub(crate) struct Change {
 
 pub(crate) struct Store {
     disk: Disk,
+    cipher: Cipher,
     revision: u64,
     pending: BTreeMap<String, Option<Bytes>>,
     /// What `pending` held before each write.
@@ -51,10 +58,12 @@ pub(crate) struct Savepoint {
 }
 
 impl Store {
+    /// One that encrypts nothing. A controller gets its store from a [`Location`].
     pub(crate) fn new(disk: Disk) -> Self {
         let revision = disk.revision;
         Self {
             disk,
+            cipher: Cipher::default(),
             revision,
             pending: BTreeMap::new(),
             undo: Vec::new(),
@@ -75,8 +84,16 @@ impl Store {
     pub(crate) fn row(&self, row: &str) -> Result<Option<Bytes>, Status> {
         match self.pending.get(row) {
             Some(bytes) => Ok(bytes.clone()),
-            None => self.disk.get(row).map_err(|error| self.fail(error)),
+            None => self.committed(row).map_err(|error| self.fail(error)),
         }
+    }
+
+    fn committed(&self, row: &str) -> Result<Option<Bytes>, StoreError> {
+        let Some(stored) = self.disk.get(row)? else { return Ok(None) };
+        Ok(Some(match self.cipher.open(row, &stored)? {
+            Cow::Owned(opened) => opened.into(),
+            Cow::Borrowed(_) => stored.clone(),
+        }))
     }
 
     pub(crate) fn set_row(&mut self, row: String, bytes: Option<Bytes>) {
@@ -132,7 +149,9 @@ impl Store {
 
     /// Of what is committed.
     pub(crate) fn snapshot(&self) -> Result<Snapshot, Status> {
-        self.disk.snapshot().map_err(|error| self.fail(error))
+        let rows = self.disk.snapshot().map_err(|error| self.fail(error))?;
+        let (epoch, revision) = (self.disk.epoch, self.disk.revision);
+        Ok(Snapshot { rows, cipher: self.cipher.clone(), epoch, revision })
     }
 
     /// The changes since the last commit.
@@ -161,7 +180,11 @@ impl Store {
             return Err(error);
         }
         if !self.pending.is_empty() {
-            self.disk.commit(&std::mem::take(&mut self.pending), self.revision)?;
+            let mut writes = std::mem::take(&mut self.pending);
+            for (row, bytes) in &mut writes {
+                *bytes = bytes.take().map(|bytes| self.cipher.seal(row, bytes)).transpose()?;
+            }
+            self.disk.commit(&writes, self.revision)?;
         }
         self.undo = Vec::new();
         Ok(std::mem::take(&mut self.changes))
@@ -171,6 +194,36 @@ impl Store {
         let status = unavailable(&error);
         self.failure.replace(Some(error));
         status
+    }
+}
+
+/// The store as of one commit. Any thread may read it while later commits go on.
+pub(crate) struct Snapshot {
+    rows: disk::Snapshot,
+    cipher: Cipher,
+    pub epoch: u64,
+    pub revision: u64,
+}
+
+impl Snapshot {
+    /// Visits the rows that start with `prefix` in order, from the one after `after`, decrypted.
+    pub(crate) fn scan(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        mut visit: impl FnMut(&str, &[u8]) -> ControlFlow<()>,
+    ) -> Result<(), StoreError> {
+        let mut outcome = Ok(());
+        self.rows.scan(prefix, after, |row, bytes| match self.cipher.open(row, bytes) {
+            // It belongs to this store's key, and must not travel with the rest.
+            _ if row == PROOF_ROW => ControlFlow::Continue(()),
+            Ok(bytes) => visit(row, &bytes),
+            Err(error) => {
+                outcome = Err(error);
+                ControlFlow::Break(())
+            }
+        })?;
+        outcome
     }
 }
 

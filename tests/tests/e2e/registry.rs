@@ -13,9 +13,9 @@ const PASSWORD: &str = "gannet";
 /// The user `pi`, with the bcrypt hash of [`PASSWORD`].
 const HTPASSWD: &str = "pi:$2y$04$SkerryTestRegistrySaleKAJ2Ra8rBk.VFuUk5/M./DEGeTmf.PS\n";
 
-struct Registry<'a> {
+pub(crate) struct Registry<'a> {
     cluster: &'a Cluster,
-    address: SocketAddr,
+    pub address: SocketAddr,
     process: Process,
 }
 
@@ -29,7 +29,7 @@ fn confined(name: &str, cluster: &Cluster) -> Option<Command> {
 
 impl<'a> Registry<'a> {
     /// `settings` are added to its configuration.
-    fn start(cluster: &'a Cluster, settings: Value) -> Option<Self> {
+    pub(crate) fn start(cluster: &'a Cluster, settings: Value) -> Option<Self> {
         let (mut command, _) = confined("docker-registry", cluster).zip(program("oras"))?;
         let scratch = &cluster.scratch;
         let address = SocketAddr::from((scratch.new_address(), 15000));
@@ -50,13 +50,13 @@ impl<'a> Registry<'a> {
     }
 
     /// `oras push`, with files of the scratch directory. Returns the manifest's digest.
-    fn push(&self, name: &str, arguments: &str) -> String {
+    pub(crate) fn push(&self, name: &str, arguments: &str) -> String {
         let mut oras = confined("oras", self.cluster).unwrap();
         oras.args(["push", "--plain-http", "--format=json", &format!("{}/{name}", self.address)]);
         run(oras.args(arguments.split(' ')), "").json()["digest"].as_str().unwrap().to_owned()
     }
 
-    fn launch(&self, pod: &str, name: &str, more: Value) {
+    pub(crate) fn launch(&self, pod: &str, name: &str, more: Value) {
         let image = json!({ "image": format!("{}/{name}", self.address) });
         launch(self.cluster, pod, toolbox("log pulled then sleep", image), more);
     }

@@ -1,6 +1,6 @@
 //! Cuts a log into whole lines, so that several logs can share one output.
 
-use skerry_objects::printable;
+use skerry_objects::printable_lines;
 
 /// A line that grows past this is printed in parts.
 const MAX_LINE_BYTES: usize = 64 * 1024;
@@ -43,7 +43,7 @@ impl Lines {
 
 /// Lets tabs and colours through, and escapes whatever else a terminal would act on.
 fn tame(line: &str) -> String {
-    let escape = |text: &str| text.split('\t').map(printable).collect::<Vec<_>>().join("\t");
+    let escape = |text: &str| printable_lines(text).into_owned();
     let mut parts = line.split("\x1b[");
     let (mut out, mut coloured) = (escape(parts.next().unwrap_or_default()), false);
     for part in parts {

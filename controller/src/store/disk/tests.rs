@@ -1,3 +1,5 @@
+use std::fs;
+
 use skerry_powercut::Card;
 
 use super::*;
@@ -45,10 +47,10 @@ fn a_later_format_and_a_foreign_file_are_refused() {
     let (_dir, path) = place();
     let database = Disk::open(&path).unwrap().database;
     let write = database.begin_write().unwrap();
-    write.open_table(META).unwrap().insert("format", "2").unwrap();
+    write.open_table(META).unwrap().insert("format", "3").unwrap();
     write.commit().unwrap();
     drop(database);
-    assert!(matches!(Disk::open(&path), Err(StoreError::Format(2))));
+    assert!(matches!(Disk::open(&path), Err(StoreError::Format(3))));
 
     fs::write(&path, [7; 9000]).unwrap();
     assert!(matches!(Disk::open(&path), Err(StoreError::Damaged(_))));

@@ -1,0 +1,115 @@
+//! A store's file and the file of its key: opening them, and writing a whole store anew.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+
+use super::cipher::{Cipher, PROOF_ROW};
+use super::disk::{CLEAR_FORMAT, Disk, Draft};
+use super::{Store, StoreError};
+
+/// Rows are committed in groups of this size, which bounds the memory that a new store takes.
+const BATCH_BYTES: usize = 4 << 20;
+
+pub(crate) struct Location {
+    pub path: PathBuf,
+    key_file: PathBuf,
+    /// Kept, since the key may have come from a drive that is gone when the store is opened again.
+    cipher: OnceLock<Cipher>,
+}
+
+impl Location {
+    pub(crate) fn new(path: &Path, key_file: &Path) -> Self {
+        Self { path: path.to_owned(), key_file: key_file.to_owned(), cipher: OnceLock::new() }
+    }
+
+    /// Makes the store and its key if there has never been either, and encrypts a store that is not.
+    pub(crate) fn open(&self) -> Result<Store, StoreError> {
+        let mut disk = Disk::open(&self.path)?;
+        if disk.format == CLEAR_FORMAT {
+            self.encrypt(disk)?;
+            disk = Disk::open(&self.path)?;
+        } else if disk.get(PROOF_ROW)?.is_none() {
+            let proof = Cipher::read_or_create(&self.key_file)?.seal(PROOF_ROW, Bytes::new())?;
+            disk.commit(&[(PROOF_ROW.to_owned(), Some(proof))].into(), disk.revision)?;
+        }
+        self.unlock(disk)
+    }
+
+    /// Needs no free space, and so takes a store that is not encrypted as it is.
+    pub(crate) fn open_for_reading(&self) -> Result<Store, StoreError> {
+        self.unlock(Disk::open_for_reading(&self.path)?)
+    }
+
+    fn unlock(&self, disk: Disk) -> Result<Store, StoreError> {
+        let Some(proof) = disk.get(PROOF_ROW)? else { return Ok(Store::new(disk)) };
+        let refuse = |why| StoreError::key(&self.key_file, why);
+        let cipher = match self.cipher.get() {
+            Some(cipher) => cipher.clone(),
+            None => Cipher::read(&self.key_file)?.ok_or_else(|| refuse("is missing"))?,
+        };
+        cipher.open(PROOF_ROW, &proof).map_err(|_| refuse("is not the one that this store has"))?;
+        Ok(Store { cipher: self.cipher.get_or_init(|| cipher).clone(), ..Store::new(disk) })
+    }
+
+    /// Into a new file, since the free pages of the old one hold Secrets too. The key is durable
+    /// before the new file gets its name, and until then the old one is whole.
+    fn encrypt(&self, old: Disk) -> Result<(), StoreError> {
+        // Otherwise a link would be replaced, and the file behind it stay as it is.
+        let real = Self::new(&self.path.canonicalize()?, &self.key_file);
+        let mut new = real.anew(old.epoch, old.revision)?;
+        new.draft.disk.commits = old.commits;
+        let mut copied = Ok(());
+        old.snapshot()?.scan("", None, |row, bytes| {
+            copied = new.put(row.to_owned(), Bytes::copy_from_slice(bytes));
+            if copied.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        copied?;
+        new.finish()?;
+        tracing::info!("the store's Secrets are now encrypted, with {}", self.key_file.display());
+        Ok(())
+    }
+
+    /// A store that takes this one's place when it is finished.
+    pub(crate) fn anew(&self, epoch: u64, revision: u64) -> Result<NewStore, StoreError> {
+        let cipher = Cipher::read_or_create(&self.key_file)?;
+        let mut draft = Draft::new(&self.path)?;
+        (draft.disk.epoch, draft.disk.revision) = (epoch, revision);
+        let mut new = NewStore { draft, cipher, batch: BTreeMap::new(), bytes: 0 };
+        new.put(PROOF_ROW.to_owned(), Bytes::new())?;
+        Ok(new)
+    }
+}
+
+pub(crate) struct NewStore {
+    draft: Draft,
+    cipher: Cipher,
+    batch: BTreeMap<String, Option<Bytes>>,
+    bytes: usize,
+}
+
+impl NewStore {
+    pub(crate) fn put(&mut self, row: String, bytes: Bytes) -> Result<(), StoreError> {
+        let bytes = self.cipher.seal(&row, bytes)?;
+        self.bytes += row.len() + bytes.len();
+        self.batch.insert(row, Some(bytes));
+        if self.bytes >= BATCH_BYTES { self.commit() } else { Ok(()) }
+    }
+
+    pub(crate) fn finish(mut self) -> Result<(), StoreError> {
+        self.commit()?;
+        self.draft.finish()
+    }
+
+    fn commit(&mut self) -> Result<(), StoreError> {
+        self.bytes = 0;
+        let disk = &mut self.draft.disk;
+        disk.commit(&std::mem::take(&mut self.batch), disk.revision)
+    }
+}
+
+#[cfg(test)]
+mod tests;
