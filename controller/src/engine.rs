@@ -1,7 +1,6 @@
 //! The core's thread. Requests that arrive during a sync gather into the next turn, so a busy
 //! controller commits in groups by itself, and an idle one sleeps.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,8 +13,9 @@ use crate::authority::Authority;
 use crate::core::{Core, Input, Setup};
 use crate::effects::Effects;
 use crate::gateway;
+use crate::images::{Signers, signed};
 use crate::output::Output;
-use crate::store::{Disk, Store, StoreError, unavailable};
+use crate::store::{Disk, Location, Store, StoreError, unavailable};
 use crate::time::Now;
 
 /// Commands that may wait. Past it, callers wait, and the gateway stops reading from the broker.
@@ -88,7 +88,8 @@ impl Engine {
 
 pub(crate) struct Thread {
     pub commands: mpsc::Receiver<Command>,
-    pub store_path: PathBuf,
+    pub store: Location,
+    pub signers: Signers,
     pub authority: Arc<Authority>,
     pub capabilities: Vec<String>,
     pub replace_after: Duration,
@@ -135,21 +136,23 @@ impl Thread {
     }
 
     fn load(&self) -> Result<Core, StoreError> {
-        let mut core = self.core_on(Disk::open(&self.store_path)?)?;
+        let mut core = self.core_on(self.store.open()?)?;
+        // It fails only with the store, and then so does the turn.
+        let _ = signed::require(&mut core.state, &self.signers);
         core.finish_turn()?.outputs.into_iter().for_each(|output| self.effects.carry_out(output));
         Ok(core)
     }
 
     /// A core that must take no turn.
     fn load_for_reading(&self) -> Result<Core, StoreError> {
-        let mut core = self.core_on(Disk::open_for_reading(&self.store_path)?)?;
+        let mut core = self.core_on(self.store.open_for_reading()?)?;
         let outputs = core.state.outputs.drain(..);
         let credentials = outputs.filter(|output| matches!(output, Output::Register(..)));
         credentials.for_each(|output| self.effects.carry_out(output));
         Ok(core)
     }
 
-    fn core_on(&self, disk: Disk) -> Result<Core, StoreError> {
+    fn core_on(&self, store: Store) -> Result<Core, StoreError> {
         let Self { authority, capabilities, effects, .. } = self;
         let seed =
             u64::from_le_bytes(skerry_protocol::keys::random().map_err(std::io::Error::other)?);
@@ -161,7 +164,7 @@ impl Thread {
             stored_images: effects.blobs.list()?,
             seed,
         };
-        Ok(Core::load(Store::new(disk), setup, self.now()))
+        Ok(Core::load(store, setup, self.now()))
     }
 
     fn next_commands(&mut self, deadline: Option<Instant>) -> Vec<Command> {
@@ -236,7 +239,7 @@ impl Thread {
                 }
             }
             if Instant::now() >= until {
-                if Disk::has_room(&self.store_path) {
+                if Disk::has_room(&self.store.path) {
                     return true;
                 }
                 until = Instant::now() + backoff.wait();

@@ -1,7 +1,7 @@
 //! Events: what `describe` tells of an object's past. A repeat raises a count and adds no object.
 
 use serde_json::{Value, json};
-use skerry_objects::{Kind, Status};
+use skerry_objects::{Kind, Status, printable, printable_lines};
 use skerry_protocol::Digest;
 
 use crate::json::Json;
@@ -53,6 +53,8 @@ fn write(state: &mut State, about: &Key, event: Event, counted: bool) -> Result<
         return Ok(());
     };
     let Event { warning, reason, message, seen } = event;
+    // Much of this text is a device's or a registry's, and kubectl prints it as it is.
+    let (reason, message) = (printable(reason), printable_lines(&message));
     let run = seen.as_ref().map_or(0, |seen| seen.run);
     let id = Digest::of(format!("{uid}\0{reason}\0{message}\0{run}").as_bytes()).hex();
     let prefix =

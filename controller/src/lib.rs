@@ -9,6 +9,7 @@ mod access;
 mod addresses;
 mod admission;
 mod api;
+mod audit;
 mod authority;
 mod broker;
 mod core;
@@ -41,6 +42,7 @@ mod wake;
 mod work;
 
 pub use authority::AuthorityError;
+pub use https::Limits;
 pub use images::{CompileJob, Compiler};
 pub use kubeconfig::{Kubeconfig, KubeconfigError, NewUser};
 pub use server::{Config, Controller, OutsideBroker, REPLACE_AFTER, StartError};

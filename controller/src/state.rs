@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use skerry_objects::{Catalog, Kind, Status};
 use skerry_protocol::PodUid;
 
+use crate::images::signed;
 use crate::json::Json;
 use crate::output::Output;
 use crate::reconcile::{definition, garbage};
@@ -116,6 +117,9 @@ impl State {
         }
         if key.kind.has_status() {
             object["status"] = first_status(key.kind, object, self.now);
+        }
+        if key.kind == Kind::Pod {
+            signed::drop_unsigned_pins(&self.store, object)?;
         }
         self.store.put(key, object)
     }

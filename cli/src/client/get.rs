@@ -1,12 +1,13 @@
 //! `skerry get`.
 
+use std::io::IsTerminal;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use skerry_objects::jsonpath::Template;
-use skerry_objects::{Kind, Resource, manifest};
+use skerry_objects::{Kind, Resource, manifest, printable_json, printable_lines};
 
 use super::targets::{BareType, Selection, Targets};
 use crate::api::Change;
@@ -155,7 +156,10 @@ impl Format {
                 let indent = serde_json::ser::PrettyFormatter::with_indent(b"    ");
                 let mut writer = serde_json::Serializer::with_formatter(Vec::new(), indent);
                 serde::Serialize::serialize(object, &mut writer)?;
-                String::from_utf8(writer.into_inner())? + "\n"
+                printable_json(str::from_utf8(&writer.into_inner())?).into_owned() + "\n"
+            }
+            Self::JsonPath(template) if std::io::stdout().is_terminal() => {
+                printable_lines(&template.render(object)).into_owned()
             }
             Self::JsonPath(template) => template.render(object),
             _ => manifest::to_yaml(object),

@@ -1,6 +1,7 @@
 //! The commands that talk to a cluster.
 
 mod apply;
+mod audit;
 mod backup;
 mod delete;
 mod describe;
@@ -72,6 +73,8 @@ pub(crate) enum Command {
     User(user::Command),
     /// Write the whole cluster to one file: its keys, objects and images
     Backup(backup::Args),
+    /// List who changed what, and when, with the attempts that were refused
+    Audit(audit::Args),
 }
 
 impl Command {
@@ -89,6 +92,7 @@ impl Command {
             Self::Label(args) => label::run(label::Map::Labels, args, options).await,
             Self::Annotate(args) => label::run(label::Map::Annotations, args, options).await,
             Self::Taint(args) => taint::run(args, options).await,
+            Self::Audit(args) => audit::run(args, options).await,
             Self::Backup(args) => backup::run(args, options).await,
             Self::Patch(args) => edit::patch(args, options).await,
             Self::Top(command) => top::run(command, options).await,

@@ -38,7 +38,7 @@ pub use kind::Kind;
 pub use problem::Problem;
 pub use resource::{Resource, Schema};
 pub use status::{Status, Subject};
-pub use text::{near_miss, printable};
+pub use text::{near_miss, printable, printable_json, printable_lines};
 
 /// The label by which a Deployment tells the pods of its templates apart.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";

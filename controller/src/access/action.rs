@@ -7,20 +7,20 @@ use super::Caller;
 use crate::store::Key;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Action<'a> {
+pub(crate) struct Action<'a> {
     pub verb: &'a str,
     pub target: Target<'a>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Target<'a> {
+pub(crate) enum Target<'a> {
     Resource(Resource<'a>),
     Path(&'a str),
 }
 
 /// What is absent is empty.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Resource<'a> {
+pub(crate) struct Resource<'a> {
     pub group: &'a str,
     pub plural: &'a str,
     pub subresource: &'a str,
@@ -53,7 +53,7 @@ pub(crate) fn is_forbidden(key: &Key) -> String {
 
 impl<'a> Action<'a> {
     /// It is read from the path alone, so a route that is added later starts out closed.
-    pub(super) fn of(request: &'a Request) -> Result<Self, Status> {
+    pub(crate) fn of(request: &'a Request) -> Result<Self, Status> {
         let missing =
             || Status::new(404, "NotFound", "the server could not find the requested resource");
         let path = request.path.strip_prefix('/').ok_or_else(missing)?.trim_end_matches('/');

@@ -57,7 +57,7 @@ impl Caller {
         Self::user(&account_user(namespace, name), uid, groups)
     }
 
-    pub(super) fn is_master(&self) -> bool {
+    pub(crate) fn is_master(&self) -> bool {
         self.groups.iter().any(|group| group == MASTERS)
     }
 

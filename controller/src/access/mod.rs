@@ -13,7 +13,7 @@ mod tokens;
 mod upkeep;
 mod writes;
 
-pub(crate) use self::action::is_forbidden;
+pub(crate) use self::action::{Action, Target, is_forbidden};
 pub(crate) use self::caller::Caller;
 pub(crate) use self::gate::Proof;
 #[cfg(test)]

@@ -8,6 +8,7 @@ mod delete;
 pub(crate) mod metrics;
 mod objects;
 mod options;
+mod pace;
 mod read;
 mod remove;
 mod repeats;
@@ -26,6 +27,7 @@ use skerry_objects::{Problem, Status};
 use skerry_protocol::api::Request;
 use tokio::sync::mpsc;
 
+pub(crate) use pace::Pace;
 pub(crate) use remove::{
     Propagation, add_finalizer, delete_object, drop_finalizer, finalize, remove_object,
 };

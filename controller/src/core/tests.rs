@@ -20,11 +20,11 @@ mod batch;
 mod daemons;
 mod deletion;
 mod disruption;
+mod hardening;
 mod network;
 mod returns;
 mod rollouts;
 mod scheduling;
-mod secrets;
 mod stateful;
 mod tenancy;
 mod trust;
@@ -171,7 +171,10 @@ fn replicas_share_one_pull_which_backs_off() {
     assert!(bench.list(Kind::Pod)[0]["status"].to_string().contains("no route"));
     bench.wait(1);
     assert_eq!(pulls(&mut bench).len(), 1);
-    bench.core.receive(Input::Pulled(pull.clone(), Ok(Pulled { digest: digest("v3"), size: 8 })));
+    bench.core.receive(Input::Pulled(
+        pull.clone(),
+        Ok(Pulled { digest: digest("v3"), size: 8, signer: None }),
+    ));
     bench.apply(&deployment(4, "image: 'depot.example/app:latest'"));
     assert_eq!((pinned(&mut bench), pulls(&mut bench)), (vec![digest("v3"); 4], vec![]));
 }

@@ -61,7 +61,7 @@ pub(super) fn ensure(state: &mut State, name: &NodeName) -> Result<(), Status> {
 }
 
 fn cut(text: &str) -> String {
-    Cause::new("", text).message
+    skerry_objects::printable(&Cause::new("", text).message).into_owned()
 }
 
 pub(super) fn introduce(state: &mut State, name: &NodeName, hello: &Hello) -> Result<(), Status> {

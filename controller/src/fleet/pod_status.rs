@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use skerry_objects::{printable, printable_lines};
 use skerry_protocol::status::{
     Cause, ContainerState, ContainerStatus, Moment, Phase, PodStatus, Termination,
 };
@@ -30,8 +31,10 @@ impl DeviceClock {
 }
 
 /// A device's text is cut again here, since the controller does not rely on it to keep to limits.
+/// It is escaped here too, since kubectl prints it as it is.
 fn cause_fields(cause: &Cause) -> Value {
     let Cause { reason, message } = Cause::new(&cause.reason, &cause.message);
+    let (reason, message) = (printable(&reason), printable_lines(&message).into_owned());
     let mut fields = json!({ "reason": reason });
     fields.set("message", Some(message).filter(|message| !message.is_empty()).into());
     fields

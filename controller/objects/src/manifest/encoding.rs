@@ -4,7 +4,7 @@ use super::ParseError;
 
 const BOM: char = '\u{feff}';
 
-pub(super) fn to_text(bytes: &[u8]) -> Result<String, ParseError> {
+pub fn to_text(bytes: &[u8]) -> Result<String, ParseError> {
     // Without a byte order mark, the zeros around the first character give the encoding away,
     // since a manifest starts with ASCII.
     let (name, decoded) = match bytes {

@@ -12,6 +12,7 @@ use std::fmt;
 use serde_json::Value;
 
 pub use self::emit::to_yaml;
+pub use self::encoding::to_text;
 pub(crate) use self::tree::Size;
 use self::tree::{Lines, Node};
 use crate::problem::text;
