@@ -16,8 +16,12 @@ use crate::gateway::Peer;
 use crate::images::{Pull, Pulled};
 use crate::network::{self, Network};
 use crate::output::Output;
+use crate::reconcile::autoscaler::{Autoscalers, Readings};
+use crate::reconcile::cron_job::CronJobs;
+use crate::reconcile::daemon_set::DaemonSets;
 use crate::reconcile::deployment::Deployments;
 use crate::reconcile::images::Images;
+use crate::reconcile::job::{self, Jobs};
 use crate::reconcile::{garbage, replica_set, stateful_set};
 use crate::state::State;
 use crate::store::{Change, Key, Store, StoreError};
@@ -39,6 +43,7 @@ pub(crate) enum Input {
     BrokerLost,
     ImageLost(Digest),
     Pulled(Pull, Result<Pulled, String>),
+    Measured(Readings),
 }
 
 pub(crate) struct Core {
@@ -48,6 +53,10 @@ pub(crate) struct Core {
     pub network: Network,
     pub authority: Arc<Authority>,
     deployments: Deployments,
+    daemon_sets: DaemonSets,
+    jobs: Jobs,
+    cron_jobs: CronJobs,
+    autoscalers: Autoscalers,
     /// The store's revision at the last housekeeping.
     swept: u64,
 }
@@ -88,6 +97,10 @@ impl Core {
             network,
             authority,
             deployments: Deployments::default(),
+            daemon_sets: DaemonSets::default(),
+            jobs: Jobs::default(),
+            cron_jobs: CronJobs::default(),
+            autoscalers: Autoscalers::default(),
             swept,
         }
     }
@@ -98,6 +111,7 @@ impl Core {
             Input::Message(peer, message) => self.fleet.receive(state, peer, message),
             Input::Closed(peer) => self.fleet.closed(state, &peer),
             Input::Pulled(pull, outcome) => self.images.pulled(state, &pull, outcome),
+            Input::Measured(readings) => self.autoscalers.decide(state, &readings),
             Input::ImageLost(digest) => {
                 self.images.lost(digest);
                 Ok(())
@@ -146,6 +160,13 @@ impl Core {
             Work::ReplicaSet(key) => replica_set::reconcile(state, key)?,
             Work::Deployment(key) => self.deployments.reconcile(state, key)?,
             Work::StatefulSet(key) => stateful_set::reconcile(state, key)?,
+            Work::DaemonSet(key) => self.daemon_sets.reconcile(state, key)?,
+            Work::Job(key) => self.jobs.reconcile(state, key)?,
+            Work::CronJob(key) => self.cron_jobs.reconcile(state, key)?,
+            Work::Finished(node) => job::clear_finished(state, node)?,
+            Work::Autoscale => {
+                self.autoscalers.ask(state, |node| self.fleet.peer(node).cloned())?
+            }
             Work::Disruption(task) => disruption::perform(state, task)?,
             Work::Tenancy(task) => tenancy::perform(state, task)?,
             Work::Namespace(key) => garbage::namespace(state, key)?,

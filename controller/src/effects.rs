@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 
+use crate::api::metrics;
 use crate::core::Input;
 use crate::directory::Directory;
 use crate::engine::{self, Engine};
@@ -43,6 +44,18 @@ impl Effects {
             Output::Register(identity, credential) => self.directory.insert(identity, credential),
             Output::Revoke(identity) => self.directory.remove(&identity),
             Output::RemoveImage(digest) => self.blobs.remove(&digest),
+            Output::Measure(nodes) => {
+                let (gateway, engine) = (self.gateway.clone(), self.engine.clone());
+                self.runtime.spawn(async move {
+                    let answers =
+                        metrics::ask_all(&gateway, nodes.values().cloned().collect()).await;
+                    let readings = nodes.into_keys().zip(answers).filter_map(|(node, usage)| {
+                        Some((node, usage?.pods.into_iter().collect()))
+                    });
+                    let input = Input::Measured(readings.collect());
+                    let _ = engine.commands.send(engine::Command::Input(input)).await;
+                });
+            }
             Output::Pull(pull) => {
                 let (registries, engine) = (self.registries.clone(), self.engine.clone());
                 self.runtime.spawn(async move {

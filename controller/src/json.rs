@@ -129,6 +129,14 @@ pub(crate) fn unless_zero(count: u32) -> Value {
     (count > 0).then_some(count).into()
 }
 
+/// A number of pods or a percentage of `whole`, in hundredths of a pod.
+pub(crate) fn hundredths(amount: &Value, whole: u64) -> u64 {
+    match amount.text().strip_suffix('%').and_then(|percent| percent.parse::<u64>().ok()) {
+        Some(percent) => percent.saturating_mul(whole),
+        None => u64::from(amount.count()) * 100,
+    }
+}
+
 /// A pod spec's init containers, then its main ones: the order of the wire.
 pub(crate) fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
     spec["initContainers"].items().iter().chain(spec["containers"].items())

@@ -1,7 +1,9 @@
 //! What the core asks of the world. Each waits until the writes behind it are durable.
 
+use std::collections::BTreeMap;
+
 use skerry_protocol::parcel::Want;
-use skerry_protocol::{Digest, Down, Identity};
+use skerry_protocol::{Digest, Down, Identity, NodeName};
 
 use crate::directory::Credential;
 use crate::gateway::Peer;
@@ -24,6 +26,8 @@ pub(crate) enum Output {
         digest: Digest,
         offset: u64,
     },
+    /// Ask these nodes what their pods use, for the autoscalers.
+    Measure(BTreeMap<NodeName, Peer>),
     Pull(Pull),
     RemoveImage(Digest),
 }

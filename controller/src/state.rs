@@ -9,7 +9,7 @@ use skerry_protocol::PodUid;
 use crate::images::signed;
 use crate::json::Json;
 use crate::output::Output;
-use crate::reconcile::{definition, garbage};
+use crate::reconcile::{definition, garbage, job};
 use crate::store::{Change, Key, Store, StoreError};
 use crate::time::Now;
 use crate::view::View;
@@ -114,6 +114,9 @@ impl State {
             ["resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"]
         {
             metadata.set(field, Value::Null);
+        }
+        if key.kind == Kind::Job {
+            job::generate_selector(object);
         }
         if key.kind.has_status() {
             object["status"] = first_status(key.kind, object, self.now);

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 pub(crate) struct Now {
     /// Since the controller started. Every timer uses this.
     pub uptime: Duration,
-    /// Only ever written into objects, for people to read.
+    /// For people to read, for cron lines, and for how long the controller was stopped.
     pub wall: Timestamp,
 }
 
@@ -26,5 +26,27 @@ impl Now {
 
     pub(crate) fn stamp_after(&self, wait: Duration) -> String {
         format!("{:.0}", self.wall.checked_add(wait).unwrap_or(self.wall))
+    }
+}
+
+/// Times something that began at a stored stamp, perhaps before the controller did. It consults the
+/// wall clock once for each stamp, so a jump of that clock afterwards changes nothing.
+#[derive(Debug, Default)]
+pub(crate) struct Stopwatch {
+    stamp: String,
+    first_read: Duration,
+    elapsed_then: Duration,
+}
+
+impl Stopwatch {
+    pub(crate) fn since(&mut self, stamp: &str, now: Now) -> Duration {
+        if self.stamp != stamp {
+            // Stamps are cut to the second, and nothing should end early for that.
+            let seconds =
+                stamp.parse().map_or(0, |then: Timestamp| now.wall.as_second() - then.as_second());
+            let elapsed_then = Duration::from_secs(seconds.try_into().unwrap_or(0));
+            *self = Self { stamp: stamp.to_owned(), first_read: now.uptime, elapsed_then };
+        }
+        self.elapsed_then + now.uptime.saturating_sub(self.first_read)
     }
 }

@@ -3,7 +3,7 @@
 use skerry_objects::Kind;
 
 use crate::store::Key;
-use crate::view::{Detail, Entry, PodView, View};
+use crate::view::{Detail, Entry, PodView, Stage, View};
 use crate::work::{Queue, Work};
 
 const POD_OWNERS: [Kind; 4] = [Kind::ReplicaSet, Kind::DaemonSet, Kind::StatefulSet, Kind::Job];
@@ -35,6 +35,10 @@ fn reconciler(key: &Key) -> Option<Work> {
         Kind::ReplicaSet => Some(Work::ReplicaSet(key.clone())),
         Kind::Deployment => Some(Work::Deployment(key.clone())),
         Kind::StatefulSet => Some(Work::StatefulSet(key.clone())),
+        Kind::DaemonSet => Some(Work::DaemonSet(key.clone())),
+        Kind::Job => Some(Work::Job(key.clone())),
+        Kind::CronJob => Some(Work::CronJob(key.clone())),
+        Kind::HorizontalPodAutoscaler => Some(Work::Autoscale),
         Kind::Namespace => Some(Work::Namespace(key.clone())),
         _ => None,
     }
@@ -93,6 +97,7 @@ fn by_kind(
         }
         Detail::Node(name, _) => {
             queue.wake(Work::Silence(name.clone()));
+            queue.wake_all(view.all(Kind::DaemonSet).filter_map(|(set, _)| reconciler(set)));
             for pod in view.pods_on.get(name) {
                 queue.wake(Work::Collect(pod.clone()));
                 // A rollout does not wait for a node that has just become unreachable.
@@ -126,6 +131,8 @@ fn pod(
         queue.wake(Work::Pin(key.clone()));
     }
     queue.wake_all(after.and_then(PodView::node).cloned().map(Work::Silence));
+    let finished = after.filter(|pod| pod.stage == Stage::Finished);
+    queue.wake_all(finished.and_then(PodView::node).cloned().map(Work::Finished));
     if before.is_some_and(PodView::is_leaving_on_lease)
         && !after.is_some_and(PodView::is_leaving_on_lease)
     {

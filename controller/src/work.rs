@@ -29,6 +29,13 @@ pub(crate) enum Work {
     ReplicaSet(Key),
     Deployment(Key),
     StatefulSet(Key),
+    DaemonSet(Key),
+    Job(Key),
+    CronJob(Key),
+    /// Bound the finished pods that Jobs have left on a node.
+    Finished(NodeName),
+    /// Ask for the figures that the autoscalers need.
+    Autoscale,
     Disruption(disruption::Task),
     Tenancy(tenancy::Task),
     /// Follow a Service's pods: its endpoints, and what is lent to other sites.

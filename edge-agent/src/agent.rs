@@ -136,8 +136,12 @@ async fn serve(
     let intake = intake::run(uplink.clone(), ledger.documents.clone(), inbox.offers(), deliveries);
     let images =
         Images::new(data_dir.images(), args, sandbox, uplink.clone(), signing_key, changed);
-    let queries =
-        Queries { roster: context.roster.clone(), board: board.clone(), health: health.clone() };
+    let queries = Queries {
+        roster: context.roster.clone(),
+        board: board.clone(),
+        health: health.clone(),
+        last_sample: Arc::default(),
+    };
     let tunnels = Tunnels { context: context.clone() };
     let cached = ledger.assignment.as_ref().map_or(0, |assignment| assignment.content.pods.len());
     tracing::info!("started; pods in the cache: {cached}");

@@ -1,12 +1,14 @@
 //! Answers what the controller asks on demand.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use skerry_io::Piece;
 use skerry_protocol::query::{Load, LogQuery, PodSummary, Query, Usage};
 use skerry_protocol::status::Phase;
-use skerry_protocol::{Millicores, encode};
+use skerry_protocol::{Millicores, PodUid, encode};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -16,26 +18,39 @@ use crate::machine;
 use crate::pod::Roster;
 use crate::task::lock;
 
-/// Processor time is sampled at both ends of this, so nothing is measured while nobody asks.
-const USAGE_WINDOW: Duration = Duration::from_secs(1);
+/// Processor time is sampled at both ends of a window, so nothing is measured while nobody asks.
+/// The last question's sample opens it if that is of this age. An autoscaler asks every 15 s, and so
+/// is told of all the time in between.
+const USAGE_WINDOW: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(20);
+
+/// Processor times at one moment.
+pub(crate) struct Sample {
+    at: Instant,
+    busy: Option<Duration>,
+    pods: BTreeMap<PodUid, Vec<(String, skerry_sandbox::Usage)>>,
+}
 
 #[derive(Clone)]
 pub(crate) struct Queries {
     pub(crate) roster: Arc<Roster>,
     pub(crate) board: Arc<Board>,
     pub(crate) health: Arc<Health>,
+    pub(crate) last_sample: Arc<Mutex<Option<Sample>>>,
 }
 
 impl Queries {
     /// The work ends when the receiver is dropped.
     pub(crate) fn answer(&self, query: Query) -> mpsc::Receiver<Piece> {
-        let (Self { roster, board, health }, (out, answer)) = (self.clone(), mpsc::channel(1));
+        let (Self { roster, board, health, last_sample }, (out, answer)) =
+            (self.clone(), mpsc::channel(1));
         tokio::spawn(async move {
             let work = async {
                 let last = match query {
                     Query::Logs(query) => logs(&roster, &query, &out).await.err().map(Err),
                     Query::Pods => Some(Ok(encode(&pods(&board.snapshot())).into())),
-                    Query::Usage => Some(Ok(encode(&usage(&roster, &health).await).into())),
+                    Query::Usage => {
+                        Some(Ok(encode(&usage(&roster, &health, &last_sample).await).into()))
+                    }
                 };
                 if let Some(piece) = last {
                     let _ = out.send(piece).await;
@@ -68,31 +83,48 @@ async fn logs(roster: &Roster, query: &LogQuery, out: &mpsc::Sender<Piece>) -> R
     seat.logs.serve(query, out).await
 }
 
-async fn usage(roster: &Roster, health: &Health) -> Usage {
-    let pods = lock(roster).clone();
-    let before: Vec<Vec<_>> =
-        pods.values().map(|seats| seats.iter().map(|seat| seat.usage()).collect()).collect();
-    let (began, busy_before) = (Instant::now(), machine::busy_time());
-    tokio::time::sleep(USAGE_WINDOW).await;
-    let window = began.elapsed();
+impl Sample {
+    fn take(roster: &Roster) -> Self {
+        let roster = lock(roster).clone();
+        let pods = roster.into_iter().map(|(uid, seats)| {
+            (
+                uid,
+                seats
+                    .iter()
+                    .filter_map(|seat| Some((seat.logs.name.clone(), seat.usage()?)))
+                    .collect(),
+            )
+        });
+        Self { at: Instant::now(), busy: machine::busy_time(), pods: pods.collect() }
+    }
+}
+
+async fn usage(roster: &Roster, health: &Health, last: &Mutex<Option<Sample>>) -> Usage {
+    let recent = lock(last).take().filter(|sample| sample.at.elapsed() <= *USAGE_WINDOW.end());
+    let before = recent.unwrap_or_else(|| Sample::take(roster));
+    tokio::time::sleep_until(before.at + *USAGE_WINDOW.start()).await;
+    let after = Sample::take(roster);
+    let window = after.at - before.at;
     // A time that has gone down belongs to a new instance, which used all of it in the window.
     let rate = |before: Option<Duration>, after: Duration| {
         let used = before.and_then(|before| after.checked_sub(before)).unwrap_or(after);
         Millicores((used.div_duration_f64(window) * 1000.0).round() as u64)
     };
-    let pods = pods.into_iter().zip(before).map(|((uid, seats), before)| {
-        let loads = seats.iter().zip(before).filter_map(|(seat, before)| {
-            let after = seat.usage()?;
-            let cpu = rate(before.map(|usage| usage.cpu_time), after.cpu_time);
-            Some((seat.logs.name.clone(), Load { cpu, memory_bytes: after.memory_bytes }))
+    let running = after.pods.iter().filter(|(_, containers)| !containers.is_empty());
+    let pods = running.map(|(uid, containers)| {
+        let loads = containers.iter().map(|(name, now)| {
+            let earlier = before.pods.get(uid).into_iter().flatten().find(|(it, _)| it == name);
+            let cpu = rate(earlier.map(|(_, usage)| usage.cpu_time), now.cpu_time);
+            (name.clone(), Load { cpu, memory_bytes: now.memory_bytes })
         });
-        (uid, loads.collect::<Vec<_>>())
+        (*uid, loads.collect())
     });
+    let pods = pods.collect();
     let node = Load {
-        cpu: rate(busy_before, machine::busy_time().unwrap_or_default()),
+        cpu: rate(before.busy, after.busy.unwrap_or_default()),
         memory_bytes: machine::memory()
             .map_or(0, |memory| memory.total.saturating_sub(memory.available)),
     };
-    let pods = pods.filter(|(_, loads)| !loads.is_empty()).collect();
+    *lock(last) = Some(after);
     Usage { window_ms: window.as_millis() as u32, node, pods, totals: health.totals() }
 }

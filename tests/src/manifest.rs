@@ -34,6 +34,24 @@ pub fn deployment(name: &str, replicas: usize, spec: Value) -> Value {
     })
 }
 
+pub fn daemon_set(name: &str, spec: Value) -> Value {
+    let mut set = deployment(name, 0, spec);
+    set["kind"] = "DaemonSet".into();
+    set["spec"].as_object_mut().unwrap().remove("replicas");
+    set
+}
+
+/// Its pods are not restarted.
+pub fn job(name: &str, mut spec: Value) -> Value {
+    spec["restartPolicy"] = "Never".into();
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": { "name": name },
+        "spec": { "template": { "metadata": { "labels": { "app": name } }, "spec": spec } },
+    })
+}
+
 /// A Service for the app of the same name.
 pub fn service(name: &str, port: u16) -> Value {
     json!({

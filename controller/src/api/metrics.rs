@@ -16,7 +16,7 @@ use super::read::Selection;
 use super::route::Scope;
 use super::{Api, Reply, write};
 use crate::core::Core;
-use crate::gateway::Peer;
+use crate::gateway::{GatewayHandle, Peer};
 use crate::json::to_bytes;
 use crate::state::State;
 use crate::store::Key;
@@ -79,6 +79,15 @@ impl Wanted {
     }
 }
 
+/// Each node's answer, in order. `None` where it gave none in time.
+pub(crate) async fn ask_all(gateway: &GatewayHandle, nodes: Vec<Peer>) -> Vec<Option<Usage>> {
+    let deadline = Instant::now() + PATIENCE;
+    let answers = futures::stream::iter(nodes).map(|peer| async move {
+        timeout_at(deadline, gateway.ask(peer, Query::Usage)).await.ok()?
+    });
+    answers.buffered(AT_ONCE).collect().await
+}
+
 async fn measure(api: &Api, wanted: Wanted, request: &Request) -> Result<Vec<Value>, Status> {
     let kind = wanted.scope.kind;
     let selection = Selection::of(wanted.scope.clone(), request)?;
@@ -98,17 +107,13 @@ async fn measure(api: &Api, wanted: Wanted, request: &Request) -> Result<Vec<Val
         Ok((subjects(core, selected), core.state.now.stamp()))
     });
     let (subjects, now) = found.await?;
-    let deadline = Instant::now() + PATIENCE;
-    let answers = futures::stream::iter(subjects).map(|subject| async move {
-        let usage: Usage =
-            timeout_at(deadline, api.ask(subject.peer.clone(), Query::Usage)).await.ok()??;
-        Some((subject, usage))
-    });
-    let answers: Vec<_> = answers.buffered(AT_ONCE).collect().await;
+    let answers = ask_all(&api.gateway, subjects.iter().map(|it| it.peer.clone()).collect()).await;
 
     let amounts = |load: &Load| json!({ "cpu": format!("{}m", load.cpu.0), "memory": format!("{}Ki", load.memory_bytes / 1024) });
     let mut items = Vec::new();
-    for (subject, usage) in answers.into_iter().flatten() {
+    for (subject, usage) in
+        subjects.iter().zip(answers).filter_map(|(it, usage)| Some((it, usage?)))
+    {
         let window = format!("{}s", f64::from(usage.window_ms) / 1000.0);
         if kind == Kind::Node {
             let mut used = amounts(&usage.node);

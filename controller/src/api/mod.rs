@@ -32,6 +32,7 @@ pub(crate) use remove::{
     Propagation, add_finalizer, delete_object, drop_finalizer, finalize, remove_object,
 };
 pub(crate) use route::{APPLY_PATH, Route};
+pub(crate) use scale::scale_to;
 pub(crate) use service::Api;
 pub(crate) use watch::Watches;
 

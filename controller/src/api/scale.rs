@@ -2,12 +2,30 @@
 
 use serde_json::{Value, json};
 use skerry_objects::{Problem, Schema, Status, Subject, patch};
-use skerry_protocol::api::Request;
+use skerry_protocol::api::{Method, Request};
 
+use super::route::Route;
 use super::save::Call;
-use super::write::{How, manifest};
-use crate::json::Json;
+use super::write::{How, manifest, mutate};
+use crate::access::Caller;
+use crate::json::{Json, to_bytes};
+use crate::state::State;
 use crate::store::Key;
+
+/// For one of the controller's loops. It takes a user's way, so policies and field owners apply.
+pub(crate) fn scale_to(
+    state: &mut State,
+    by: &str,
+    key: &Key,
+    replicas: u32,
+) -> Result<(), Status> {
+    let path = format!("{}/scale", key.kind.path(Some(&key.namespace), Some(&key.name)));
+    let request = Request::new(Method::Patch, &path).with_param("fieldManager", by).with_body(
+        "application/merge-patch+json",
+        to_bytes(&json!({ "spec": { "replicas": replicas } })),
+    );
+    mutate(state, &Caller::controller(by), Route::parse(&path)?, &request).map(drop)
+}
 
 impl Call<'_> {
     pub(super) fn scale(

@@ -5,14 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skerry_io::BrokerUrl;
 use skerry_objects::Status;
 use skerry_protocol::api::{Method, Request};
 use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken, TokenSecret};
-use skerry_protocol::query::Query;
-use skerry_protocol::{Digest, decode, keys};
+use skerry_protocol::{Digest, keys};
 
 use super::route::Route;
 use super::{Content, Pace, Reply, body, connect, metrics, number, restore};
@@ -22,10 +20,8 @@ use crate::audit::{self, Audit, Origin};
 use crate::backup::{self, Backups};
 use crate::engine::Engine;
 use crate::fleet::enrol;
-use crate::gateway::{GatewayHandle, Peer};
+use crate::gateway::GatewayHandle;
 use crate::images::{Blobs, Signers};
-
-const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Api {
@@ -86,16 +82,6 @@ impl Api {
             }
             reply => reply,
         }
-    }
-
-    /// Puts a query to a node that answers it with one encoded value.
-    pub(crate) async fn ask<T: DeserializeOwned>(&self, peer: Peer, query: Query) -> Option<T> {
-        let mut pieces = self.gateway.query(peer, query).await;
-        let mut answer = Vec::new();
-        while let Some(piece) = pieces.recv().await.filter(|_| answer.len() < MAX_ANSWER_BYTES) {
-            answer.extend_from_slice(&piece.ok()?);
-        }
-        decode(&answer).ok()
     }
 
     async fn route(&self, caller: Caller, request: Request) -> Result<Reply, Status> {

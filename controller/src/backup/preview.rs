@@ -49,7 +49,8 @@ pub(crate) async fn preview(api: &Api, wait: Duration) -> Result<Vec<NodePreview
             unasked.filter_map(|(name, peer)| Some((name.clone(), peer.clone()?))).collect();
         let deadline = Instant::now() + PATIENCE;
         let answers = futures::stream::iter(unasked).map(|(name, peer)| async move {
-            let running: Vec<_> = timeout_at(deadline, api.ask(peer, Query::Pods)).await.ok()??;
+            let running: Vec<_> =
+                timeout_at(deadline, api.gateway.ask(peer, Query::Pods)).await.ok()??;
             let compared = api.engine.read(move |core, _| {
                 let outlook = compare(&wanted(&core.state.view, &name), &running);
                 Ok((name, outlook))

@@ -14,7 +14,7 @@ use skerry_protocol::status::{
     Cause, ContainerState, ContainerStatus, Moment, NodeStatus, Phase, PodStatus, STAGED,
 };
 use skerry_protocol::{
-    ConnectionId, Digest, Down, Hello, Identity, Millicores, Resources, Up, capability,
+    ConnectionId, Digest, Down, Hello, Identity, Millicores, PodUid, Resources, Up, capability,
 };
 
 use super::{Core, Input, Setup};
@@ -24,7 +24,7 @@ use crate::directory::{self, Credential};
 use crate::gateway::Peer;
 use crate::json::{Json, to_bytes};
 use crate::output::Output;
-use crate::store::{Disk, Store};
+use crate::store::{Disk, Key, Store};
 use crate::time::Now;
 
 pub(super) struct Bench {
@@ -47,6 +47,8 @@ pub(super) struct Device {
     pub slow: bool,
     /// Pods with another spec than this never become ready.
     pub works_only: Option<Digest>,
+    /// How pods have ended, which it reports as long as it is assigned them.
+    pub ended: BTreeMap<PodUid, Phase>,
     pub assignment: Option<Assignment>,
     pub site: Option<Site>,
     pub assignments_received: usize,
@@ -159,6 +161,7 @@ impl Bench {
             deaf: false,
             slow: false,
             works_only: None,
+            ended: BTreeMap::new(),
             assignment: None,
             site: None,
             assignments_received: 0,
@@ -279,6 +282,34 @@ impl Bench {
         assert_eq!(self.call(Self::request(Method::Delete, kind, name)).0, 200);
     }
 
+    pub(super) fn get(&mut self, kind: Kind, name: &str) -> Value {
+        self.core.state.store.require(&Key::new(kind, "default", name)).unwrap()
+    }
+
+    /// Has the device send its status, if it can.
+    pub(super) fn report(&mut self, name: &str) {
+        let device = self.device(name);
+        if !device.deaf {
+            let input = Input::Message(device.peer.clone(), Up::Status(device.status()));
+            self.core.receive(input);
+            self.run();
+        }
+    }
+
+    /// The device's connection ends, and its will arrives.
+    pub(super) fn unplug(&mut self, name: &str) {
+        self.device(name).deaf = true;
+        let peer = self.device(name).peer.clone();
+        self.core.receive(Input::Closed(peer));
+        self.run();
+    }
+
+    /// The messages of the events with this reason.
+    pub(super) fn told(&mut self, reason: &str) -> Vec<String> {
+        let events = self.list(Kind::Event).into_iter().filter(|event| event["reason"] == reason);
+        events.map(|event| event["message"].text().to_owned()).collect()
+    }
+
     /// How many pods each device has been told to run.
     pub(super) fn spread(&self) -> Vec<usize> {
         self.devices
@@ -295,6 +326,7 @@ impl Device {
         let pods = pods.clone().map(|pod| {
             let ready = self.works_only.is_none_or(|spec| spec == pod.spec)
                 && !pod.gated
+                && !self.ended.contains_key(&pod.uid)
                 && !pods.clone().any(|other| other.replaces == Some(pod.uid));
             let state = ContainerState::Running { since: Moment(0) };
             let containers = vec![ContainerStatus {
@@ -307,7 +339,11 @@ impl Device {
             }];
             PodStatus {
                 uid: pod.uid,
-                phase: if pod.gated { Phase::Pending } else { Phase::Running },
+                phase: match self.ended.get(&pod.uid) {
+                    Some(phase) => *phase,
+                    None if pod.gated => Phase::Pending,
+                    None => Phase::Running,
+                },
                 initialized: true,
                 ready,
                 cause: (pod.gated && !self.slow).then(|| Cause::new(STAGED, "")),

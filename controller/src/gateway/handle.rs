@@ -1,16 +1,18 @@
 //! How other tasks reach a session.
 
+use serde::de::DeserializeOwned;
 use skerry_io::{Duplex, Piece};
-use skerry_protocol::Down;
 use skerry_protocol::query::Query;
 use skerry_protocol::stream::StreamId;
 use skerry_protocol::tunnel::Target;
+use skerry_protocol::{Down, decode};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Peer;
 use crate::api::Reply;
 
 const QUEUE: usize = 1024;
+const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 pub(crate) enum Command {
     Send(Peer, Down),
@@ -46,6 +48,16 @@ impl GatewayHandle {
         let (reply, replied) = oneshot::channel();
         self.submit(Command::Connect(peer, target, reply)).await;
         replied.await.ok()
+    }
+
+    /// Puts a query to a node that answers it with one encoded value.
+    pub(crate) async fn ask<T: DeserializeOwned>(&self, peer: Peer, query: Query) -> Option<T> {
+        let mut pieces = self.query(peer, query).await;
+        let mut answer = Vec::new();
+        while let Some(piece) = pieces.recv().await.filter(|_| answer.len() < MAX_ANSWER_BYTES) {
+            answer.extend_from_slice(&piece.ok()?);
+        }
+        decode(&answer).ok()
     }
 
     /// Asks a node, and gives its answer as it comes.

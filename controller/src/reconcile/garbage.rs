@@ -8,7 +8,7 @@ use super::disown;
 use crate::api::{Propagation, delete_object, finalize, remove_object};
 use crate::state::State;
 use crate::store::Key;
-use crate::view::{Entry, Meta, Uid, View};
+use crate::view::{Entry, JOB_TRACKING, Meta, Uid, View};
 use crate::work::{Queue, Work};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -17,8 +17,8 @@ enum Verdict {
     /// It has an owner left, and drops the references to these others.
     Disown(Vec<Uid>),
     Delete(Propagation),
-    /// The dependents that it waited for are gone.
-    Release,
+    /// What this finalizer waited for is gone: the object's dependents, or the Job that would count it.
+    Release(&'static str),
     /// No device will ever confirm it.
     Forget,
 }
@@ -26,7 +26,14 @@ enum Verdict {
 fn judge(view: &View, catalog: &Catalog, key: &Key) -> Verdict {
     let Some(entry) = view.objects.get(key) else { return Verdict::Keep };
     if entry.meta.waits_for_dependents && !is_blocked(view, &entry.meta) {
-        return Verdict::Release;
+        return Verdict::Release(FOREGROUND);
+    }
+    let has_job = view
+        .controller_of(key, Kind::Job)
+        .and(entry.meta.controller())
+        .is_some_and(|job| view.has(job));
+    if entry.meta.tracked && !has_job {
+        return Verdict::Release(JOB_TRACKING);
     }
     if let Some((pod, name)) =
         entry.pod().filter(|pod| !pod.nominated).and_then(|pod| Some((pod, pod.node()?)))
@@ -87,7 +94,7 @@ pub(crate) fn collect(state: &mut State, key: &Key) -> Result<(), Status> {
             state.edit(key, |object| lost.iter().for_each(|uid| disown(object, uid)))
         }
         Verdict::Delete(propagation) => delete_object(state, key, None, propagation).map(drop),
-        Verdict::Release => finalize(state, key, FOREGROUND),
+        Verdict::Release(finalizer) => finalize(state, key, finalizer),
         Verdict::Forget => remove_object(state, key),
     }
 }

@@ -7,7 +7,7 @@ use skerry_objects::{Kind, Status};
 use crate::json::Json;
 use crate::state::State;
 use crate::store::Key;
-use crate::view::Entry;
+use crate::view::{Entry, Uid, View};
 
 pub(super) fn reference_to(owner: &Value) -> Value {
     json!({
@@ -27,6 +27,19 @@ pub(crate) fn disown(object: &mut Value, owner_uid: &str) {
         .filter(|reference| reference["uid"] != owner_uid);
     let others = others.cloned().collect();
     object["metadata"].set("ownerReferences", others);
+}
+
+pub(super) fn controlled<'a>(
+    view: &'a View,
+    owner: &Value,
+    kind: Kind,
+) -> impl Iterator<Item = &'a Key> + use<'a> {
+    let uid: Uid = owner["metadata"]["uid"].text().into();
+    let controller = |child: &Key| view.objects.get(child)?.meta.controller();
+    let dependents = view.dependents.get(&uid);
+    dependents.filter(move |child| {
+        child.kind == kind && controller(child).is_some_and(|by| by.uid == uid)
+    })
 }
 
 /// Lets go of what no longer matches, adopts what matches and has no controller, and returns what
@@ -56,12 +69,8 @@ pub(super) fn claim_if(
         let entry = view.objects.get(child);
         entry.is_some_and(|it| belongs(child, it, selector.matches(&it.meta.labels)))
     };
-    let controlled = |child: &&Key| {
-        child.kind == kind
-            && meta(child).and_then(|meta| meta.controller()).is_some_and(|by| &*by.uid == uid)
-    };
     let (mut owned, strays): (Vec<Key>, Vec<Key>) =
-        view.dependents.get(&uid.into()).filter(controlled).cloned().partition(matches);
+        controlled(view, owner, kind).cloned().partition(matches);
     let orphans = view.uncontrolled.range(Key::span(kind, &key.namespace));
     let orphans: Vec<Key> = orphans
         .filter(|child| matches(child) && meta(child).is_some_and(|meta| !meta.deleting))

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use skerry_objects::{Kind, Status};
+use skerry_protocol::status::STAGED;
 
 use super::ownership::reference_to;
 use crate::admission;
 use crate::api::{Propagation, delete_object};
 use crate::events::{self, Event};
+use crate::fleet::pod_status::CREATING;
 use crate::json::Json;
 use crate::pins::Pins;
 use crate::state::State;
@@ -16,6 +18,12 @@ use crate::store::Key;
 use crate::view::Stage;
 use crate::work::Work;
 
+/// Pods made in one pass. The rest follow, with other work in between.
+pub(super) const BURST: usize = 500;
+/// Pods without a node, past which no more are made: a mistyped number must not fill the store.
+pub(super) const MAX_UNPLACED: usize = 1000;
+/// Pods that are read to find why a rollout stands still.
+const MAX_SUSPECTS: usize = 3;
 /// In one pass, more than this many pods share one event.
 const EVENTS_EACH: usize = 10;
 
@@ -129,6 +137,35 @@ fn tell(
     }
     pods.iter().try_for_each(|pod| {
         events::record(state, owner, Event::normal(reason, format!("{verb} pod: {}", pod.name)))
+    })
+}
+
+/// Says in an event why a rollout does not move, if one of its new pods shows a cause that will not
+/// pass by itself.
+pub(super) fn explain_stall<'a>(
+    state: &mut State,
+    owner: &Key,
+    unready: impl Iterator<Item = &'a Key>,
+) -> Result<(), Status> {
+    for key in unready.take(MAX_SUSPECTS) {
+        if let Some(cause) = state.store.get(key)?.as_ref().and_then(|pod| trouble(&pod["status"]))
+        {
+            let message = format!("The rollout waits for pod {}: {cause}", key.name);
+            return events::record_once(state, owner, Event::warning("RolloutStalled", message));
+        }
+    }
+    Ok(())
+}
+
+fn trouble(status: &Value) -> Option<String> {
+    let lists = ["initContainerStatuses", "containerStatuses"].map(|list| status[list].items());
+    let mut waits = lists.into_iter().flatten().map(|container| &container["state"]["waiting"]);
+    let passing = ["", CREATING, "PodInitializing", STAGED];
+    let wait = waits.find(|wait| !passing.contains(&wait["reason"].text()))?;
+    Some(match wait["reason"].text() {
+        // Its message changes with each restart.
+        reason @ "CrashLoopBackOff" => reason.to_owned(),
+        reason => format!("{reason}: {}", wait["message"].text()),
     })
 }
 

@@ -1,4 +1,4 @@
-//! The pods of a Deployment's earlier versions, whose places a new pod could take.
+//! The pods of a workload's earlier versions, whose places a new pod could take.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use skerry_objects::{Kind, Status};
 use skerry_protocol::{NodeName, PodUid};
 
 use crate::json::Json;
-use crate::reconcile::deployment;
+use crate::reconcile::{daemon_set, deployment};
 use crate::state::State;
 use crate::store::Key;
 use crate::view::{PodView, Stage};
@@ -18,12 +18,33 @@ pub(super) struct Outdated<'a> {
     pub leaving: Vec<&'a PodView>,
     /// Those that serve nobody come first. Only as far as the Deployment allows another swap.
     pub staying: Vec<&'a PodView>,
-    /// The Deployment allows no surge, so a new pod should not start beside one that is leaving.
+    /// The workload allows no surge, so a new pod should not start beside one that is leaving.
     pub must_swap: bool,
 }
 
 impl<'a> Outdated<'a> {
     pub(super) fn of(state: &'a State, pod: &Key) -> Result<Self, Status> {
+        match state.view.controller_of(pod, Kind::DaemonSet) {
+            Some(set) => Self::of_daemon(state, pod, set),
+            None => Self::of_replica(state, pod),
+        }
+    }
+
+    /// The set has counted its budget when it made the pod.
+    fn of_daemon(state: &'a State, key: &Key, set: &Key) -> Result<Self, Status> {
+        let (view, swaps) =
+            (&state.view, state.store.get(set)?.is_some_and(|set| daemon_set::swaps(&set)));
+        let Some(pod) = view.pod(key).filter(|_| swaps) else { return Ok(Self::default()) };
+        let neighbours = pod.destination().into_iter().flat_map(|node| view.pods_of_node(node));
+        let siblings = neighbours
+            .map(|(_, old)| old)
+            .filter(|old| old.group == pod.group && old.uid != pod.uid);
+        let leaving =
+            siblings.filter(|old| old.is_active() && view.successor(old).is_none()).collect();
+        Ok(Self { leaving, staying: Vec::new(), must_swap: true })
+    }
+
+    fn of_replica(state: &'a State, pod: &Key) -> Result<Self, Status> {
         let (view, mut outdated) = (&state.view, Self::default());
         let Some(own) = view.controller_of(pod, Kind::ReplicaSet) else { return Ok(outdated) };
         let Some((owner, entry)) = view

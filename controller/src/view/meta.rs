@@ -11,6 +11,9 @@ use crate::json::{Json, Labels, containers, template_of};
 use crate::pins::Pins;
 use crate::store::Key;
 
+/// Keeps a pod until its Job has counted it.
+pub(crate) const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
+
 pub(crate) type Uid = Arc<str>;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,6 +24,8 @@ pub(crate) struct Meta {
     pub deleting: bool,
     /// It is being deleted, and stays until the dependents that block it are gone.
     pub waits_for_dependents: bool,
+    /// A Job has yet to count it.
+    pub tracked: bool,
     /// The images that must stay in the image store for its sake.
     pub images: Vec<Digest>,
 }
@@ -70,13 +75,14 @@ impl Meta {
         let metadata = &object["metadata"];
         let owner = |reference| Owner::of(key, reference);
         let deleting = !metadata["deletionTimestamp"].is_null();
+        let has = |finalizer| metadata["finalizers"].items().iter().any(|name| name == finalizer);
         Self {
             uid: metadata["uid"].text().into(),
             labels: metadata["labels"].string_map(),
             owners: metadata["ownerReferences"].items().iter().map(owner).collect(),
             deleting,
-            waits_for_dependents: deleting
-                && metadata["finalizers"].items().iter().any(|name| name == FOREGROUND),
+            waits_for_dependents: deleting && has(FOREGROUND),
+            tracked: has(JOB_TRACKING),
             images: images(key.kind, object),
         }
     }

@@ -24,7 +24,7 @@ use skerry_protocol::{Digest, NodeName};
 pub(crate) use index::Index;
 pub(crate) use ingress::{BackendView, IngressView};
 use meta::Owner;
-pub(crate) use meta::{Meta, Uid};
+pub(crate) use meta::{JOB_TRACKING, Meta, Uid};
 pub(crate) use node::{
     CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, NodeView,
     OWNED_ANNOTATIONS, PEER_PORT, Usage, tally,

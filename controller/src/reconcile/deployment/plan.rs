@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::json::Json;
+use crate::json::{Json, hundredths};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Goal {
@@ -21,6 +21,8 @@ pub(super) enum Strategy {
 pub(super) struct Set {
     pub replicas: u64,
     pub available: u64,
+    /// The Deployment's replicas have changed since this set was last sized.
+    pub rescaled: bool,
     /// Some pod of it may still run, counting those that are being deleted.
     pub occupied: bool,
     /// Recreate must wait for one of those. It does not wait for an unreachable pod, but for a lease.
@@ -68,14 +70,6 @@ impl Goal {
     }
 }
 
-/// A number of pods or a percentage of `replicas`, in hundredths of a pod.
-pub(super) fn hundredths(amount: &Value, replicas: u64) -> u64 {
-    match amount.text().strip_suffix('%').and_then(|percent| percent.parse::<u64>().ok()) {
-        Some(percent) => percent.saturating_mul(replicas),
-        None => u64::from(amount.count()) * 100,
-    }
-}
-
 /// `old` is ordered from the oldest.
 pub(super) fn plan(goal: Goal, current: Option<Set>, old: &[Set]) -> Plan {
     let mut plan = Plan {
@@ -83,6 +77,10 @@ pub(super) fn plan(goal: Goal, current: Option<Set>, old: &[Set]) -> Plan {
         old: old.iter().map(|set| set.replicas).collect(),
         gated: goal.paused && current.is_some_and(|set| set.gated),
     };
+    if let Some(mut sizes) = share_out(goal, current, old) {
+        plan.current = current.and_then(|_| sizes.pop());
+        return Plan { old: sizes, ..plan };
+    }
     match goal.strategy {
         _ if goal.paused => rescale(goal, &mut plan),
         Strategy::Recreate => recreate(goal, current.unwrap_or_default(), old, &mut plan),
@@ -91,6 +89,45 @@ pub(super) fn plan(goal: Goal, current: Option<Set>, old: &[Set]) -> Plan {
         }
     }
     plan
+}
+
+/// When `replicas` changes in mid-rollout, each set keeps its proportion, as in Kubernetes: sets of 8
+/// and 5 that may have 18 pods between them get 11 and 7. Returns the old sets' sizes and then the
+/// current one's.
+fn share_out(goal: Goal, current: Option<Set>, old: &[Set]) -> Option<Vec<u64>> {
+    let Strategy::Rolling { surge, .. } = goal.strategy else { return None };
+    let sets: Vec<Set> = old.iter().copied().chain(current).collect();
+    let active = || sets.iter().filter(|set| set.replicas > 0);
+    let total: u64 = active().map(|set| set.replicas).sum();
+    let allowed = if goal.replicas == 0 { 0 } else { goal.replicas.saturating_add(surge) };
+    let unproven = current.is_some_and(|set| set.available == 0);
+    // A version that has not shown that it can run gets no share of an increase.
+    if active().count() < 2 || !active().any(|set| set.rescaled) || (unproven && allowed > total) {
+        return None;
+    }
+    let share = |set: &Set| {
+        (u128::from(set.replicas) * u128::from(allowed) + u128::from(total / 2)) / u128::from(total)
+    };
+    let mut sizes: Vec<u64> = sets.iter().map(|set| share(set) as u64).collect();
+    // The largest takes up what rounding leaves.
+    let mut by_size: Vec<usize> = (0..sets.len()).collect();
+    by_size.sort_by_key(|&at| std::cmp::Reverse((sets[at].replicas, at)));
+    for &at in &by_size {
+        sizes[at] = allowed.saturating_sub(sizes.iter().sum::<u64>() - sizes[at]);
+    }
+    // Kubernetes would give up available pods for the proportion's sake. The bound comes first here.
+    let floor = if unproven { goal.replicas } else { goal.minimum_available() };
+    let available = |at: usize| sets[at].available.min(sets[at].replicas);
+    let kept: u64 = (0..sets.len()).map(|at| sizes[at].min(available(at))).sum();
+    let mut short = floor.saturating_sub(kept);
+    for (to, from) in by_size.iter().flat_map(|&to| by_size.iter().map(move |&from| (to, from))) {
+        let moved = available(to).saturating_sub(sizes[to]).min(short);
+        let moved = moved.min(sizes[from].saturating_sub(available(from)));
+        sizes[to] += moved;
+        sizes[from] -= moved;
+        short -= moved;
+    }
+    Some(sizes)
 }
 
 /// Stage the new pods behind a gate, stop the old ones, and open the gate when those are gone.
@@ -284,6 +321,22 @@ mod tests {
     }
 
     #[test]
+    fn scaling_in_mid_rollout_keeps_the_proportions() {
+        let rescaled = |sizes| Set { rescaled: true, ..set(sizes) };
+        for (name, goal, current, old, expected) in [
+            ("up", rolling(15, 3, 2), (5, 1), (8, 8), (7, 11)),
+            ("down", rolling(5, 1, 2), (4, 4), (8, 8), (2, 4)),
+            ("down, but not below the bound", rolling(5, 1, 0), (6, 1), (6, 6), (2, 4)),
+            ("down in a stall keeps what works", rolling(2, 1, 0), (3, 0), (10, 10), (1, 2)),
+            ("up in a stall adds what works", rolling(10, 3, 2), (1, 0), (2, 2), (3, 10)),
+            ("to zero", rolling(0, 1, 0), (2, 2), (2, 2), (0, 0)),
+        ] {
+            let plan = plan(goal, Some(rescaled(current)), &[rescaled(old)]);
+            assert_eq!((plan.current.unwrap(), plan.old[0]), expected, "{name}");
+        }
+    }
+
+    #[test]
     fn recreate_stages_then_stops_then_starts() {
         let goal = Goal { replicas: 3, strategy: Strategy::Recreate, paused: false };
         let (running, gone) = (set((3, 3)), set((0, 0)));
@@ -320,25 +373,35 @@ mod tests {
         }
     }
 
+    /// The Deployment is scaled now and then on the way. No plan may take away an available pod that
+    /// the bound needs, though an increase leaves it short for a while.
     #[test]
     fn a_rollout_ends_and_keeps_its_bounds() {
-        for seed in 0..500 {
+        for seed in 0..1000 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (replicas, surge) = (rng.u64(1..20), rng.u64(0..4));
-            let goal = rolling(replicas, surge, rng.u64(u64::from(surge == 0)..4));
-            let (mut current, mut old) = (Set::default(), set((replicas, replicas)));
-            for _ in 0..400 {
+            let mut goal = rolling(replicas, surge, rng.u64(u64::from(surge == 0)..4));
+            let mut sets = [Set::default(), set((replicas, replicas))];
+            for step in 0..400 {
+                let rescaled = (1..20).contains(&step) && rng.u8(..6) == 0;
+                if rescaled {
+                    goal.replicas = rng.u64(1..30);
+                }
+                let before: u64 = sets.iter().map(|set| set.available).sum();
+                let [current, old] = sets.map(|set| Set { rescaled, ..set });
                 let next = plan(goal, Some(current), &[old]);
-                current.replicas = next.current.unwrap();
-                old = set((next.old[0], next.old[0]));
-                assert!(current.replicas + old.replicas <= replicas + surge, "seed {seed}");
-                assert!(
-                    current.available + old.available >= goal.minimum_available(),
-                    "seed {seed}"
-                );
-                current.available = rng.u64(current.available..=current.replicas);
+                for (it, replicas) in sets.iter_mut().zip([next.current.unwrap(), next.old[0]]) {
+                    *it = set((replicas, it.available.min(replicas)));
+                }
+                let [current, old] = sets;
+                assert!(current.replicas + old.replicas <= goal.replicas + surge, "seed {seed}");
+                let floor = goal.minimum_available().min(before);
+                assert!(current.available + old.available >= floor, "seed {seed}");
+                for set in &mut sets {
+                    set.available = rng.u64(set.available..=set.replicas);
+                }
             }
-            assert_eq!((current.available, old.replicas), (replicas, 0), "seed {seed}");
+            assert_eq!((sets[0].available, sets[1].replicas), (goal.replicas, 0), "seed {seed}");
         }
     }
 }

@@ -132,7 +132,9 @@ fn decide(
             stand_in: false,
         },
         Some(pod) => {
-            let standing = match (pod.deletion.is_some(), pod.lease().is_some()) {
+            // Such a pod must never have a copy while it may still run.
+            let is_single = pod.lease().is_some() || (pod.is_singular() && view.is_cut_off(pod));
+            let standing = match (pod.deletion.is_some(), is_single) {
                 (true, true) if pod.stage != Stage::Finished => Standing::LeavingOnLease,
                 (true, _) => Standing::Leaving,
                 _ if pod.written_off => Standing::WrittenOff,

@@ -5,12 +5,9 @@ use std::collections::BTreeMap;
 
 use skerry_protocol::NodeName;
 
+use crate::reconcile::pods::{BURST, MAX_UNPLACED};
 use crate::view::Stage;
 
-/// Pods made in one pass. The rest follow, with other work in between.
-const BURST: usize = 500;
-/// Pods without a node, past which no more are made: a mistyped `replicas` must not fill the store.
-const MAX_UNPLACED: usize = 1000;
 /// Evicted pods that are kept to show what happened.
 const KEEP_FINISHED: usize = 5;
 
@@ -42,7 +39,8 @@ pub(super) enum Standing {
     /// Its node is unreachable, and it counts no longer. It will again when the node returns.
     WrittenOff,
     Leaving,
-    /// Deleted, but it may run until its lease ends, and there must never be a copy more.
+    /// Deleted, but it may run until its lease ends or its device returns, and there must never be a
+    /// copy more.
     LeavingOnLease,
 }
 
