@@ -1,16 +1,20 @@
-//! The audit log of both doors, and real clients under the usual limits.
+//! The audit log of both doors, and a real client under a limit.
+
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use skerry_tests::manifest::config_map;
-use skerry_tests::{Client, program, run};
+use skerry_tests::{Client, Cluster, program, run};
 
 use crate::clients::tool;
 use crate::support::web;
 
 #[test]
-fn every_write_is_in_the_audit_log_and_a_real_burst_is_within_the_limits() {
+fn every_write_is_in_the_audit_log_and_kubectl_past_its_rate_is_only_slowed() {
     let Some(_) = program("kubectl") else { return };
-    let (mut cluster, agent) = web::one_node();
+    let mut cluster = Cluster::start_with(Arc::default(), &["--api-rate", "10"]);
+    cluster.push_prebuilt("toolbox");
+    let agent = cluster.add_agent("solo");
     web::start_server(&cluster, &agent, "web", 8080);
     cluster.skerry("user create ann").success();
     let ann = Client { config: Some(cluster.scratch.path("ann.conf")), ..cluster.clone() };
@@ -23,7 +27,7 @@ fn every_write_is_in_the_audit_log_and_a_real_burst_is_within_the_limits() {
 
     ann.apply(config_map("by-mqtt", json!({ "a": "b" })));
     kubectl("ann.conf", "create configmap by-https", "").success();
-    ann.skerry("delete node solo").failure(&["forbidden"]);
+    ann.skerry("token create").failure(&["forbidden"]);
     kubectl("ann.conf", "exec web -- toolbox echo hi", "").success();
     admin("delete configmap by-mqtt --as ann --dry-run=server").success();
     let stranger = format!("--server https://{}:6443 --token forged", cluster.broker.ip());
@@ -39,7 +43,8 @@ fn every_write_is_in_the_audit_log_and_a_real_burst_is_within_the_limits() {
     cluster.skerry("backup fleet.backup").success();
     ann.skerry("audit").failure(&["cannot list resource \"audit\""]);
 
-    let many = (0..300).map(|name| config_map(&format!("many-{name}"), json!({})));
+    // Each object takes two requests, so this is well past the burst of 100.
+    let many = (0..80).map(|name| config_map(&format!("many-{name}"), json!({})));
     let many = json!({ "apiVersion": "v1", "kind": "List", "items": Value::from_iter(many) });
     kubectl("ann.conf", "apply -f -", &many.to_string()).success();
 
@@ -60,7 +65,7 @@ fn every_write_is_in_the_audit_log_and_a_real_burst_is_within_the_limits() {
         "admin https create rolebindings.rbac.authorization.k8s.io ann 201",
         "ann mqtt apply configmaps by-mqtt created 200",
         "ann https create configmaps by-https 201",
-        "ann mqtt delete nodes solo 403",
+        "ann mqtt create tokens.skerry.dev 403",
         "ann https create pods/exec web toolbox 200",
         "admin ann https delete configmaps by-mqtt 200 dry",
         " https delete nodes solo 401",
@@ -69,9 +74,9 @@ fn every_write_is_in_the_audit_log_and_a_real_burst_is_within_the_limits() {
     ] {
         assert!(entries.any(|entry| entry == expected), "{expected} is not in its place:\n{log}");
     }
-    assert!(entries.map(|entry| entry.ends_with(" 201")).eq([true; 300]), "{log}");
+    assert!(entries.map(|entry| entry.ends_with(" 201")).eq([true; 80]), "{log}");
 
     let table = cluster.skerry("audit --user ann -n default --tail 1").success();
     let words: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().skip(1).collect();
-    assert_eq!(words, ["ann", "create", "configmaps", "default", "many-299", "ok"]);
+    assert_eq!(words, ["ann", "create", "configmaps", "default", "many-79", "ok"]);
 }

@@ -13,8 +13,8 @@ use crate::clients::tool;
 use crate::support::files::beneath;
 use crate::support::pods::{launch, mount, secret, toolbox, waits, warned, with};
 
-/// Every value here starts with it, and so does its base64 with the second.
-const MARKERS: [&str; 2] = ["marker", "bWFya2Vy"];
+/// Every value here starts with the first, and its base64 with the second.
+const MARKERS: [&str; 2] = ["marker-", "bWFya2Vy"];
 
 fn is_marked(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
@@ -68,7 +68,7 @@ fn a_secret_is_in_no_file_log_event_or_error_and_keys_are_private() {
         "stringData: {a: [marker-6]}",
         "stringData:\n  a: !marker-7\n",
         "stringData:\n  a: *marker-8\n",
-        "stringData:\n  a: marker: 9\n",
+        "stringData:\n  a: marker-9: b\n",
         "stringData: {a: marker-10, a: marker-11}",
         "stringdata: {a: marker-12}",
         "type: kubernetes.io/dockerconfigjson\nstringData: {.dockerconfigjson: '{marker-13'}",

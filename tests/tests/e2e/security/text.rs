@@ -1,13 +1,13 @@
 //! What a pod or a device says stays text on a terminal.
 
 use serde_json::json;
-use skerry_objects::printable_lines;
+use skerry_objects::{printable_json, printable_lines};
 use skerry_tests::manifest::{config_map, container};
 use skerry_tests::{Cluster, program, run};
 
 use crate::clients::tool;
-use crate::support::files::{module, push_bytes, sized};
-use crate::support::pods::{launch, once, warned};
+use crate::support::files::{push_bytes, sized};
+use crate::support::pods::{launch, warned};
 
 const HOSTILE: &str = "\x1b]0;title\x07\r\u{9b}2J\u{202e}seen";
 
@@ -16,16 +16,20 @@ fn no_control_sequence_reaches_a_terminal_through_get_or_describe() {
     let Some(_) = program("kubectl") else { return };
     let cluster = Cluster::start();
     let _agent = cluster.add_agent("solo");
-    // It traps at once, in a function of that name.
-    let names = [vec![1, 0], sized(HOSTILE.as_bytes())].concat();
-    let section = sized(&[sized(b"name"), vec![1], sized(&names)].concat());
-    push_bytes(&cluster, "trap:v1", &[module(&[0], &[1, 0, 1], &[0]), vec![0], section].concat());
-    launch(&cluster, "trap", container("trap:v1", &[]), once());
-    cluster.pod_that("trap", "has failed", |pod| pod.phase() == "Failed");
+    // It cannot start, for lack of a function of that name, and its status says so.
+    let import = [vec![1], sized(b"env"), sized(HOSTILE.as_bytes()), vec![0, 0]].concat();
+    let wasm = [&b"\0asm\x01\0\0\0\x01\x04\x01\x60\0\0\x02"[..], &sized(&import)].concat();
+    push_bytes(&cluster, "odd:v1", &wasm);
+    launch(&cluster, "odd", container("odd:v1", &[]), json!({}));
+    cluster
+        .pod_that("odd", "names the function", |pod| pod.0["status"].to_string().contains("seen"));
     // The output of a probe becomes an event.
     cluster.push(&skerry_tests::prebuilt_guest("toolbox-p1"), "toolbox:v1");
+    let written = config_map("written", json!({ "a": HOSTILE })).to_string();
+    cluster.apply(printable_json(&written));
     let mut probed = container("toolbox:v1", &["sleep"]);
-    let script = ["toolbox", "echo", HOSTILE, "then", "exit", "1"];
+    let script = ["toolbox", "env", "a", "then", "exit", "1"];
+    probed["envFrom"] = json!([{ "configMapRef": { "name": "written" } }]);
     probed["readinessProbe"] = json!({ "exec": { "command": script } });
     launch(&cluster, "probed", probed, json!({}));
     warned(&cluster, "probed", "Unhealthy", "seen");
@@ -34,12 +38,13 @@ fn no_control_sequence_reaches_a_terminal_through_get_or_describe() {
         assert!(printable_lines(&said) == said && said.contains("seen"), "{what}: {said:?}");
     };
     for command in [
-        "describe pod trap",
+        "describe pod odd",
+        "describe pod probed",
         "describe events",
         "get events",
         "get events -o json",
-        "get pod trap -o yaml",
-        "get pod trap -o jsonpath={.status.containerStatuses[0].state.terminated.message}",
+        "get pod odd -o yaml",
+        "get pod odd -o jsonpath={.status.containerStatuses[0].state.waiting.message}",
     ] {
         inert(command, cluster.skerry(command).success());
         let mut kubectl = tool(&cluster, "kubectl").unwrap();
@@ -47,9 +52,6 @@ fn no_control_sequence_reaches_a_terminal_through_get_or_describe() {
     }
 
     // What a client stores, as a pod with a token could, is kept as it is and escaped by `skerry`.
-    cluster.apply(
-        config_map("written", json!({ "a": HOSTILE })).to_string().replace('\u{9b}', r"\u009b"),
-    );
     for command in ["describe cm written", "get cm written -o json", "get cm written -o yaml"] {
         inert(command, cluster.skerry(command).success());
     }
