@@ -12,6 +12,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustix::net::sockopt;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use skerry_objects::Status;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
@@ -70,6 +71,10 @@ fn make_room(strangers: &mut Vec<Stranger>) {
 
 /// Serves until it is dropped, which closes every connection.
 pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, door: Door) {
+    // The usual soft limit on descriptors is below that on connections, and there may be no broker
+    // here to have raised it.
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let (door, mut connections) = (Arc::new(door), JoinSet::new());
     let mut strangers = Vec::<Stranger>::new();
     loop {

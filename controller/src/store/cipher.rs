@@ -5,7 +5,8 @@
 //! are random, not counted, so that whoever shares the key needs to share nothing else.
 
 use std::borrow::Cow;
-use std::io::{self, ErrorKind};
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use bytes::Bytes;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use skerry_io::files;
 use skerry_protocol::keys;
+use tempfile::NamedTempFile;
 
 use super::StoreError;
 use crate::data_dir::read_text;
@@ -45,17 +47,16 @@ impl Cipher {
         Ok(Some(Self(Some(Arc::new(LessSafeKey::new(key))))))
     }
 
-    /// Never replaces a key, since some store may depend on it.
+    /// Never replaces a key, nor a link to one that is away, since some store may depend on it.
     pub(super) fn read_or_create(path: &Path) -> Result<Self, StoreError> {
-        if let Some(cipher) = Self::read(path)? {
-            return Ok(cipher);
+        if Self::read(path)?.is_none() {
+            create_key(path).map_err(|error| match error.into() {
+                full @ StoreError::Full(_) => full,
+                other => StoreError::NewKey { path: path.to_owned(), why: other.to_string() },
+            })?;
         }
-        let key: [u8; 32] = keys::random().map_err(io::Error::other)?;
-        let line = format!("{KEY_FORMAT}{}\n", STANDARD.encode(key));
-        files::write_private(path, line.as_bytes()).map_err(|error| match error.into() {
-            full @ StoreError::Full(_) => full,
-            other => StoreError::NewKey { path: path.to_owned(), why: other.to_string() },
-        })?;
+        // One that was found may have been written a moment ago. A read-only place refuses this.
+        let _ = File::open(path).and_then(|file| file.sync_all()).and(files::sync_parent(path));
         Self::read(path)?.ok_or_else(|| StoreError::key(path, "is missing"))
     }
 
@@ -88,4 +89,16 @@ impl Cipher {
         };
         opened().ok_or_else(|| StoreError::Damaged(format!("{row} cannot be decrypted")))
     }
+}
+
+/// With mode 0600.
+fn create_key(path: &Path) -> io::Result<()> {
+    let key: [u8; 32] = keys::random().map_err(io::Error::other)?;
+    let path = std::path::absolute(path)?;
+    let mut file =
+        NamedTempFile::with_prefix_in(files::SCRATCH_PREFIX, path.parent().unwrap_or(&path))?;
+    writeln!(file, "{KEY_FORMAT}{}", STANDARD.encode(key))?;
+    file.as_file().sync_all()?;
+    file.persist_noclobber(&path)?;
+    files::sync_parent(&path)
 }

@@ -138,8 +138,12 @@ fn an_upgrade_that_is_cut_short_anywhere_is_finished_by_the_next_start() {
 #[test]
 fn an_upgrade_that_fails_leaves_the_store_to_be_read() {
     let place = Place::of_old();
-    let nowhere = Location::new(&place.path("store.redb"), &place.path("unmounted/key"));
-    assert!(matches!(nowhere.open(), Err(StoreError::NewKey { .. })));
+    symlink("unmounted/key", place.path("link")).unwrap();
+    for key in ["unmounted/key", "link"] {
+        let nowhere = Location::new(&place.path("store.redb"), &place.path(key));
+        assert!(matches!(nowhere.open(), Err(StoreError::NewKey { .. })), "{key}");
+    }
+    fs::remove_file(place.path("link")).unwrap();
     fs::create_dir(place.path("store.new")).unwrap();
     assert!(place.location().open().err().unwrap().may_pass());
     assert_eq!(place.location().open_for_reading().unwrap().row(SECRET).unwrap().unwrap(), MARKER);
