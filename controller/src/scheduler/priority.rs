@@ -79,7 +79,7 @@ fn rank(state: &State, spec: &mut Value) -> Result<Option<String>, Status> {
         let given = &spec[field];
         if !given.is_null() && *given != "" && *given != value {
             let why =
-                format!("{field} is {given}, but PriorityClass {name} sets {value}; leave it out");
+                format!("{field} is {given}, but its PriorityClass sets {value}; leave it out");
             return Ok(Some(why));
         }
         spec.set(field, value);
@@ -90,7 +90,7 @@ fn rank(state: &State, spec: &mut Value) -> Result<Option<String>, Status> {
 /// The view lacks what this same request has written, so that is looked at too.
 fn default_class(state: &State) -> Result<Option<Value>, Status> {
     let settled = state.view.all(Kind::PriorityClass).map(|(key, _)| key);
-    let written = state.store.changes().iter().map(|change| &change.key);
+    let written = state.unsettled().iter().map(|change| &change.key);
     let keys = settled.chain(written.filter(|key| key.kind == Kind::PriorityClass));
     for key in BTreeSet::from_iter(keys.filter(|key| !is_system_class(key))) {
         if let Some(class) = state.store.get(key)?.filter(|it| it["globalDefault"].is_true()) {

@@ -2,6 +2,7 @@
 
 mod filters;
 mod preemption;
+mod properties;
 mod scores;
 
 use serde_json::{Value, json};
@@ -141,6 +142,13 @@ impl World {
             other => panic!("{other:?}"),
         }
     }
+}
+
+fn nominee(world: &mut World, name: &str, spec: &str, node: &str, reason: &str) -> Key {
+    let address = format!("241.0.1.{}", world.objects);
+    let status =
+        format!("status: {{nominatedNodeName: {node}, podIP: {address}, reason: '{reason}'}}");
+    world.pod(name, "", spec, &status)
 }
 
 #[test]

@@ -16,13 +16,6 @@ fn crowded(pods: &[Tenant]) -> World {
     world
 }
 
-fn nominee(world: &mut World, name: &str, spec: &str, node: &str, reason: &str) -> Key {
-    let address = format!("241.0.1.{}", world.objects);
-    let status =
-        format!("status: {{nominatedNodeName: {node}, podIP: {address}, reason: '{reason}'}}");
-    world.pod(name, "", spec, &status)
-}
-
 /// The node that a new pod is nominated to, and the pods that go once it is staged there.
 fn displaced(world: &mut World, spec: &str) -> String {
     let key = world.pod("web", "", spec, "");
