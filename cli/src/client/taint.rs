@@ -3,13 +3,14 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use skerry_objects::Kind;
-use skerry_objects::disconnection::OUT_OF_SERVICE;
 
 use super::edit::{Edit, each};
 use super::flags::DryRunFlag;
 use super::targets::{BareType, Targets};
 use crate::config::Options;
 use crate::json::{self, list};
+
+const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 #[derive(clap::Args)]
 #[command(mut_arg("words", |words| words.help("node NAME, then KEY[=VALUE]:EFFECT to add a taint, or KEY[:EFFECT]- to remove it")))]
@@ -46,7 +47,7 @@ fn take_changes(words: &mut Vec<String>) -> Result<Vec<Change>> {
     let Some(first) =
         words.iter().position(|word| word.contains(['=', ':']) || word.ends_with('-'))
     else {
-        bail!("at least one taint is required, as in {OUT_OF_SERVICE}=nodeshutdown:NoExecute");
+        bail!("at least one taint is required, as in dedicated=camera:NoSchedule");
     };
     words.split_off(first).iter().map(|word| parse(word)).collect()
 }
@@ -63,6 +64,9 @@ fn parse(word: &str) -> Result<Change> {
         !key.is_empty() && (removal.is_some() || effect.is_some()),
         "{word:?} is not a taint; write KEY[=VALUE]:EFFECT, or KEY[:EFFECT]- to remove one"
     );
+    if let Some(effect) = effect.as_deref().filter(|effect| !EFFECTS.contains(effect)) {
+        bail!("invalid taint effect {effect:?}; the effects are {}", EFFECTS.join(", "));
+    }
     Ok(Change { key, value, effect, remove: removal.is_some() })
 }
 
@@ -113,8 +117,9 @@ mod tests {
         }
         let replaced = json!([{ "key": "k", "value": "v", "effect": "NoExecute" }]);
         assert_eq!(taint("k=v:NoExecute", true).unwrap(), ("modified".into(), replaced));
-        let (verb, taints) = taint("j:NoExecute", false).unwrap();
-        assert_eq!((verb.as_str(), list(&taints).len()), ("tainted", 2));
+        let (verb, taints) = taint("j:NoExecute k:NoSchedule k:PreferNoSchedule", false).unwrap();
+        assert_eq!((verb.as_str(), list(&taints).len()), ("tainted", 4));
+        assert!(taint("j:noschedule", false).unwrap_err().to_string().contains("NoSchedule, "));
         for line in ["k=v:NoExecute", "j=v", "j-", "k:NoSchedule-", ":NoExecute", "k- b", "b"] {
             assert!(taint(line, false).is_err(), "{line}");
         }
