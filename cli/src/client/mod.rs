@@ -3,9 +3,11 @@
 mod apply;
 mod audit;
 mod backup;
+mod cordon;
 mod delete;
 mod describe;
 mod diff;
+mod drain;
 mod edit;
 mod flags;
 mod get;
@@ -56,7 +58,13 @@ pub(crate) enum Command {
     Label(label::Args),
     /// Set annotations with KEY=VALUE, and remove them with KEY-
     Annotate(label::Args),
-    /// Mark a node as out of service for good, or take the mark off with a trailing -
+    /// Keep new pods off a node
+    Cordon(cordon::Args),
+    /// Let new pods onto a node again
+    Uncordon(cordon::Args),
+    /// Cordon a node and evict its pods, within their disruption budgets
+    Drain(drain::Args),
+    /// Keep pods off a node unless they tolerate it, or take a taint off with a trailing -
     Taint(taint::Args),
     /// Change some fields of an object
     Patch(edit::PatchArgs),
@@ -91,6 +99,9 @@ impl Command {
             Self::Rollout(command) => rollout::run(command, options).await,
             Self::Label(args) => label::run(label::Map::Labels, args, options).await,
             Self::Annotate(args) => label::run(label::Map::Annotations, args, options).await,
+            Self::Cordon(args) => cordon::run(true, &args, options).await,
+            Self::Uncordon(args) => cordon::run(false, &args, options).await,
+            Self::Drain(args) => drain::run(args, options).await,
             Self::Taint(args) => taint::run(args, options).await,
             Self::Audit(args) => audit::run(args, options).await,
             Self::Backup(args) => backup::run(args, options).await,
