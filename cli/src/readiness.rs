@@ -13,13 +13,21 @@ pub(crate) enum Progress {
 }
 
 pub(crate) fn has_pods(kind: Kind) -> bool {
-    matches!(kind, Kind::Deployment | Kind::ReplicaSet | Kind::Pod)
+    kind == Kind::Pod || (kind.pod_template().is_some() && kind != Kind::CronJob)
+}
+
+/// Its pods take a new template only when somebody deletes them.
+pub(crate) fn updates_on_delete(workload: &Value) -> bool {
+    workload["spec"]["updateStrategy"]["type"] == "OnDelete"
 }
 
 /// For a kind that [`has_pods`].
 pub(crate) fn progress(kind: Kind, object: &Value) -> Progress {
-    let subject = format!("{} {:?}", kind.singular(), name(object));
-    let status = &object["status"];
+    let word = if kind == Kind::DaemonSet { "daemon set" } else { kind.singular() };
+    let (subject, status) = (format!("{word} {:?}", name(object)), &object["status"]);
+    if kind == Kind::Job {
+        return job(&subject, object);
+    }
     if kind == Kind::Pod {
         return match text(&status["phase"]) {
             "Succeeded" => Progress::Done(format!("{subject} has completed")),
@@ -29,34 +37,106 @@ pub(crate) fn progress(kind: Kind, object: &Value) -> Progress {
         };
     }
     if number(&status["observedGeneration"]) < number(&object["metadata"]["generation"]) {
-        let kind = kind.singular();
-        return Progress::Waiting(format!("Waiting for {kind} spec update to be observed..."));
+        return Progress::Waiting(format!("Waiting for {word} spec update to be observed..."));
     }
     if condition(object, "Progressing")["reason"] == "ProgressDeadlineExceeded" {
         return Progress::Failed(format!("{subject} exceeded its progress deadline"));
     }
-    let (wanted, total) = (number(&object["spec"]["replicas"]), number(&status["replicas"]));
-    let updated = if kind == Kind::Deployment { number(&status["updatedReplicas"]) } else { total };
-    let available = number(&status["availableReplicas"]);
-    let remaining = if updated < wanted {
-        format!("{updated} out of {wanted} new replicas have been updated")
-    } else if total > updated {
-        format!("{} old replicas are pending termination", total - updated)
-    } else if available < updated {
-        format!("{available} of {updated} updated replicas are available")
-    } else {
-        return Progress::Done(format!("{subject} successfully rolled out"));
+    let remaining = match kind {
+        Kind::StatefulSet => return stateful_set(object),
+        Kind::DaemonSet => remaining_daemons(object),
+        _ => remaining_replicas(kind, object),
     };
-    Progress::Waiting(format!("Waiting for {subject} rollout to finish: {remaining}..."))
+    match remaining {
+        Some(what) => {
+            Progress::Waiting(format!("Waiting for {subject} rollout to finish: {what}..."))
+        }
+        None => {
+            let offline =
+                Some(condition(object, "NodesOffline")).filter(|it| it["status"] == "True");
+            let remark =
+                offline.map(|it| format!("; {}", text(&it["message"]))).unwrap_or_default();
+            Progress::Done(format!("{subject} successfully rolled out{remark}"))
+        }
+    }
 }
 
-/// What holds a Deployment or ReplicaSet up, apart from its pods.
+fn remaining_replicas(kind: Kind, set: &Value) -> Option<String> {
+    let status = &set["status"];
+    let (wanted, total) = (number(&set["spec"]["replicas"]), number(&status["replicas"]));
+    let updated = if kind == Kind::Deployment { number(&status["updatedReplicas"]) } else { total };
+    let available = number(&status["availableReplicas"]);
+    if updated < wanted {
+        Some(format!("{updated} out of {wanted} new replicas have been updated"))
+    } else if total > updated {
+        Some(format!("{} old replicas are pending termination", total - updated))
+    } else {
+        (available < updated)
+            .then(|| format!("{available} of {updated} updated replicas are available"))
+    }
+}
+
+fn remaining_daemons(set: &Value) -> Option<String> {
+    let [wanted, updated, available] =
+        ["desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable"]
+            .map(|field| number(&set["status"][field]));
+    if updated < wanted && !updates_on_delete(set) {
+        return Some(format!("{updated} out of {wanted} new pods have been updated"));
+    }
+    (available < wanted).then(|| format!("{available} of {wanted} updated pods are available"))
+}
+
+fn stateful_set(set: &Value) -> Progress {
+    let (spec, status) = (&set["spec"], &set["status"]);
+    let (wanted, updated) = (number(&spec["replicas"]), number(&status["updatedReplicas"]));
+    let (unready, revision) =
+        (wanted - number(&status["readyReplicas"]), text(&status["updateRevision"]));
+    let due =
+        spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64().map(|kept| wanted - kept);
+    match due {
+        _ if unready > 0 => Progress::Waiting(format!("Waiting for {unready} pods to be ready...")),
+        _ if updates_on_delete(set) => {
+            Progress::Done(format!("statefulset {:?} is ready", name(set)))
+        }
+        Some(due) if updated < due => Progress::Waiting(format!(
+            "Waiting for partitioned roll out to finish: {updated} out of {due} new pods have been updated..."
+        )),
+        Some(_) => Progress::Done(format!(
+            "partitioned roll out complete: {updated} new pods have been updated..."
+        )),
+        None if status["currentRevision"] != revision => Progress::Waiting(format!(
+            "waiting for statefulset rolling update to complete {updated} pods at revision {revision}..."
+        )),
+        None => Progress::Done(format!(
+            "statefulset rolling update complete {wanted} pods at revision {revision}..."
+        )),
+    }
+}
+
+fn job(subject: &str, job: &Value) -> Progress {
+    let (failed, done) = (condition(job, "Failed"), number(&job["status"]["succeeded"]));
+    if condition(job, "Complete")["status"] == "True" {
+        Progress::Done(format!("{subject} has completed"))
+    } else if failed["status"] == "True" {
+        Progress::Failed(format!("{subject} has failed: {}", cause(failed)))
+    } else if job["spec"]["suspend"] == true {
+        Progress::Done(format!("{subject} is suspended"))
+    } else {
+        let wanted = job["spec"]["completions"].as_i64().unwrap_or(1);
+        Progress::Waiting(format!(
+            "Waiting for {subject} to complete: {done} of {wanted} pods have succeeded..."
+        ))
+    }
+}
+
+/// What holds a workload up, apart from its pods.
 pub(crate) fn obstacle(owner: &Value) -> Option<String> {
     if owner["spec"]["paused"] == true {
         return Some(format!("it is paused; see `skerry rollout resume deploy/{}`", name(owner)));
     }
     let progressing = condition(owner, "Progressing");
-    if progressing["reason"] == "ReplicaSetCreateError" {
+    let stalled = owner["kind"] != Kind::Deployment.name() && progressing["status"] == "False";
+    if stalled || progressing["reason"] == "ReplicaSetCreateError" {
         return Some(cause(progressing));
     }
     let failure = condition(owner, "ReplicaFailure");
@@ -143,6 +223,35 @@ mod tests {
             (at(2, 4, 1, 3, "ProgressDeadlineExceeded"), "Failed("),
             (at(2, 3, 3, 3, ""), "Done("),
         ] {
+            assert!(got.contains(want), "{got}");
+        }
+    }
+
+    #[test]
+    fn follows_daemons_stateful_sets_and_jobs() {
+        let daemons = |updated, available| json!({ "desiredNumberScheduled": 3, "updatedNumberScheduled": updated, "numberAvailable": available });
+        let members = |ready, updated| json!({ "readyReplicas": ready, "updatedReplicas": updated, "currentRevision": "a", "updateRevision": "b" });
+        let strategy = |strategy| json!({ "replicas": 3, "updateStrategy": strategy });
+        let (plain, manual) = (strategy(json!({})), strategy(json!({ "type": "OnDelete" })));
+        let partitioned = strategy(json!({ "rollingUpdate": { "partition": 1 } }));
+        let ended =
+            |how| json!({ "conditions": [{ "type": how, "status": "True", "reason": "Why" }] });
+        for (kind, spec, status, want) in [
+            (Kind::DaemonSet, &plain, daemons(1, 3), "1 out of 3 new pods"),
+            (Kind::DaemonSet, &plain, daemons(3, 2), "2 of 3 updated pods"),
+            (Kind::DaemonSet, &plain, daemons(3, 3), "Done("),
+            (Kind::DaemonSet, &manual, daemons(0, 3), "Done("),
+            (Kind::StatefulSet, &partitioned, members(2, 2), "1 pods to be ready"),
+            (Kind::StatefulSet, &partitioned, members(3, 1), "1 out of 2 new pods"),
+            (Kind::StatefulSet, &partitioned, members(3, 2), "Done("),
+            (Kind::StatefulSet, &plain, members(3, 2), "waiting for statefulset rolling update"),
+            (Kind::StatefulSet, &manual, members(3, 0), "Done("),
+            (Kind::Job, &json!({ "completions": 3 }), json!({ "succeeded": 1 }), "1 of 3 pods"),
+            (Kind::Job, &plain, ended("Failed"), "has failed: Why"),
+            (Kind::Job, &plain, ended("Complete"), "Done("),
+            (Kind::Job, &json!({ "suspend": true }), json!({}), "Done("),
+        ] {
+            let got = format!("{:?}", progress(kind, &json!({ "spec": spec, "status": status })));
             assert!(got.contains(want), "{got}");
         }
     }

@@ -33,7 +33,7 @@ impl Query {
         Self::named(kind, json::namespace(object), json::name(object))
     }
 
-    /// The objects of a kind that the selector of a Deployment, ReplicaSet or Service picks.
+    /// The objects of a kind that the selector of a workload or a Service picks.
     pub(crate) fn selected_by(kind: Kind, owner: &Value) -> Self {
         let selector = &owner["spec"]["selector"];
         let labels = if owner["kind"] == Kind::Service.name() {

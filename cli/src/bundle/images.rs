@@ -51,12 +51,15 @@ impl Bundle {
 
 /// The `image` fields that name files, with their paths in the object.
 fn images(kind: Kind, object: &mut Value) -> Vec<(String, &mut String)> {
-    let (pointer, prefix) = match kind {
-        Kind::Pod => ("/spec", "spec"),
-        _ => ("/spec/template/spec", "spec.template.spec"),
+    let template = match kind {
+        Kind::Pod => "",
+        // A custom kind that has a template tends to keep it where the built-in ones do.
+        _ => kind.pod_template().unwrap_or("/spec/template"),
     };
+    let pointer = format!("{template}/spec");
+    let prefix = pointer[1..].replace('/', ".");
     let mut found = Vec::new();
-    let spec = object.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten();
+    let spec = object.pointer_mut(&pointer).and_then(Value::as_object_mut).into_iter().flatten();
     for (key, containers) in
         spec.filter(|(key, _)| *key == "containers" || *key == "initContainers")
     {

@@ -169,6 +169,8 @@ async fn obstacle(api: &Api, kind: Kind, object: &Value) -> Option<String> {
     if let Some(finalizer) = list(&object["metadata"]["finalizers"]).first() {
         return Some(match text(finalizer) {
             FOREGROUND => format!("{title} stays until the objects that it owns have gone."),
+            "kubernetes.io/pvc-protection" => format!("{title} stays while a pod uses it."),
+            "kubernetes.io/pv-protection" => format!("{title} stays while a claim is bound to it."),
             _ => format!("{title} stays until its finalizer {finalizer} is removed."),
         });
     }

@@ -128,7 +128,7 @@ pub(crate) struct ScaleArgs {
 
 pub(super) async fn scale(args: ScaleArgs, options: &Options) -> Result<()> {
     let selection = args.targets.open(options, BareType::NeedsAll(args.all)).await?;
-    selection.only(&[Kind::Deployment, Kind::ReplicaSet], "scale")?;
+    selection.only(&[Kind::Deployment, Kind::ReplicaSet, Kind::StatefulSet], "scale")?;
     each(selection, args.dry_run.mode, async |_, object| {
         let Some(expected) = args.current_replicas else {
             return Ok(Edit::merge(json!({ "spec": { "replicas": args.replicas } }), "scaled"));

@@ -24,6 +24,7 @@ mod token;
 mod top;
 mod user;
 mod wait;
+mod wait_for;
 
 pub(crate) use flags::duration;
 
@@ -51,9 +52,11 @@ pub(crate) enum Command {
     Delete(delete::Args),
     /// Set the number of replicas
     Scale(edit::ScaleArgs),
-    /// Follow, undo, restart or pause the rollout of a Deployment
+    /// Follow, undo, restart or pause the rollout of a Deployment, DaemonSet or StatefulSet
     #[command(subcommand)]
     Rollout(rollout::Command),
+    /// Wait until objects meet a condition, or are gone
+    Wait(wait_for::Args),
     /// Set labels with KEY=VALUE, and remove them with KEY-
     Label(label::Args),
     /// Set annotations with KEY=VALUE, and remove them with KEY-
@@ -97,6 +100,7 @@ impl Command {
             Self::Delete(args) => delete::run(args, options).await,
             Self::Scale(args) => edit::scale(args, options).await,
             Self::Rollout(command) => rollout::run(command, options).await,
+            Self::Wait(args) => wait_for::run(args, options).await,
             Self::Label(args) => label::run(label::Map::Labels, args, options).await,
             Self::Annotate(args) => label::run(label::Map::Annotations, args, options).await,
             Self::Cordon(args) => cordon::run(true, &args, options).await,

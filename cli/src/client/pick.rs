@@ -14,7 +14,11 @@ pub(super) async fn pod_or_owner(api: &Api, target: &str) -> Result<Value> {
     let (kind, name) = target.split_once('/').unwrap_or(("pod", target));
     let kind = Kind::from_alias(kind)?;
     ensure!(
-        matches!(kind, Kind::Pod | Kind::Deployment | Kind::ReplicaSet | Kind::Service),
+        kind != Kind::CronJob,
+        "the pods of a CronJob belong to its Jobs; name one as job/NAME"
+    );
+    ensure!(
+        matches!(kind, Kind::Pod | Kind::Service) || kind.pod_template().is_some(),
         "{} have no pods; name a pod, deploy/NAME or svc/NAME",
         kind.plural()
     );

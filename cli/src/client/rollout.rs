@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use skerry_objects::TEMPLATE_HASH;
@@ -17,10 +17,11 @@ use crate::api::{Api, Query};
 use crate::config::Options;
 use crate::json::{self, text};
 use crate::output::{Columns, cells, print, say};
-use crate::readiness::{Progress, progress};
+use crate::readiness::{Progress, progress, updates_on_delete};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
+const PATCH: &str = "$patch";
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 #[derive(clap::Subcommand)]
@@ -33,7 +34,7 @@ pub(crate) enum Command {
         #[arg(short, long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
         #[arg(action = clap::ArgAction::Set, default_value_t = true, default_missing_value = "true")]
         watch: bool,
-        /// How long to wait; 0 is until the Deployment's progress deadline
+        /// How long to wait; 0 is for ever, or until a Deployment's progress deadline
         #[arg(long, value_parser = duration, default_value = "0")]
         timeout: Duration,
     },
@@ -57,21 +58,25 @@ pub(crate) enum Command {
     },
     /// Replace every pod, as a rollout does
     Restart(Targets),
-    /// Stop changes to the template from being rolled out
+    /// Stop changes to a Deployment's template from being rolled out
     Pause(Targets),
     /// End a pause
     Resume(Targets),
 }
 
 pub(super) async fn run(command: Command, options: &Options) -> Result<()> {
+    let kinds: &[Kind] = match command {
+        Command::Pause(_) | Command::Resume(_) => &[Kind::Deployment],
+        _ => &[Kind::Deployment, Kind::DaemonSet, Kind::StatefulSet],
+    };
     let open = async |targets: Targets, bare| -> Result<Selection> {
         let selection = targets.open(options, bare).await?;
-        selection.only(&[Kind::Deployment], "rollout")?;
+        selection.only(kinds, if kinds.len() == 1 { "a pause" } else { "rollout" })?;
         Ok(selection)
     };
     let edit = async |targets, decide: fn(&Value) -> Result<Edit>| {
         let selection = open(targets, BareType::Everything).await?;
-        each(selection, DryRun::None, async |_, deployment| decide(deployment)).await
+        each(selection, DryRun::None, async |_, workload| decide(workload)).await
     };
     match command {
         Command::Status { targets, watch, timeout } => {
@@ -81,8 +86,8 @@ pub(super) async fn run(command: Command, options: &Options) -> Result<()> {
             history(open(targets, BareType::Everything).await?, revision).await
         }
         Command::Undo { targets, to_revision, dry_run } => {
-            each(open(targets, BareType::Refused).await?, dry_run.mode, async |api, deployment| {
-                undo(deployment, &revisions(api, deployment).await?, to_revision)
+            each(open(targets, BareType::Refused).await?, dry_run.mode, async |api, workload| {
+                undo(workload, &revisions(api, Kind::of(workload)?, workload).await?, to_revision)
             })
             .await
         }
@@ -94,10 +99,13 @@ pub(super) async fn run(command: Command, options: &Options) -> Result<()> {
 
 async fn status(mut selection: Selection, watch: bool, timeout: Duration) -> Result<()> {
     let deadline = Deadline::after(timeout);
-    for (kind, deployment) in selection.fetch(false).await {
-        let outcome = match progress(kind, &deployment) {
+    for (kind, workload) in selection.fetch(false).await {
+        let outcome = match progress(kind, &workload) {
+            _ if updates_on_delete(&workload) => {
+                Err(anyhow!("rollout status is only available for RollingUpdate strategy type"))
+            }
             _ if watch => {
-                wait::until_ready(&selection.api, &Query::of(kind, &deployment), deadline).await
+                wait::until_ready(&selection.api, &Query::of(kind, &workload), deadline).await
             }
             Progress::Failed(message) => Err(anyhow::Error::msg(message)),
             Progress::Done(message) | Progress::Waiting(message) => {
@@ -111,11 +119,11 @@ async fn status(mut selection: Selection, watch: bool, timeout: Duration) -> Res
 }
 
 async fn history(mut selection: Selection, wanted: Option<u64>) -> Result<()> {
-    for (kind, deployment) in selection.fetch(false).await {
+    for (kind, workload) in selection.fetch(false).await {
         let (title, sets) =
-            (json::title(kind, &deployment), revisions(&selection.api, &deployment).await?);
+            (json::title(kind, &workload), revisions(&selection.api, kind, &workload).await?);
         if let Some(wanted) = wanted.filter(|wanted| *wanted > 0) {
-            let template = manifest::to_yaml(&find(&sets, wanted)?["spec"]["template"]);
+            let template = manifest::to_yaml(&template(find(&sets, wanted)?));
             print(format!("# {title} with revision {wanted}\n{template}"))?;
             continue;
         }
@@ -129,16 +137,29 @@ async fn history(mut selection: Selection, wanted: Option<u64>) -> Result<()> {
     selection.failures.finish()
 }
 
-/// The Deployment's ReplicaSets, oldest revision first.
-pub(super) async fn revisions(api: &Api, deployment: &Value) -> Result<Vec<Value>> {
-    let mut sets = api.list(&Query::selected_by(Kind::ReplicaSet, deployment)).await?;
-    sets.retain(|set| json::is_owned_by(set, deployment));
+/// A Deployment's ReplicaSets or another workload's ControllerRevisions, oldest revision first.
+pub(super) async fn revisions(api: &Api, kind: Kind, workload: &Value) -> Result<Vec<Value>> {
+    let holder = if kind == Kind::Deployment { Kind::ReplicaSet } else { Kind::ControllerRevision };
+    let mut sets = api.list(&Query::selected_by(holder, workload)).await?;
+    sets.retain(|set| json::is_owned_by(set, workload));
     sets.sort_by_key(revision);
     Ok(sets)
 }
 
 fn revision(set: &Value) -> u64 {
-    text(&set["metadata"]["annotations"][REVISION]).parse().unwrap_or_default()
+    let annotated = || text(&set["metadata"]["annotations"][REVISION]).parse().ok();
+    set["revision"].as_u64().or_else(annotated).unwrap_or_default()
+}
+
+/// The pod template of a revision, as its workload had it.
+fn template(set: &Value) -> Value {
+    let mut template = set.get("data").unwrap_or(set)["spec"]["template"].clone();
+    let (holder, added) =
+        if set.get("data").is_some() { ("", PATCH) } else { ("/metadata/labels", TEMPLATE_HASH) };
+    if let Some(Value::Object(fields)) = template.pointer_mut(holder) {
+        fields.remove(added);
+    }
+    template
 }
 
 fn find(sets: &[Value], wanted: u64) -> Result<&Value> {
@@ -146,35 +167,32 @@ fn find(sets: &[Value], wanted: u64) -> Result<&Value> {
     found.with_context(|| format!("unable to find specified revision {wanted} in history"))
 }
 
-fn undo(deployment: &Value, sets: &[Value], wanted: Option<u64>) -> Result<Edit> {
-    ensure_running(deployment, "roll back")?;
+fn undo(workload: &Value, sets: &[Value], wanted: Option<u64>) -> Result<Edit> {
+    ensure_running(workload, "roll back")?;
     let set = match (wanted.filter(|wanted| *wanted > 0), sets) {
         (Some(wanted), _) => find(sets, wanted)?,
         (None, [.., previous, _]) => previous,
-        (None, _) => bail!("no rollout history found for deployment {:?}", json::name(deployment)),
+        (None, _) => {
+            let kind = text(&workload["kind"]).to_lowercase();
+            bail!("no rollout history found for {kind} {:?}", json::name(workload))
+        }
     };
-    let mut template = set["spec"]["template"].clone();
-    if let Some(Value::Object(labels)) = template.pointer_mut("/metadata/labels") {
-        labels.remove(TEMPLATE_HASH);
-    }
-    if template == deployment["spec"]["template"] {
+    let mut template = template(set);
+    if template == workload["spec"]["template"] {
         let why = format!("current template already matches revision {}", revision(set));
         return Ok(Edit::nothing(format!("skipped rollback ({why})")));
     }
-    let mut operations =
-        vec![json!({ "op": "replace", "path": "/spec/template", "value": template })];
+    ensure!(template.is_object(), "revision {} holds no pod template", revision(set));
+    template[PATCH] = "replace".into();
     // The cause goes with its revision, or the history would blame the wrong change.
-    let path = format!("/metadata/annotations/{}", CHANGE_CAUSE.replace('/', "~1"));
-    match (set.pointer(&path), deployment.pointer(&path)) {
-        (Some(cause), _) => operations.push(json!({ "op": "add", "path": path, "value": cause })),
-        (None, Some(_)) => operations.push(json!({ "op": "remove", "path": path })),
-        (None, None) => {}
-    }
-    Ok(Edit { patch: Some((PatchType::Json, operations.into())), verb: "rolled back".to_owned() })
+    let annotations = json!({ CHANGE_CAUSE: set["metadata"]["annotations"][CHANGE_CAUSE] });
+    let patch =
+        json!({ "metadata": { "annotations": annotations }, "spec": { "template": template } });
+    Ok(Edit { patch: Some((PatchType::Strategic, patch)), verb: "rolled back".to_owned() })
 }
 
-fn restart(deployment: &Value) -> Result<Edit> {
-    ensure_running(deployment, "restart")?;
+fn restart(workload: &Value) -> Result<Edit> {
+    ensure_running(workload, "restart")?;
     // With milliseconds, two restarts in one second are still two changes.
     let annotations = json!({ RESTARTED_AT: format!("{:.3}", Timestamp::now()) });
     let patch = json!({ "spec": { "template": { "metadata": { "annotations": annotations } } } });
@@ -204,7 +222,7 @@ mod tests {
     use super::*;
 
     fn template(image: &str, labels: Value) -> Value {
-        json!({ "metadata": { "labels": labels }, "spec": { "containers": [{ "image": image }] } })
+        json!({ "metadata": { "labels": labels }, "spec": { "containers": [{ "name": "m", "image": image }] } })
     }
 
     #[test]

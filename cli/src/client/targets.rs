@@ -14,7 +14,17 @@ use crate::json;
 use crate::output::{Failures, note};
 
 /// What the type `all` stands for.
-const ALL: [Kind; 4] = [Kind::Pod, Kind::Service, Kind::Deployment, Kind::ReplicaSet];
+const ALL: [Kind; 9] = [
+    Kind::Pod,
+    Kind::Service,
+    Kind::DaemonSet,
+    Kind::Deployment,
+    Kind::ReplicaSet,
+    Kind::StatefulSet,
+    Kind::HorizontalPodAutoscaler,
+    Kind::CronJob,
+    Kind::Job,
+];
 
 #[derive(Default, clap::Args)]
 pub(crate) struct Targets {
@@ -196,7 +206,7 @@ impl Selection {
             None => Ok(()),
             Some(query) => {
                 let kinds: Vec<_> = kinds.iter().map(|kind| kind.plural()).collect();
-                bail!("{verb} works on {}, not on {}", kinds.join(" and "), query.kind.plural())
+                bail!("{verb} works on {}, not on {}", kinds.join(", "), query.kind.plural())
             }
         }
     }
@@ -216,7 +226,10 @@ mod tests {
         let targets = Targets { words, selector: Some(selector.into()), ..Targets::default() };
         let queries =
             targets.of_words(bare, &Catalog::default()).map_err(|error| error.to_string())?;
-        let short = |query: &Query| query.path().rsplit("v1/").next().unwrap().to_owned();
+        let short = |query: &Query| {
+            let path = query.path();
+            path[path.find(query.kind.plural()).unwrap()..].to_owned()
+        };
         Ok(queries.iter().map(short).collect::<Vec<_>>().join(" "))
     }
 
@@ -226,7 +239,11 @@ mod tests {
             ("po a b", "pods/a pods/b"),
             ("deploy/a svc/b", "deployments/a services/b"),
             ("deploy,svc a", "deployments/a services/a"),
-            ("all,po,cm", "pods services deployments replicasets configmaps"),
+            (
+                "all,po,cm",
+                "pods services daemonsets deployments replicasets statefulsets horizontalpodautoscalers \
+                 cronjobs jobs configmaps",
+            ),
             ("image team/app", "images/team+app:latest"),
         ] {
             assert_eq!(paths(line, "", BareType::Everything).as_deref(), Ok(want));

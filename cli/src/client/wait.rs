@@ -22,7 +22,7 @@ const LAST_LOOK: Duration = Duration::from_secs(5);
 /// Reasons shown at once. The pods of a large workload tend to share a few.
 const MAX_REASONS: usize = 5;
 
-/// For a query that names a Deployment, a ReplicaSet or a Pod.
+/// For a query that names a pod, or a workload that has pods.
 pub(super) async fn until_ready(api: &Api, query: &Query, deadline: Deadline) -> Result<()> {
     let subject =
         format!("{} {:?}", query.kind.singular(), query.name.as_deref().unwrap_or_default());
@@ -74,7 +74,17 @@ pub(crate) async fn troubles(api: &Api, kind: Kind, object: &Value) -> Vec<Strin
     }
     let pods = timeout(LAST_LOOK, api.first_page(&Query::selected_by(Kind::Pod, object))).await;
     let pods = pods.ok().and_then(Result::ok).unwrap_or_default();
-    obstacle(object).into_iter().chain(summarise(&pods)).collect()
+    let reasons = Vec::from_iter(obstacle(object).into_iter().chain(summarise(&pods)));
+    if reasons.is_empty() { Vec::from_iter(last_refusal(api, object).await) } else { reasons }
+}
+
+/// Some kinds tell only in an event that their pods are refused, as by a quota.
+async fn last_refusal(api: &Api, owner: &Value) -> Option<String> {
+    let about = format!("involvedObject.uid={},reason=FailedCreate", json::uid(owner));
+    let query = Query::all(Kind::Event, json::namespace(owner)).with_fields(about);
+    let events = timeout(LAST_LOOK, api.first_page(&query)).await.ok()?.ok()?;
+    let latest = events.iter().max_by_key(|event| json::text(&event["lastTimestamp"]))?;
+    Some(format!("FailedCreate: {}", json::text(&latest["message"])))
 }
 
 fn summarise(pods: &[Value]) -> Vec<String> {

@@ -20,7 +20,6 @@ pub(super) struct Charge {
 /// What a quota's scopes ask about a pod.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Traits {
-    pub has_deadline: bool,
     pub best_effort: bool,
     pub priority_class: Option<String>,
     pub looks_across_namespaces: bool,
@@ -56,7 +55,6 @@ impl Charge {
             matches!(*name, "cpu" | "memory") && *amount > Quantity::ZERO
         };
         self.traits = Some(Traits {
-            has_deadline: !spec["activeDeadlineSeconds"].is_null(),
             best_effort: !requests.iter().chain(&limits).any(asks),
             priority_class: spec["priorityClassName"].as_str().map(str::to_owned),
             looks_across_namespaces: looks_across_namespaces(&spec["affinity"]),

@@ -55,8 +55,7 @@ impl<'a> Quota<'a> {
         object: &Value,
     ) -> Result<(), String> {
         let name = self.0["metadata"]["name"].text();
-        let enters = self.covers(after) && before.is_none_or(|before| !self.covers(before));
-        if enters && after.traits.is_some() {
+        if before.is_none() && after.traits.is_some() && self.covers(after) {
             let unstated = Vec::from_iter(self.hard().filter_map(|(it, _)| unstated(it, object)));
             if !unstated.is_empty() {
                 return Err(format!("failed quota: {name}: must specify {}", unstated.join("; ")));
@@ -87,8 +86,8 @@ fn is_in_scope(pod: &Traits, scope: &str, test: &Value) -> bool {
     let class = pod.priority_class.as_ref();
     let listed = || class.is_some_and(|class| test["values"].items().iter().any(|it| it == class));
     match (scope, test["operator"].text()) {
-        ("Terminating", _) => pod.has_deadline,
-        ("NotTerminating", _) => !pod.has_deadline,
+        // No pod has a deadline of its own.
+        ("NotTerminating", _) => true,
         ("BestEffort", _) => pod.best_effort,
         ("NotBestEffort", _) => !pod.best_effort,
         ("CrossNamespacePodAffinity", _) => pod.looks_across_namespaces,

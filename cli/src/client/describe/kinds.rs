@@ -1,60 +1,18 @@
-//! Describing workloads, Services, ConfigMaps and Secrets.
+//! Describing Services, ConfigMaps, Secrets, claims, quotas and limits.
+
+use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 use skerry_objects::Kind;
-use skerry_objects::selector::LabelSelector;
 
 use super::sheet::Sheet;
-use super::{conditions, pod};
-use crate::json::{self, entries, list, number, plain, text};
+use crate::json::{self, entries, list, plain, text};
+use crate::output::cells;
 
 /// Addresses shown for one port of a Service.
 const MAX_ENDPOINTS: usize = 5;
-
-pub(super) fn deployment(sheet: &mut Sheet, deployment: &Value, sets: &[Value]) {
-    let spec = &deployment["spec"];
-    sheet.put("Selector", LabelSelector::from_value(&spec["selector"]));
-    let [updated, total, available, unavailable] =
-        ["updatedReplicas", "replicas", "availableReplicas", "unavailableReplicas"]
-            .map(|field| number(&deployment["status"][field]));
-    let counts = format!(
-        "{updated} updated | {total} total | {available} available | {unavailable} unavailable"
-    );
-    sheet.put("Replicas", format!("{} desired | {counts}", spec["replicas"]));
-    sheet.any("Paused", &spec["paused"]);
-    sheet.any("StrategyType", &spec["strategy"]["type"]);
-    sheet.put("MinReadySeconds", number(&spec["minReadySeconds"]));
-    if let Some(rolling) = spec["strategy"].get("rollingUpdate") {
-        let (down, up) = (plain(&rolling["maxUnavailable"]), plain(&rolling["maxSurge"]));
-        sheet.put("RollingUpdateStrategy", format!("{down} max unavailable, {up} max surge"));
-    }
-    pod::template(sheet, deployment);
-    conditions(sheet, deployment);
-    let line = |set: &Value| {
-        let (made, wanted) = (number(&set["status"]["replicas"]), number(&set["spec"]["replicas"]));
-        format!("{} ({made}/{wanted} replicas created)", json::name(set))
-    };
-    let (old, new) = sets.split_at(sets.len().saturating_sub(1));
-    sheet.lines("OldReplicaSets", old.iter().map(line));
-    sheet.lines("NewReplicaSet", new.iter().map(line));
-}
-
-pub(super) fn replica_set(sheet: &mut Sheet, set: &Value, pods: &[Value]) {
-    sheet.put("Selector", LabelSelector::from_value(&set["spec"]["selector"]));
-    let (current, desired) = (number(&set["status"]["replicas"]), number(&set["spec"]["replicas"]));
-    sheet.put("Replicas", format!("{current} current / {desired} desired"));
-    let counts = ["Running", "Pending", "Succeeded", "Failed", "Unknown"].map(|phase| {
-        let pods = pods
-            .iter()
-            .filter(|pod| json::is_owned_by(pod, set) && pod["status"]["phase"] == phase);
-        format!("{} {phase}", pods.count())
-    });
-    sheet.put("Pods Status", counts.join(" / "));
-    pod::template(sheet, set);
-    conditions(sheet, set);
-}
 
 pub(super) fn service(sheet: &mut Sheet, service: &Value, slices: &[Value]) {
     let spec = &service["spec"];
@@ -107,4 +65,52 @@ pub(super) fn data(sheet: &mut Sheet, kind: Kind, object: &Value) {
         sheet.map("Data", &object["data"]);
         sheet.section("BinaryData", |sheet| sizes(sheet, "binaryData"));
     }
+}
+
+pub(super) fn claim(sheet: &mut Sheet, claim: &Value, pods: &[Value]) {
+    let (spec, status) = (&claim["spec"], &claim["status"]);
+    sheet.put("StorageClass", text(&spec["storageClassName"]));
+    sheet.put(
+        "Status",
+        if json::is_terminating(claim) { "Terminating" } else { text(&status["phase"]) },
+    );
+    sheet.put("Volume", text(&spec["volumeName"]));
+    sheet.any("Requested", &spec["resources"]["requests"]["storage"]);
+    sheet.put("Capacity", text(&status["capacity"]["storage"]));
+    sheet.put("Access Modes", skerry_objects::table::access_modes(spec));
+    let mounts = |volume: &Value| volume["persistentVolumeClaim"]["claimName"] == json::name(claim);
+    let users = pods.iter().filter(|pod| list(&pod["spec"]["volumes"]).iter().any(mounts));
+    sheet.lines("Used By", users.map(|pod| json::name(pod).to_owned()));
+    super::conditions(sheet, claim);
+}
+
+pub(super) fn quota(sheet: &mut Sheet, quota: &Value) {
+    sheet.any("Scopes", &quota["spec"]["scopes"]);
+    sheet.any("Scope Selector", &quota["spec"]["scopeSelector"]["matchExpressions"]);
+    let rows = entries(&quota["spec"]["hard"]).map(|(name, most)| {
+        cells([name.as_str(), text(&quota["status"]["used"][name]), text(most)])
+    });
+    sheet.table("Resources", &["Resource", "Used", "Hard"], rows);
+}
+
+pub(super) fn limit_range(sheet: &mut Sheet, range: &Value) {
+    const LISTS: [&str; 5] = ["min", "max", "defaultRequest", "default", "maxLimitRequestRatio"];
+    let rows = list(&range["spec"]["limits"]).iter().flat_map(|item| {
+        let named = LISTS.iter().flat_map(|list| entries(&item[list]));
+        let resources: BTreeSet<_> = named.map(|(name, _)| name.as_str()).collect();
+        resources.into_iter().map(move |resource| {
+            let amounts = LISTS.map(|list| item[list][resource].as_str().unwrap_or("-"));
+            [cells([text(&item["type"]), resource]), cells(amounts)].concat()
+        })
+    });
+    let heading = [
+        "Type",
+        "Resource",
+        "Min",
+        "Max",
+        "Default Request",
+        "Default Limit",
+        "Max Limit/Request Ratio",
+    ];
+    sheet.table("Limits", &heading, rows);
 }

@@ -4,6 +4,7 @@ mod kinds;
 mod node;
 mod pod;
 mod sheet;
+mod workloads;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -44,12 +45,15 @@ pub(super) async fn run(args: Args, options: &Options) -> Result<()> {
     selection.failures.finish()
 }
 
-/// The ReplicaSets of a Deployment, the slices of a Service, or the pods of a ReplicaSet or Node.
+/// The ReplicaSets of a Deployment, the slices of a Service, or the pods of a workload, claim or node.
 async fn related(api: &Api, kind: Kind, object: &Value) -> Result<Vec<Value>> {
     let pods = Query::selected_by(Kind::Pod, object);
     match kind {
-        Kind::Deployment => revisions(api, object).await,
-        Kind::ReplicaSet => api.list(&pods).await,
+        Kind::Deployment => revisions(api, kind, object).await,
+        Kind::ReplicaSet | Kind::DaemonSet | Kind::StatefulSet | Kind::Job => api.list(&pods).await,
+        Kind::PersistentVolumeClaim => {
+            api.list(&Query::all(Kind::Pod, json::namespace(object))).await
+        }
         Kind::Service => {
             let labels = format!("kubernetes.io/service-name={}", json::name(object));
             api.list(&Query { kind: Kind::EndpointSlice, labels, ..pods }).await
@@ -100,8 +104,15 @@ fn describe(
     }
     match kind {
         Kind::Pod => pod::pod(&mut sheet, object),
-        Kind::Deployment => kinds::deployment(&mut sheet, object, related),
-        Kind::ReplicaSet => kinds::replica_set(&mut sheet, object, related),
+        Kind::Deployment => workloads::deployment(&mut sheet, object, related),
+        Kind::ReplicaSet | Kind::DaemonSet | Kind::StatefulSet | Kind::Job => {
+            workloads::with_pods(&mut sheet, kind, object, related);
+        }
+        Kind::CronJob => workloads::cron_job(&mut sheet, object, now),
+        Kind::HorizontalPodAutoscaler => workloads::autoscaler(&mut sheet, object),
+        Kind::PersistentVolumeClaim => kinds::claim(&mut sheet, object, related),
+        Kind::ResourceQuota => kinds::quota(&mut sheet, object),
+        Kind::LimitRange => kinds::limit_range(&mut sheet, object),
         Kind::Service => kinds::service(&mut sheet, object, related),
         Kind::Node => node::node(&mut sheet, object, related, now),
         Kind::ConfigMap | Kind::Secret => kinds::data(&mut sheet, kind, object),

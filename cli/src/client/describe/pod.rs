@@ -13,6 +13,7 @@ const PROBES: [(&str, &str); 3] =
 pub(super) fn pod(sheet: &mut Sheet, pod: &Value) {
     let status = &pod["status"];
     sheet.put("Node", text(&pod["spec"]["nodeName"]));
+    sheet.any("Nominated Node", &status["nominatedNodeName"]);
     sheet.any("Start Time", &status["startTime"]);
     let deleted = json::is_terminating(pod);
     sheet.put("Status", if deleted { pod_status(pod) } else { plain(&status["phase"]) });
@@ -24,8 +25,8 @@ pub(super) fn pod(sheet: &mut Sheet, pod: &Value) {
     conditions(sheet, pod);
 }
 
-pub(super) fn template(sheet: &mut Sheet, owner: &Value) {
-    let template = &owner["spec"]["template"];
+pub(super) fn template(sheet: &mut Sheet, owner_spec: &Value) {
+    let template = &owner_spec["template"];
     sheet.section("Pod Template", |sheet| {
         labels(sheet, &template["metadata"]);
         spec(sheet, &template["spec"], &Value::Null);
@@ -33,6 +34,8 @@ pub(super) fn template(sheet: &mut Sheet, owner: &Value) {
 }
 
 fn spec(sheet: &mut Sheet, spec: &Value, status: &Value) {
+    sheet.any("Priority", &spec["priority"]);
+    sheet.any("Priority Class Name", &spec["priorityClassName"]);
     sheet.any("Restart Policy", &spec["restartPolicy"]);
     for (heading, field, statuses) in [
         ("Init Containers", "initContainers", "initContainerStatuses"),
@@ -57,6 +60,8 @@ fn spec(sheet: &mut Sheet, spec: &Value, status: &Value) {
         }
     });
     sheet.lines("Node-Selectors", json::pairs(&spec["nodeSelector"]));
+    sheet.any("Affinity", &spec["affinity"]);
+    sheet.any("Topology Spread Constraints", &spec["topologySpreadConstraints"]);
     sheet.lines("Tolerations", list(&spec["tolerations"]).iter().map(taint));
 }
 

@@ -77,7 +77,10 @@ impl Sheet {
     /// The fields of an object, apart from those in `shown`.
     pub(super) fn fields(&mut self, object: &Value, shown: &[&str]) {
         for (name, value) in entries(object).filter(|(name, _)| !shown.contains(&name.as_str())) {
-            self.any(&heading(name), value);
+            match name.as_str() {
+                "matchLabels" => self.map(&heading(name), value),
+                _ => self.any(&heading(name), value),
+            }
         }
     }
 

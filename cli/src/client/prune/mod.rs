@@ -25,8 +25,14 @@ use crate::output::{Failures, count, note, say};
 const LABEL: &str = "skerry.dev/set";
 /// This many may go from a small set, though they be most of it.
 const FEW: usize = 5;
-/// Deleting one of these deletes objects that the set never applied.
-const KEPT: [Kind; 3] = [Kind::Namespace, Kind::CustomResourceDefinition, Kind::Node];
+/// Deleting one of these deletes objects, or data, that the set never applied.
+const KEPT: [Kind; 5] = [
+    Kind::Namespace,
+    Kind::CustomResourceDefinition,
+    Kind::Node,
+    Kind::PersistentVolume,
+    Kind::PersistentVolumeClaim,
+];
 
 #[derive(clap::Args)]
 pub(super) struct Flags {
@@ -181,7 +187,7 @@ impl Pruning {
         }
         for title in &self.kept {
             note(format_args!(
-                "Warning: {title} is not pruned, since other objects would go with it; use `skerry delete`"
+                "Warning: {title} is not pruned, since other objects or data would go with it; use `skerry delete`"
             ));
         }
         if dry_run == DryRun::None && !failures.any() {

@@ -72,6 +72,7 @@ fn resource(resource: &Field, report: &mut Report) {
 
 fn rules(rules: &Field, report: &mut Report) {
     report.between(&rules.get("stabilizationWindowSeconds"), 0, 3600);
+    quantity(&rules.get("tolerance"), report);
     report.one_of(&rules.get("selectPolicy"), &["Max", "Min", "Disabled"]);
     for policy in rules.get("policies").items() {
         report.choose(&policy.get("type"), &["Pods", "Percent"]);

@@ -115,7 +115,6 @@ fn pod(new: &Field, old: &Value, report: &mut Report) {
     let (mut after, mut before) = (new.value["spec"].clone(), old["spec"].clone());
     for spec in [&mut after, &mut before] {
         remove(spec, "tolerations");
-        remove(spec, "activeDeadlineSeconds");
         for containers in ["initContainers", "containers"] {
             for container in each(spec, containers) {
                 remove(container, "image");
@@ -130,12 +129,6 @@ fn pod(new: &Field, old: &Value, report: &mut Report) {
                 "pod updates may not change fields other than a container's image; {ADVICE}"
             ),
         );
-    }
-    let deadline = new.get("spec").get("activeDeadlineSeconds");
-    if let Some(before) = old["spec"]["activeDeadlineSeconds"].as_i64()
-        && deadline.value.as_i64().is_none_or(|after| after > before)
-    {
-        report.invalid(&deadline, format_args!("may only come down from {before}; {ADVICE}"));
     }
     // These are part of what the pod was started with, like its spec.
     for (name, what) in [(EGRESS, "grants are"), (STOP_AFTER_DISCONNECT, "lease is")] {

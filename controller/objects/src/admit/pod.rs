@@ -58,7 +58,6 @@ pub(super) fn check(pod: &Field, claims: &[&str], report: &mut Report) {
     report.check(&spec.get("hostname"), names::dns_label);
     report.check(&spec.get("subdomain"), names::dns_label);
     metadata::check_labels(&spec.get("nodeSelector"), report);
-    report.between(&spec.get("activeDeadlineSeconds"), 1, i32::MAX.into());
     placement::check(&spec, report);
     for secret in spec.get("imagePullSecrets").items() {
         report.demand(&secret.get("name"), names::dns_subdomain);

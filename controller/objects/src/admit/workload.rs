@@ -78,9 +78,6 @@ pub(super) fn check(kind: Kind, spec: &Field, report: &mut Report) {
     let template = spec.get("template");
     check_selects(&spec.get("selector"), &template, report);
     report.one_of(&template.get("spec").get("restartPolicy"), &["Always"]);
-    if let Some(deadline) = template.get("spec").find("activeDeadlineSeconds") {
-        report.forbidden(&deadline, format_args!("the pods of a {kind} do not end; use a Job"));
-    }
     let claims = spec.get("volumeClaimTemplates").items();
     let claims: Vec<_> = claims.map(|claim| claim.get("metadata").get("name").text()).collect();
     metadata::check_tags(Kind::Pod, &template.get("metadata"), report);

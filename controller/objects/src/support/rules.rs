@@ -117,10 +117,7 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ("ResourceMetricSource", &[honoured("name target")]),
     ("MetricTarget", &[honoured("type averageUtilization averageValue")]),
     ("HorizontalPodAutoscalerBehavior", &[honoured("scaleUp scaleDown")]),
-    ("HPAScalingRules", &[
-        honoured("stabilizationWindowSeconds selectPolicy policies"),
-        refused("tolerance", "the tolerance is 10%").unless(&["100m"]),
-    ]),
+    ("HPAScalingRules", &[honoured("stabilizationWindowSeconds selectPolicy policies tolerance")]),
     ("HPAScalingPolicy", &[honoured("type value periodSeconds")]),
     ("PodDisruptionBudgetSpec", &[honoured("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy")]),
     ("PriorityClass", &[honoured("apiVersion kind metadata value globalDefault preemptionPolicy"), kept("description")]),
@@ -136,7 +133,8 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ("PodSpec", &[
         honoured("containers initContainers volumes restartPolicy terminationGracePeriodSeconds imagePullSecrets \
                   nodeSelector nodeName affinity tolerations topologySpreadConstraints priority priorityClassName \
-                  preemptionPolicy activeDeadlineSeconds securityContext hostname subdomain"),
+                  preemptionPolicy securityContext hostname subdomain"),
+        refused("activeDeadlineSeconds", "give a Job the deadline, in its own `spec`"),
         warned("serviceAccountName serviceAccount", NO_ACCOUNTS).unless(&["default"]),
         warned("automountServiceAccountToken", NO_ACCOUNTS).unless(&["false"]),
         kept("enableServiceLinks"),

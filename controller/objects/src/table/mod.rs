@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use self::cells::*;
 pub use self::pod::pod_status;
-pub use self::workload::access_modes;
+pub use self::workload::{access_modes, metrics};
 use crate::{Kind, printable};
 
 #[derive(Clone, Copy)]

@@ -53,9 +53,8 @@ pub(super) fn scale_target(autoscaler: &Value) -> String {
 }
 
 /// Each metric as it is and as it should be: `cpu: 40%/80%`.
-pub(super) fn targets(autoscaler: &Value) -> String {
-    let metrics = list(&autoscaler["spec"]["metrics"]);
-    let shown = metrics.iter().zip(0..2).map(|(metric, index)| {
+pub fn metrics(autoscaler: &Value) -> impl Iterator<Item = String> {
+    list(&autoscaler["spec"]["metrics"]).iter().enumerate().map(|(index, metric)| {
         let target = &metric["resource"]["target"];
         let current = &autoscaler["status"]["currentMetrics"][index]["resource"]["current"];
         let (field, unit) = match target.get("averageValue") {
@@ -66,9 +65,13 @@ pub(super) fn targets(autoscaler: &Value) -> String {
             amounts.get(field).map_or_else(|| UNKNOWN.into(), |amount| plain(amount) + unit)
         });
         format!("{}: {current}/{target}", text(&metric["resource"]["name"]))
-    });
-    let shown = or(shown.collect::<Vec<_>>().join(", "), NONE);
-    match metrics.len().saturating_sub(2) {
+    })
+}
+
+pub(super) fn targets(autoscaler: &Value) -> String {
+    let mut metrics = metrics(autoscaler);
+    let shown = or(Vec::from_iter(metrics.by_ref().take(2)).join(", "), NONE);
+    match metrics.count() {
         0 => shown,
         more => format!("{shown} + {more} more..."),
     }

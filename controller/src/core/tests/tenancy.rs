@@ -117,14 +117,14 @@ fn a_scope_picks_the_pods_that_count() {
         &("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: high}, value: 1}\n"
             .to_owned()
             + &pod("plain", "", "")
-            + &pod("timed", "requests: {cpu: 1m}", "activeDeadlineSeconds: 99")
+            + &pod("sized", "requests: {cpu: 1m}", "")
             + &pod("urgent", "", "priorityClassName: high")
             + &pod("sociable", "", across)),
     );
     for (scope, count) in [
-        ("scopes: [Terminating]".to_owned(), "1"),
+        ("scopes: [Terminating]".to_owned(), "0"),
         ("scopes: [NotTerminating, BestEffort]".into(), "3"),
-        ("scopes: [NotTerminating, NotBestEffort]".into(), "0"),
+        ("scopes: [NotTerminating, NotBestEffort]".into(), "1"),
         ("scopes: [CrossNamespacePodAffinity]".into(), "1"),
         (class("operator: In, values: [high]"), "1"),
         (class("operator: NotIn, values: [high]"), "3"),
@@ -133,10 +133,9 @@ fn a_scope_picks_the_pods_that_count() {
         assert_eq!(used(&mut bench)["pods"], count, "{scope}");
         bench.delete(Kind::ResourceQuota, "q");
     }
-    bench.apply(&quota("hard: {pods: 1}, scopes: [Terminating]"));
-    assert!(
-        refusal(&mut bench, &pod("plain", "", "activeDeadlineSeconds: 9")).contains("exceeded")
-    );
+    bench.apply(&quota("hard: {pods: 1}, scopes: [NotBestEffort]"));
+    assert!(refusal(&mut bench, &pod("more", "limits: {cpu: 1m}", "")).contains("exceeded"));
+    bench.apply(&pod("more", "", ""));
 }
 
 #[test]

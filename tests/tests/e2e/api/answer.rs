@@ -7,9 +7,13 @@ use skerry_tests::http::Response;
 
 /// A server picks these, so only their presence can agree.
 const PICKED: &str = "uid resourceVersion creationTimestamp deletionTimestamp lastTransitionTime time \
-    continue nodePort";
+    continue nodePort controller-uid batch.kubernetes.io/controller-uid";
 /// Skerry's reconcilers act on these at once, and the kube-apiserver runs without any.
-const RECONCILED: [&str; 4] = ["Pod", "Deployment", "ReplicaSet", "Node"];
+const RECONCILED: &str = "Pod Deployment ReplicaSet Node DaemonSet StatefulSet Job CronJob \
+    HorizontalPodAutoscaler PodDisruptionBudget PersistentVolume PersistentVolumeClaim ResourceQuota";
+/// What only one of the two writes: by a reconciler, and for an API that Kubernetes has removed.
+const BOOKKEEPING: [&str; 2] =
+    ["deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"];
 
 /// The one JSON value of a body, or a list of the events of a watch.
 pub(super) fn parse(body: &str) -> Value {
@@ -67,7 +71,7 @@ fn normalize(value: &mut Value, item_kind: &str, with_status: bool) {
                 // Kubernetes leaves these out of the items of a built-in list.
                 fields.retain(|name, _| name != "apiVersion" && name != "kind");
             }
-            if RECONCILED.contains(&kind.as_str()) && !with_status {
+            if RECONCILED.split_whitespace().any(|it| it == kind) && !with_status {
                 fields.remove("status");
             }
             if let Some(prefix) = fields.get("generateName").cloned() {
@@ -93,7 +97,7 @@ fn blur(name: &str, value: &mut Value) {
         ("clusterIP", _) => *value = "picked".into(),
         ("clusterIPs", Value::Array(all)) => all.iter_mut().for_each(|it| blur("clusterIP", it)),
         ("annotations", Value::Object(all)) => {
-            all.retain(|key, _| key != "deployment.kubernetes.io/revision");
+            all.retain(|key, _| !BOOKKEEPING.contains(&key.as_str()));
             if all.is_empty() {
                 *value = Value::Null;
             }

@@ -5,6 +5,7 @@ mod http;
 mod k9s;
 mod objects;
 mod pods;
+mod workloads;
 
 use std::net::SocketAddr;
 use std::process::Command;

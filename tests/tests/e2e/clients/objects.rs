@@ -75,11 +75,10 @@ fn kustomizes_and_prunes(cluster: &Cluster, kubectl: &Kubectl) {
     let first = apply(1);
     let name = first.strip_suffix(" created\n").unwrap();
     assert!(apply(2).contains(&format!("{name} pruned")));
-    // For the sake of `--prune`, kinds that Skerry lacks can be listed. They still cannot be made.
-    let job = json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": { "name": "a" } });
-    kubectl
-        .fed("apply -f -", job)
-        .failure(&["Job is a Kubernetes kind that Skerry does not support"]);
+    // For the sake of `--prune`, a kind that Skerry lacks can be listed. It still cannot be made.
+    let old =
+        json!({ "apiVersion": "v1", "kind": "ReplicationController", "metadata": { "name": "a" } });
+    kubectl.fed("apply -f -", old).failure(&["is a Kubernetes kind that Skerry does not support"]);
     let left = kubectl.get("cm -l set=base")["items"].take();
     assert_eq!((&left[0]["data"]["level"], &left[1]), (&json!("2"), &Value::Null));
 }
@@ -168,6 +167,11 @@ fn what_kubectl_sends_as_protobuf_arrives_as_it_would_in_json() {
         "rolebinding readers --role reader --user ann --serviceaccount default:robot",
         "clusterrolebinding probers --clusterrole prober --group ops",
         "ingress web --rule shop.example/a*=web:80,tls=keys --default-backend web:http",
+        "job once --image hello:v1 -- a",
+        "cronjob daily --image hello:v1 --schedule @daily --restart Never",
+        "pdb web --selector app=web --max-unavailable 0",
+        "quota share --hard pods=0,cpu=500m --scopes NotTerminating",
+        "priorityclass high --value=-5 --global-default --preemption-policy Never",
     ] {
         let create = |options| kubectl.run(&format!("create -o json {options} {what}"));
         let sent = create("-v 8");

@@ -200,12 +200,7 @@ fn placement_that_makes_no_sense_is_refused() {
 }
 
 #[test]
-fn a_pod_keeps_its_priority_and_its_deadline_only_comes_nearer() {
-    let old = stored(pod("", "priority: 7, activeDeadlineSeconds: 60"));
-    let nearer = admitted(pod("", "activeDeadlineSeconds: 30"), Some(&old));
-    assert_eq!(nearer.object["spec"]["priority"], 7);
-    assert_fixed([
-        (old.clone(), "spec: {activeDeadlineSeconds: 90}", "activeDeadlineSeconds"),
-        (old, "spec: {activeDeadlineSeconds: null}", "activeDeadlineSeconds"),
-    ]);
+fn a_pod_keeps_the_priority_that_its_class_gave_it() {
+    let old = stored(pod("", "priority: 7, preemptionPolicy: Never"));
+    assert_eq!(admitted(pod("", ""), Some(&old)).object, old);
 }

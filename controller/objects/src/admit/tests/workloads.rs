@@ -47,7 +47,7 @@ fn invalid_workloads_are_refused() {
         (daemons("maxSurge: 1"), "maxSurge", "unless `maxUnavailable` is 0"),
         (daemons("maxUnavailable: 101%"), "maxUnavailable", "100%"),
         (maker(Kind::DaemonSet, "replicas: 2"), "replicas", "unknown field"),
-        (deployment("template: {spec: {activeDeadlineSeconds: 5}}"), "Seconds", "use a Job"),
+        (deployment("template: {spec: {activeDeadlineSeconds: 5}}"), "Seconds", "give a Job"),
         (stateful_set("podManagementPolicy: parallel"), "Policy", "\"Parallel\"?"),
         (stateful_set("updateStrategy: {rollingUpdate: {maxUnavailable: 2}}"), "able", "one pod"),
         (stateful_set("updateStrategy: {type: OnDelete, rollingUpdate: {}}"), "Update", "OnDelete"),
