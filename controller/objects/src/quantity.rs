@@ -1,7 +1,7 @@
 //! Kubernetes' amounts of CPU and memory: `250m`, `64Mi`, `1e3`.
 
 use std::fmt;
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Mul};
 use std::str::FromStr;
 
 use crate::text::{lookalike_hint, quoted};
@@ -75,14 +75,6 @@ impl Add for Quantity {
     fn add(self, other: Self) -> Self {
         let style = if self.nanos == 0 { other.style } else { self.style };
         Self { nanos: self.nanos.saturating_add(other.nanos), style }
-    }
-}
-
-impl Sub for Quantity {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        self.add(Self { nanos: other.nanos.saturating_neg(), ..other })
     }
 }
 

@@ -102,7 +102,9 @@ fn set_in(parent: &mut Value, pointer: &str, field: &str, default: impl Into<Val
 }
 
 pub(super) fn pod_template(owner_spec: &mut Value) {
-    pod_spec(section(section(owner_spec, "template"), "spec"));
+    let template = section(owner_spec, "template");
+    section(template, "metadata");
+    pod_spec(section(template, "spec"));
 }
 
 /// What a pod gets beyond the defaults of a template. What its class gave the `old` spec is kept.

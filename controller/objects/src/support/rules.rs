@@ -352,7 +352,7 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ("Subject", &[honoured("apiGroup kind name namespace")]),
     ("ValidatingAdmissionPolicySpec", &[
         honoured("matchConstraints matchConditions variables validations failurePolicy paramKind"),
-        refused("auditAnnotations", "there is no audit log"),
+        refused("auditAnnotations", "the audit log has no annotations"),
     ]),
     ("ValidatingAdmissionPolicyBindingSpec", &[honoured("policyName matchResources validationActions paramRef")]),
     ("ParamKind", &[honoured("apiVersion kind")]),

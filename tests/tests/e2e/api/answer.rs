@@ -96,8 +96,8 @@ fn blur(name: &str, value: &mut Value) {
         _ if PICKED.split_whitespace().any(|picked| picked == name) => *value = "picked".into(),
         ("clusterIP", _) => *value = "picked".into(),
         ("clusterIPs", Value::Array(all)) => all.iter_mut().for_each(|it| blur("clusterIP", it)),
-        ("annotations", Value::Object(all)) => {
-            all.retain(|key, _| !BOOKKEEPING.contains(&key.as_str()));
+        ("annotations" | "f:annotations", Value::Object(all)) => {
+            all.retain(|key, _| !BOOKKEEPING.contains(&key.trim_start_matches("f:")));
             if all.is_empty() {
                 *value = Value::Null;
             }

@@ -170,7 +170,7 @@ fn what_kubectl_sends_as_protobuf_arrives_as_it_would_in_json() {
         "job once --image hello:v1 -- a",
         "cronjob daily --image hello:v1 --schedule @daily --restart Never",
         "pdb web --selector app=web --max-unavailable 0",
-        "quota share --hard pods=0,cpu=500m --scopes NotTerminating",
+        "quota share -n shop --hard pods=0,cpu=500m --scopes NotTerminating",
         "priorityclass high --value=-5 --global-default --preemption-policy Never",
     ] {
         let create = |options| kubectl.run(&format!("create -o json {options} {what}"));

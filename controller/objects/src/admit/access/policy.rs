@@ -68,7 +68,7 @@ pub(super) fn check_binding(spec: &Field, report: &mut Report) {
         if action.text() == "Audit" {
             report.error(
                 &action.path,
-                "Skerry does not support Audit: there is no audit log; use Warn",
+                "Skerry does not support Audit: the audit log has no annotations; use Warn",
             );
         }
         report.one_of(&action, &["Deny", "Warn"]);
