@@ -90,8 +90,11 @@ impl Volumes {
         node: &NodeFacts,
     ) -> Result<Self, VolumeError> {
         let mounts = || pod.spec.containers.iter().flat_map(|container| &container.mounts);
-        let mounted =
-            pod.spec.volumes.iter().filter(|v| mounts().any(|mount| mount.volume == v.name));
+        // The controller takes a claim as used once a pod has run with it, mounted or not.
+        let mounted = pod.spec.volumes.iter().filter(|volume| {
+            matches!(volume.kind, VolumeKind::Claim { .. })
+                || mounts().any(|mount| mount.volume == volume.name)
+        });
         let outcomes: Vec<_> = mounted
             .map(|volume| match prepare(&volume.name, &volume.kind, places, pod, node) {
                 Ok(prepared) => Ok((volume.name.clone(), prepared)),

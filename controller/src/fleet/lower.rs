@@ -246,16 +246,22 @@ fn action(container: &Object, handler: &Object) -> Option<Action> {
         .or(handler.get("sleep").map(|sleep| Action::Sleep { seconds: sleep["seconds"].count() }))
 }
 
+pub(crate) fn host_path_kind(host_path: &Object) -> HostPathKind {
+    match host_path["type"].text() {
+        "Directory" => HostPathKind::Directory,
+        "DirectoryOrCreate" => HostPathKind::DirectoryOrCreate,
+        "File" => HostPathKind::File,
+        "FileOrCreate" => HostPathKind::FileOrCreate,
+        _ => HostPathKind::Any,
+    }
+}
+
 fn volume(spec: &Object, source: &Object) -> Volume {
     let kind = if let Some(host) = source.get("hostPath") {
-        let kind = match host["type"].text() {
-            "Directory" => HostPathKind::Directory,
-            "DirectoryOrCreate" => HostPathKind::DirectoryOrCreate,
-            "File" => HostPathKind::File,
-            "FileOrCreate" => HostPathKind::FileOrCreate,
-            _ => HostPathKind::Any,
-        };
-        VolumeKind::HostPath { path: owned(&host["path"]), kind }
+        VolumeKind::HostPath { path: owned(&host["path"]), kind: host_path_kind(host) }
+    } else if let Some(claim) = source.get("persistentVolumeClaim") {
+        let source = Source::Claim(owned(&claim["claimName"]));
+        VolumeKind::Claim { source, read_only: claim["readOnly"].is_true() }
     } else if let Some(projected) = source.get("projected") {
         let mode = mode(&projected["defaultMode"], DEFAULT_MODE);
         VolumeKind::Projected(

@@ -13,7 +13,7 @@ use crate::api::remove_object;
 use crate::events::{self, Event, Sighting};
 use crate::state::State;
 use crate::store::Key;
-use crate::view::Stage;
+use crate::view::{Gate, Stage};
 
 pub(super) fn take(
     state: &mut State,
@@ -23,10 +23,10 @@ pub(super) fn take(
 ) -> Result<(), Status> {
     let clock = DeviceClock { run: link.run, reading: status.now, now: state.now };
     let host_address = state.view.node(name).and_then(|node| node.host_address.clone());
-    let own: BTreeMap<PodUid, (Key, Stage)> = state
+    let own: BTreeMap<PodUid, (Key, Stage, Gate)> = state
         .view
         .pods_of_node(name)
-        .map(|(key, pod)| (pod.uid, (key.clone(), pod.stage)))
+        .map(|(key, pod)| (pod.uid, (key.clone(), pod.stage, pod.gate)))
         .collect();
 
     let written_off: Vec<Key> = state
@@ -40,20 +40,22 @@ pub(super) fn take(
     }
     let before = std::mem::take(&mut link.reported);
     for report in &status.pods {
-        let Some((key, stage)) = own.get(&report.uid) else { continue };
+        let Some((key, stage, gate)) = own.get(&report.uid) else { continue };
         let digest = Digest::of(&encode(report));
         link.reported.insert(report.uid, digest);
+        // The controller may have written over the status of an unknown or a gated pod.
+        let is_news = before.get(&report.uid) != Some(&digest)
+            || *stage == Stage::Unknown
+            || *gate == Gate::Closed;
         // A pod that has ended stays as it ended.
-        if *stage == Stage::Unknown
-            || (*stage != Stage::Finished && before.get(&report.uid) != Some(&digest))
-        {
+        if is_news && *stage != Stage::Finished {
             state.edit(key, |pod| {
                 pod_status::report(pod, report, host_address.as_deref(), &clock)
             })?;
         }
     }
     for event in status.events.iter().take(MAX_EVENTS) {
-        let Some((key, _)) = own.get(&event.pod) else { continue };
+        let Some((key, ..)) = own.get(&event.pod) else { continue };
         let Cause { reason, message } = Cause::new(&event.cause.reason, &event.cause.message);
         let (first, last) = (clock.stamp(event.first), clock.stamp(event.last));
         let seen = Sighting {
@@ -69,6 +71,7 @@ pub(super) fn take(
             Event { warning: event.warning, reason: &reason, message, seen: Some(seen) },
         )?;
     }
+    crate::volumes::take_status(state, name, status)?;
     node_status::take_status(state, name, status)
 }
 

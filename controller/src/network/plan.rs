@@ -1,6 +1,6 @@
 //! What the nodes of one site are told of the network.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddrV4;
 
 use skerry_objects::Status;
@@ -49,6 +49,7 @@ impl<'a> Planner<'a> {
             };
             let picks =
                 if own.iter().any(will_do) { Vec::new() } else { network.lender.picks(key, site) };
+            let picks: BTreeSet<_> = picks.into_iter().chain(network.lender.named(key)).collect();
             let picks = picks.into_iter().filter_map(|key| Placed::of(view, key));
             let borrowed = picks.filter(|pick| own.iter().all(|it| it.ip != pick.ip)).collect();
             Backed { service, own, borrowed, slices: view.written_slices(key).collect() }

@@ -49,6 +49,12 @@ impl Eraser {
     }
 }
 
+pub(super) fn answer(uid: PodUid, failure: Option<&std::io::Error>) -> PodStatus {
+    let phase = if failure.is_some() { Phase::Failed } else { Phase::Succeeded };
+    let cause = failure.map(|error| Cause::new("VolumeFailedDelete", error.to_string()));
+    PodStatus { uid, phase, initialized: true, ready: false, cause, containers: Vec::new() }
+}
+
 async fn erase(
     context: Arc<Context>,
     uid: PodUid,
@@ -59,11 +65,7 @@ async fn erase(
     loop {
         let (shared, name) = (context.clone(), handle.clone());
         let failure = blocking(move || shared.places.persistent.erase(&name)).await.err();
-        let phase = if failure.is_some() { Phase::Failed } else { Phase::Succeeded };
-        let cause =
-            failure.as_ref().map(|error| Cause::new("VolumeFailedDelete", error.to_string()));
-        let (initialized, ready, containers) = (true, false, Vec::new());
-        status.send_replace(Some(PodStatus { uid, phase, initialized, ready, cause, containers }));
+        status.send_replace(Some(answer(uid, failure.as_ref())));
         context.changed.notify_one();
         match failure {
             Some(error) => tracing::warn!("cannot erase the volume {handle:?}: {error}"),

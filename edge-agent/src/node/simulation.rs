@@ -11,7 +11,7 @@ use skerry_protocol::pod::PodSpec;
 use skerry_protocol::site::Site;
 use skerry_protocol::{Digest, Held, PodUid};
 
-use super::{LOAD_WITHIN, START_WITHIN};
+use super::{LOAD_WITHIN, START_WITHIN, eraser};
 use crate::board::Snapshot;
 use crate::intake::Delivery;
 use crate::lease::Leases;
@@ -237,7 +237,11 @@ impl Node {
             let status = |(pod, report): (&Supervisor, Option<&Report>)| {
                 (pod.order.pod.clone(), report.unwrap_or(&pod.report).status.clone())
             };
+            // There are no files here, so a volume is erased as soon as no pod has it.
+            let is_held = |volume: &str| pods().any(|(pod, _)| pod.order.pod.mounts(volume));
+            let erased = self.ledger.erasures().into_iter().filter(|(_, volume)| !is_held(volume));
             let snapshot = Some(Snapshot {
+                erasures: erased.map(|(uid, _)| eraser::answer(uid, None)).collect(),
                 assignment: self.ledger.assignment.as_ref().map(|assignment| assignment.held),
                 site: self.site,
                 pods: pods().map(status).collect(),
