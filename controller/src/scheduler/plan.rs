@@ -4,6 +4,8 @@
 //! has the device fetch and compile its images. The victims go when it is staged, and it is bound
 //! when they have gone.
 
+use std::collections::BTreeSet;
+
 use skerry_protocol::{NodeName, PodUid};
 
 use super::outdated::Outdated;
@@ -32,13 +34,14 @@ pub(super) fn plan<'a>(
     budgets: &mut Allowances<'a>,
 ) -> Plan {
     let (view, pod) = (subject.view, subject.own.pod);
-    let nominated = pod.node().and_then(|name| Candidate::find(view, name));
-    let held = nominated.and_then(|it| preempt::clear(subject, it, budgets));
-    if let Some(held) = held.as_ref().filter(|held| held.is_clear) {
-        return Plan::Bind { node: held.node.clone(), replaces: None };
-    }
     if let Some(swap) = outdated.must_swap.then(|| in_place(subject, &outdated.leaving)).flatten() {
         return swap;
+    }
+    let outgoing = outdated.leaving.iter().map(|old| old.uid).collect();
+    let nominated = pod.node().and_then(|name| Candidate::find(view, name));
+    let held = nominated.and_then(|it| preempt::clear(subject, it, &outgoing, budgets));
+    if let Some(held) = held.as_ref().filter(|held| held.is_clear) {
+        return Plan::Bind { node: held.node.clone(), replaces: None };
     }
     let leaving = outdated.leaving_by_node();
     let candidates =
@@ -52,7 +55,7 @@ pub(super) fn plan<'a>(
     };
     // A swap with a pod that is meant to stay leaves a gap in service, so it comes last.
     in_place(subject, &outdated.leaving)
-        .or_else(|| preemption(subject, held, budgets, &why))
+        .or_else(|| preemption(subject, held, &outgoing, budgets, &why))
         .or_else(|| in_place(subject, &outdated.staying))
         .unwrap_or(Plan::Wait(why))
 }
@@ -61,6 +64,7 @@ pub(super) fn plan<'a>(
 fn preemption<'a>(
     subject: &mut Subject<'a>,
     held: Option<Clearance<'a>>,
+    outgoing: &BTreeSet<PodUid>,
     budgets: &mut Allowances<'a>,
     why: &str,
 ) -> Option<Plan> {
@@ -71,7 +75,7 @@ fn preemption<'a>(
     }
     // Moving means fetching again, which only a budget is worth.
     let violations = held.as_ref().map_or(usize::MAX, |held| held.violations);
-    let other = (violations > 0).then(|| preempt::search(subject, budgets)).flatten();
+    let other = (violations > 0).then(|| preempt::search(subject, outgoing, budgets)).flatten();
     if let Some(other) = other.filter(|other| other.violations < violations) {
         return Some(Plan::Nominate { node: other.node.clone(), why: why.to_owned() });
     }

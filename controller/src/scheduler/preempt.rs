@@ -1,9 +1,9 @@
 //! Which pods of lower priority would have to make way for one that fits nowhere.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use skerry_protocol::NodeName;
+use skerry_protocol::{NodeName, PodUid};
 
 use super::filters;
 use super::subject::{Candidate, Resident, Subject};
@@ -65,13 +65,14 @@ impl Clearance<'_> {
 /// The node where the least harm is done. It reads no pod of a node that has none of lower priority.
 pub(super) fn search<'a>(
     subject: &mut Subject<'a>,
+    outgoing: &BTreeSet<PodUid>,
     budgets: &mut Allowances<'a>,
 ) -> Option<Clearance<'a>> {
     let below = subject.own.pod.demands.preempts_below?;
     let has_lower = |it: &Candidate| it.usage.priorities.range(..below).next().is_some();
     let (mut found, mut has_harmless) = (Vec::new(), false);
     for it in subject.candidates().filter(has_lower) {
-        let Some(clearance) = clear(subject, it, budgets) else { continue };
+        let Some(clearance) = clear(subject, it, outgoing, budgets) else { continue };
         has_harmless |= clearance.violations == 0;
         found.push(clearance);
         if has_harmless && found.len() >= ENOUGH_NODES {
@@ -81,10 +82,12 @@ pub(super) fn search<'a>(
     found.into_iter().min_by_key(Clearance::harm)
 }
 
-/// `None` if the pod would not fit even without all that it may displace.
+/// `None` if the pod would not fit even without all that it may displace. The `outgoing` are
+/// outdated pods of its own workload, whose room it gets anyway.
 pub(super) fn clear<'a>(
     subject: &mut Subject<'a>,
     it: Candidate<'a>,
+    outgoing: &BTreeSet<PodUid>,
     budgets: &mut Allowances<'a>,
 ) -> Option<Clearance<'a>> {
     let (view, own) = (subject.view, subject.own);
@@ -96,7 +99,9 @@ pub(super) fn clear<'a>(
     let (mut leaving, mut lower, mut outranked, mut unstaged) = (vec![], vec![], vec![], vec![]);
     for other in Resident::on(view, it.name).filter(|other| other.pod.uid != own.pod.uid) {
         match (other.pod.nominated, other.priority() < below) {
-            _ if other.pod.deletion.is_some() => leaving.push(other),
+            _ if other.pod.deletion.is_some() || outgoing.contains(&other.pod.uid) => {
+                leaving.push(other)
+            }
             (false, true) => lower.push(other),
             (true, true) => outranked.push(other),
             (true, false) if other.pod.gate != Gate::Staged => unstaged.push(other),

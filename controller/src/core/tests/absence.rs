@@ -2,6 +2,7 @@
 
 use skerry_protocol::status::Moment;
 
+use super::scheduling::{layout, sized, workload};
 use super::*;
 
 pub(super) const V1: &str = "image: 'app:v1'";
@@ -15,10 +16,7 @@ pub(super) fn settled(nodes: &[&str]) -> Bench {
 }
 
 pub(super) fn cut(bench: &mut Bench, node: &str) {
-    let peer = bench.device(node).peer.clone();
-    bench.device(node).deaf = true;
-    bench.core.receive(Input::Closed(peer));
-    bench.run();
+    bench.unplug(node);
 }
 
 /// The node of each pod that is not being deleted, or `-`.
@@ -264,4 +262,77 @@ fn recreate_stops_nothing_until_every_new_pod_is_staged() {
         (gates(&mut bench), pinned(&mut bench)),
         (vec![false, false], vec![digest("v2"); 2])
     );
+}
+
+/// One pod of the app `one` for each kind of owner that must not duplicate it.
+fn singular() -> [String; 4] {
+    let of = |kind, spec: &str| {
+        workload("one", 1, &format!("{spec} {}", sized(1))).replace("Deployment", kind)
+    };
+    let job = of("Job", "restartPolicy: Never,").replace("apps/v1", "batch/v1");
+    let claim = "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, \
+                 spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}";
+    [
+        of("DaemonSet", "nodeSelector: {kubernetes.io/hostname: a},").replace("replicas: 1,", ""),
+        of("StatefulSet", ""),
+        job.replace("replicas: 1, selector: {matchLabels: {app: one}},", ""),
+        of("Deployment", "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}],") + claim,
+    ]
+}
+
+#[test]
+fn a_singular_pod_outlasts_silence_and_taints_and_goes_only_with_its_node() {
+    let taint = |key| json!({ "spec": { "taints": [{ "key": key, "effect": "NoExecute" }] } });
+    // A daemon belongs to its node, and a claim's next pod waits for its volume.
+    for (manifest, afterwards) in singular().iter().zip(["", "one@b", "one@b", "one"]) {
+        for by_deletion in [false, true] {
+            let mut bench = super::volumes::fleet(&["a", "b"]);
+            bench.apply(manifest);
+            let original = bench.list(Kind::Pod)[0]["metadata"]["uid"].take();
+            cut(&mut bench, "a");
+            bench.patch(Kind::Node, "a", taint("heat"));
+            bench.wait(120);
+            assert_eq!(layout(&mut bench), "one@a", "{manifest}");
+            let pod = bench.list(Kind::Pod).remove(0);
+            assert!(
+                pod["metadata"]["uid"] == original
+                    && pod["status"].condition("DisruptionTarget").is_null()
+            );
+
+            match by_deletion {
+                true => bench.delete(Kind::Node, "a"),
+                false => bench.patch(Kind::Node, "a", taint("node.kubernetes.io/out-of-service")),
+            }
+            bench.wait(30);
+            assert_eq!(layout(&mut bench), afterwards, "{manifest}");
+        }
+    }
+}
+
+#[test]
+fn a_singular_pod_with_a_lease_is_replaced_when_that_has_run_out() {
+    for manifest in &singular()[1..3] {
+        let mut bench = settled(&["a", "b"]);
+        let annotated = "labels: {app: one}, annotations: {skerry.dev/stop-after-disconnect: 60s}";
+        bench.apply(&manifest.replace("labels: {app: one}", annotated));
+        cut(&mut bench, "a");
+        bench.wait(99);
+        assert_eq!(layout(&mut bench), "one@a", "{manifest}");
+        bench.wait(30);
+        assert_eq!(layout(&mut bench), "one@b", "{manifest}");
+    }
+}
+
+#[test]
+fn a_taint_that_a_singular_pod_missed_takes_effect_on_its_return() {
+    let mut bench = settled(&["a", "b"]);
+    bench.apply(&singular()[1]);
+    cut(&mut bench, "a");
+    bench.patch(
+        Kind::Node,
+        "a",
+        json!({ "spec": { "taints": [{ "key": "heat", "effect": "NoExecute" }] } }),
+    );
+    bench.connect("a");
+    assert_eq!((layout(&mut bench).as_str(), bench.spread()), ("one@b", vec![0, 1]));
 }

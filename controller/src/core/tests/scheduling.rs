@@ -177,8 +177,7 @@ fn a_victim_runs_until_its_successor_is_staged_and_then_cannot_take_the_room_bac
     bench.connect("a");
     assert_eq!(layout(&mut bench), "batch batch@a web@a");
     assert_eq!(bench.list(Kind::Pod)[2]["status"].condition("Ready")["status"], "True");
-    let told = |event: &Value| event["message"] == "Preempted by pod default/web on node a";
-    assert!(bench.list(Kind::Event).iter().any(told));
+    assert_eq!(bench.told("Preempted"), ["Preempted by pod default/web on node a"]);
 }
 
 #[test]
@@ -198,6 +197,29 @@ fn a_nomination_ends_when_its_node_will_not_do_or_room_turns_up() {
     bench.connect("c");
     assert_eq!(layout(&mut bench), "one@a web@c");
     assert_eq!([&bench.spread()[0], &bench.spread()[2]], [&1, &1]);
+}
+
+#[test]
+fn a_daemon_gets_a_cordoned_node_and_its_larger_version_displaces_only_for_the_difference() {
+    let mut bench = settled(&["a"]);
+    bench.apply(&workload("batch", 4, &sized(250)));
+    bench.patch(Kind::Node, "a", json!({ "spec": { "unschedulable": true } }));
+    let daemon = |millicores| {
+        let spec = sized(millicores)
+            .replace("resources", "ports: [{containerPort: 1, hostPort: 80}], resources");
+        let manifest =
+            workload("agent", 1, &format!("priorityClassName: system-node-critical, {spec}"));
+        manifest.replace("Deployment", "DaemonSet").replace("replicas: 1,", "")
+    };
+    bench.apply(&daemon(250));
+    assert_eq!(layout(&mut bench), "agent@a batch batch@a batch@a batch@a");
+    let old = bench.list(Kind::Pod)[0]["metadata"]["uid"].take();
+    bench.apply(&daemon(500));
+    assert_eq!(layout(&mut bench), "agent@a batch batch batch@a batch@a");
+    assert_eq!(
+        bench.list(Kind::Pod)[0].annotation(skerry_objects::annotations::REPLACES),
+        old.as_str()
+    );
 }
 
 const NODES: [&str; 4] = ["a", "b", "c", "d"];
@@ -278,8 +300,7 @@ fn whatever_happens_no_node_is_oversubscribed_no_budget_broken_and_no_pod_left_w
             bench.run();
             assert_eq!(layout(&mut bench), before, "{context}: a change woke nobody");
         }
-        preemptions +=
-            bench.list(Kind::Event).iter().filter(|it| it["reason"] == "Preempted").count();
+        preemptions += bench.told("Preempted").len();
     }
     assert!(answers.len() == 3 && preemptions > 0, "{answers:?} {preemptions}");
 }
