@@ -157,7 +157,7 @@ pub(super) fn explain_stall<'a>(
     Ok(())
 }
 
-fn trouble(status: &Value) -> Option<String> {
+pub(super) fn trouble(status: &Value) -> Option<String> {
     let lists = ["initContainerStatuses", "containerStatuses"].map(|list| status[list].items());
     let mut waits = lists.into_iter().flatten().map(|container| &container["state"]["waiting"]);
     let passing = ["", CREATING, "PodInitializing", STAGED];

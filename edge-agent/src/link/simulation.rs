@@ -252,7 +252,7 @@ impl Link {
         Up::Hello(Box::new(Hello {
             run: self.run,
             agent_version: env!("CARGO_PKG_VERSION").into(),
-            capabilities: vec![capability::PODS.into()],
+            capabilities: vec![capability::PODS.into(), capability::VOLUMES.into()],
             architecture: "arm64".into(),
             operating_system: "linux".into(),
             os_image: String::new(),

@@ -2,7 +2,7 @@
 
 use skerry_protocol::site::ServiceAddress;
 
-use super::volumes::{disconnect, fleet, get, has_event, join};
+use super::volumes::{fleet, has_event, join};
 use super::*;
 
 const SET: Kind = Kind::StatefulSet;
@@ -24,14 +24,14 @@ fn uids(bench: &mut Bench, kind: Kind) -> Vec<Value> {
     bench.list(kind).iter().map(|it| it["metadata"]["uid"].clone()).collect()
 }
 
-fn counts(bench: &Bench) -> [u32; 4] {
-    let status = &get(bench, SET, "web")["status"];
+fn counts(bench: &mut Bench) -> [u32; 4] {
+    let status = &bench.get(SET, "web")["status"];
     ["replicas", "availableReplicas", "currentReplicas", "updatedReplicas"]
         .map(|it| status[it].count())
 }
 
-fn node_of(bench: &Bench, pod: &str) -> String {
-    get(bench, Kind::Pod, pod)["spec"]["nodeName"].text().to_owned()
+fn node_of(bench: &mut Bench, pod: &str) -> String {
+    bench.get(Kind::Pod, pod)["spec"]["nodeName"].text().to_owned()
 }
 
 #[test]
@@ -44,27 +44,31 @@ fn pods_come_in_order_and_return_to_their_names_and_volumes() {
     ));
     bench.wait(9);
     assert_eq!(
-        (names(&bench.list(Kind::Pod)), counts(&bench)),
+        (names(&bench.list(Kind::Pod)), counts(&mut bench)),
         (vec!["web-5".into()], [1, 0, 1, 1])
     );
     bench.wait(21);
-    assert_eq!(counts(&bench), [3; 4]);
+    assert_eq!(counts(&mut bench), [3; 4]);
     let claims = uids(&mut bench, Kind::PersistentVolumeClaim);
-    let before = get(&bench, Kind::Pod, "web-6");
+    let before = bench.get(Kind::Pod, "web-6");
     let spec = &before["spec"];
     assert_eq!([&spec["hostname"], &spec["subdomain"]], ["web-6", "web"]);
     assert_eq!(spec["volumes"][0]["persistentVolumeClaim"]["claimName"], "data-web-6");
     assert_eq!(before["metadata"]["labels"]["apps.kubernetes.io/pod-index"], "6");
 
     bench.delete(Kind::Pod, "web-6");
-    let after = get(&bench, Kind::Pod, "web-6");
+    let after = bench.get(Kind::Pod, "web-6");
     assert!(after["spec"] == *spec && after["metadata"]["uid"] != before["metadata"]["uid"]);
 
     let pods = uids(&mut bench, Kind::Pod);
     bench
         .call(Bench::request(Method::Delete, SET, "web").with_param("propagationPolicy", "Orphan"));
     bench.apply(&set(3, "v1", &format!("ordinals: {{start: 5}}\n  {CLAIMS}")));
-    assert_eq!((uids(&mut bench, Kind::Pod), counts(&bench)), (pods, [3; 4]), "they are adopted");
+    assert_eq!(
+        (uids(&mut bench, Kind::Pod), counts(&mut bench)),
+        (pods, [3; 4]),
+        "they are adopted"
+    );
     bench.delete(SET, "web");
     assert_eq!(
         (bench.spread(), uids(&mut bench, Kind::PersistentVolumeClaim)),
@@ -84,11 +88,11 @@ fn a_rollout_stops_at_its_partition_and_keeps_a_bounded_history() {
     bench.apply(&set(3, "v2", &from(2)));
     bench.delete(Kind::Pod, "web-0");
     assert_eq!(tags(&mut bench), ["v1", "v1", "v2"]);
-    assert_eq!((counts(&bench), bench.list(Kind::ControllerRevision).len()), ([3, 3, 2, 1], 2));
+    assert_eq!((counts(&mut bench), bench.list(Kind::ControllerRevision).len()), ([3, 3, 2, 1], 2));
 
     bench.apply(&set(3, "v2", &from(0)));
-    assert_eq!((pinned(&mut bench), counts(&bench)), (vec![digest("v2"); 3], [3; 4]));
-    let status = get(&bench, SET, "web")["status"].take();
+    assert_eq!((pinned(&mut bench), counts(&mut bench)), (vec![digest("v2"); 3], [3; 4]));
+    let status = bench.get(SET, "web")["status"].take();
     assert_eq!(names(&bench.list(Kind::ControllerRevision)), [status["currentRevision"].text()]);
 
     bench.apply(&set(3, "v1", "updateStrategy: {type: OnDelete}"));
@@ -104,13 +108,13 @@ fn no_pod_stops_until_its_device_has_the_next_images() {
     bench.apply(&set(2, "typo", CLAIMS));
     bench.wait(60);
     assert_eq!(names(&bench.list(Kind::Pod)), ["web-0", "web-1", "web-1-next"]);
-    let stalled = get(&bench, SET, "web")["status"].condition("Progressing").clone();
+    let stalled = bench.get(SET, "web")["status"].condition("Progressing").clone();
     assert!(stalled["message"].text().contains("has not been pushed"), "{stalled}");
     has_event(&mut bench, "RolloutStalled", "web-1 keeps running");
 
     bench.apply(&set(2, "v1", CLAIMS));
-    assert_eq!((uids(&mut bench, Kind::Pod), counts(&bench)), (pods.clone(), [2; 4]));
-    assert!(get(&bench, SET, "web")["status"]["conditions"].is_null());
+    assert_eq!((uids(&mut bench, Kind::Pod), counts(&mut bench)), (pods.clone(), [2; 4]));
+    assert!(bench.get(SET, "web")["status"]["conditions"].is_null());
 
     bench.device("a").slow = true;
     bench.apply(&set(2, "v2", CLAIMS));
@@ -124,23 +128,23 @@ fn no_pod_stops_until_its_device_has_the_next_images() {
 fn a_pod_on_a_silent_node_is_neither_copied_nor_waited_for() {
     let mut bench = fleet(&["a", "b", "c"]);
     bench.apply(&set(3, "v1", CLAIMS));
-    let (far, pod) = (node_of(&bench, "web-1"), uids(&mut bench, Kind::Pod).remove(1));
-    disconnect(&mut bench, &far);
+    let (far, pod) = (node_of(&mut bench, "web-1"), uids(&mut bench, Kind::Pod).remove(1));
+    bench.unplug(&far);
     bench.wait(700);
     bench.apply(&set(3, "v2", CLAIMS));
     assert_eq!(tags(&mut bench), ["v2", "v1", "v2"]);
     assert_eq!(uids(&mut bench, Kind::Pod)[1], pod);
     join(&mut bench, &far);
     assert_eq!(
-        (tags(&mut bench), node_of(&bench, "web-1")),
+        (tags(&mut bench), node_of(&mut bench, "web-1")),
         (vec!["v2".to_owned(); 3], far.clone())
     );
 
-    disconnect(&mut bench, &far);
+    bench.unplug(&far);
     bench.delete(Kind::Node, &far);
-    assert_eq!(node_of(&bench, "web-1"), "", "its data is lost, and that is not hidden");
+    assert_eq!(node_of(&mut bench, "web-1"), "", "its data is lost, and that is not hidden");
     bench.delete(Kind::PersistentVolumeClaim, "data-web-1");
-    assert_eq!(counts(&bench), [3; 4]);
+    assert_eq!(counts(&mut bench), [3; 4]);
 }
 
 #[test]

@@ -5,7 +5,6 @@ use skerry_protocol::status::NodeStatus;
 use skerry_protocol::{Digest, capability, encode};
 
 use super::*;
-use crate::store::Key;
 
 const CLAIM: Kind = Kind::PersistentVolumeClaim;
 const VOLUME: Kind = Kind::PersistentVolume;
@@ -30,17 +29,6 @@ pub(super) fn fleet(names: &[&str]) -> Bench {
     let mut bench = Bench::with_nodes(&[]);
     names.iter().for_each(|name| join(&mut bench, name));
     bench
-}
-
-pub(super) fn disconnect(bench: &mut Bench, name: &str) {
-    let peer = bench.device(name).peer.clone();
-    bench.core.receive(Input::Closed(peer));
-    bench.run();
-}
-
-/// Null if there is none.
-pub(super) fn get(bench: &Bench, kind: Kind, name: &str) -> Value {
-    bench.core.state.store.get(&Key::new(kind, "default", name)).unwrap().unwrap_or_default()
 }
 
 fn claim(name: &str, size: &str, more: &str) -> String {
@@ -76,13 +64,13 @@ fn phases(bench: &mut Bench, kind: Kind) -> Vec<String> {
     bench.list(kind).iter().map(|it| it["status"]["phase"].text().to_owned()).collect()
 }
 
-fn volume_of(bench: &Bench, claim: &str) -> String {
-    get(bench, CLAIM, claim)["spec"]["volumeName"].text().to_owned()
+fn volume_of(bench: &mut Bench, claim: &str) -> String {
+    bench.get(CLAIM, claim)["spec"]["volumeName"].text().to_owned()
 }
 
 /// The pod's node, or why it has none.
-fn whereabouts(bench: &Bench, pod: &str) -> String {
-    let pod = get(bench, Kind::Pod, pod);
+fn whereabouts(bench: &mut Bench, pod: &str) -> String {
+    let pod = bench.get(Kind::Pod, pod);
     let scheduled = pod["status"].condition("PodScheduled");
     if scheduled["status"] == "True" { &pod["spec"]["nodeName"] } else { &scheduled["message"] }
         .text()
@@ -90,19 +78,14 @@ fn whereabouts(bench: &Bench, pod: &str) -> String {
 }
 
 #[track_caller]
-fn waits(bench: &Bench, pod: &str, why: &str) {
+fn waits(bench: &mut Bench, pod: &str, why: &str) {
     assert!(whereabouts(bench, pod).contains(why), "{}", whereabouts(bench, pod));
 }
 
 #[track_caller]
 pub(super) fn has_event(bench: &mut Bench, reason: &str, text: &str) {
-    let events = bench.list(Kind::Event);
-    let fits = |it: &Value| it["reason"] == reason && it["message"].text().contains(text);
-    assert!(
-        events.iter().any(fits),
-        "{:?}",
-        events.iter().map(|it| &it["message"]).collect::<Vec<_>>()
-    );
+    let told = bench.told(reason);
+    assert!(told.iter().any(|message| message.contains(text)), "{told:?}");
 }
 
 fn is_told(bench: &mut Bench, node: &str, handle: &str, is_new: bool, capacity_bytes: u64) -> bool {
@@ -146,9 +129,9 @@ fn the_default_class_makes_a_volume_where_the_first_pod_goes_and_later_pods_foll
 
     bench.device("b").deaf = true;
     bench.apply(&user("first", "data", "nodeSelector: {kubernetes.io/hostname: b}"));
-    let volume = volume_of(&bench, "data");
+    let volume = volume_of(&mut bench, "data");
     assert_eq!([phases(&mut bench, CLAIM), phases(&mut bench, VOLUME)], [["Bound"]; 2]);
-    let stored = get(&bench, VOLUME, &volume);
+    let stored = bench.get(VOLUME, &volume);
     assert!(stored.annotation("local.skerry.dev/unused").is_some());
     assert!(skerry_objects::admit(VOLUME, stored, None).unwrap().warnings.is_empty());
     bench.device("b").deaf = false;
@@ -156,8 +139,8 @@ fn the_default_class_makes_a_volume_where_the_first_pod_goes_and_later_pods_foll
     assert!(is_told(&mut bench, "b", &volume, false, 1 << 30));
 
     bench.apply(&(user("second", "data", "") + &user("astray", "data", "nodeName: a")));
-    assert_eq!(whereabouts(&bench, "second"), "b");
-    waits(&bench, "astray", "ReadWriteOnce");
+    assert_eq!(whereabouts(&mut bench, "second"), "b");
+    waits(&mut bench, "astray", "ReadWriteOnce");
 
     let commits = bench.commits;
     let mut bench = bench.restart();
@@ -169,15 +152,15 @@ fn the_default_class_makes_a_volume_where_the_first_pod_goes_and_later_pods_foll
 fn data_is_erased_only_after_the_last_pod_and_the_order_waits_for_its_device() {
     let mut bench = fleet(&["a"]);
     bench.apply(&(claim("data", "1Gi", "") + &user("first", "data", "")));
-    let volume = volume_of(&bench, "data");
+    let volume = volume_of(&mut bench, "data");
     bench.delete(CLAIM, "data");
     bench.delete(VOLUME, &volume);
     bench.apply(&user("late", "data", ""));
-    waits(&bench, "late", "is being deleted");
-    assert!(get(&bench, VOLUME, &volume).annotation("local.skerry.dev/erase").is_some());
+    waits(&mut bench, "late", "is being deleted");
+    assert!(bench.get(VOLUME, &volume).annotation("local.skerry.dev/erase").is_some());
     assert!(is_told(&mut bench, "a", &volume, false, 1 << 30));
 
-    disconnect(&mut bench, "a");
+    bench.unplug("a");
     let force =
         Bench::request(Method::Delete, Kind::Pod, "first").with_param("gracePeriodSeconds", 0);
     assert_eq!(bench.call(force).0, 200);
@@ -216,7 +199,7 @@ fn a_retained_volume_is_bound_again_and_a_change_of_policy_calls_an_order_off() 
 
     let named = format!("storageClassName: keep, volumeName: {volume}");
     bench.apply(&(claim("data", "1Gi", &named) + &user("next", "data", "")));
-    waits(&bench, "next", "bound to a different claim");
+    waits(&mut bench, "next", "bound to a different claim");
     bench.patch(VOLUME, &volume, json!({ "spec": { "claimRef": null } }));
     assert!(is_told(&mut bench, "a", &volume, false, 1 << 30));
 }
@@ -225,8 +208,8 @@ fn a_retained_volume_is_bound_again_and_a_change_of_policy_calls_an_order_off() 
 fn an_order_from_before_a_restore_waits_to_be_confirmed() {
     let mut bench = fleet(&["a"]);
     let volume = used(&mut bench, "");
-    let mut copy = get(&bench, VOLUME, &volume);
-    disconnect(&mut bench, "a");
+    let mut copy = bench.get(VOLUME, &volume);
+    bench.unplug("a");
     bench.delete(CLAIM, "data");
     let order = |epoch: Value| json!({ "metadata": { "annotations": { "local.skerry.dev/erase": epoch } } });
     bench.patch(
@@ -252,12 +235,12 @@ fn the_volumes_of_a_deleted_node_are_lost_and_are_made_nowhere_else() {
     bench.delete(Kind::Node, "a");
     bench.apply(&user("next", "data", ""));
     assert_eq!([phases(&mut bench, CLAIM), phases(&mut bench, VOLUME)], [["Lost"], ["Failed"]]);
-    waits(&bench, "next", "its data is lost with the node a");
+    waits(&mut bench, "next", "its data is lost with the node a");
     has_event(&mut bench, "ClaimLost", "node a");
 
     join(&mut bench, "a");
     assert!(is_told(&mut bench, "a", &volume, false, 1 << 30), "only the device can tell");
-    disconnect(&mut bench, "a");
+    bench.unplug("a");
     bench.delete(Kind::Node, "a");
     bench.delete(CLAIM, "data");
     assert_eq!((bench.list(CLAIM), bench.list(VOLUME)), (vec![], vec![]));
@@ -269,26 +252,26 @@ fn a_disk_is_promised_once_and_a_claim_grows_into_what_is_left() {
     bench.connect("old");
     bench.apply(&(claim("data", "6Gi", "") + &user("first", "data", "")));
     bench.apply(&(claim("more", "6Gi", "") + &user("second", "more", "")));
-    waits(&bench, "second", "1 node(s) did not have enough free storage");
-    waits(&bench, "second", "too old for persistent volumes");
+    waits(&mut bench, "second", "1 node(s) did not have enough free storage");
+    waits(&mut bench, "second", "too old for persistent volumes");
 
-    let volume = volume_of(&bench, "data");
+    let volume = volume_of(&mut bench, "data");
     bench.apply(&claim("data", "11Gi", ""));
-    let conditions = |bench: &Bench| get(bench, CLAIM, "data")["status"]["conditions"].clone();
-    assert_eq!(conditions(&bench)[0]["type"], "ControllerResizeError");
+    let conditions = |bench: &mut Bench| bench.get(CLAIM, "data")["status"]["conditions"].clone();
+    assert_eq!(conditions(&mut bench)[0]["type"], "ControllerResizeError");
     assert!(is_told(&mut bench, "a", &volume, false, 6 << 30));
     bench.apply(&claim("data", "8Gi", ""));
-    assert!(is_told(&mut bench, "a", &volume, false, 8 << 30) && conditions(&bench).is_null());
-    assert_eq!(get(&bench, CLAIM, "data")["status"]["capacity"]["storage"], "8Gi");
+    assert!(is_told(&mut bench, "a", &volume, false, 8 << 30) && conditions(&mut bench).is_null());
+    assert_eq!(bench.get(CLAIM, "data")["status"]["capacity"]["storage"], "8Gi");
     bench.patch(Kind::StorageClass, "standard", json!({ "allowVolumeExpansion": false }));
     let (code, body) = bench.call(Bench::apply_request(&claim("data", "9Gi", "")));
     assert!(code >= 400 && body.to_string().contains("allowVolumeExpansion"), "{body}");
 
     bench.delete(Kind::Pod, "first");
     bench.delete(CLAIM, "data");
-    waits(&bench, "second", "free storage");
+    waits(&mut bench, "second", "free storage");
     succeed(&mut bench, "a");
-    assert_eq!(whereabouts(&bench, "second"), "a");
+    assert_eq!(whereabouts(&mut bench, "second"), "a");
 }
 
 #[test]
@@ -299,7 +282,10 @@ fn static_volumes_go_smallest_first_to_one_claim_each_and_are_never_erased() {
     let sizes = [("large", "9Gi"), ("medium", "3Gi"), ("small", "1Gi")];
     bench.apply(&sizes.map(|(name, size)| on_host(name, size, "", "b")).concat());
     bench.apply(&user("reader", "plain", ""));
-    assert_eq!([volume_of(&bench, "plain"), whereabouts(&bench, "reader")], ["medium", "b"]);
+    assert_eq!(
+        [volume_of(&mut bench, "plain"), whereabouts(&mut bench, "reader")],
+        ["medium", "b"]
+    );
 
     let late = "provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer";
     bench.apply(
@@ -310,7 +296,7 @@ fn static_volumes_go_smallest_first_to_one_claim_each_and_are_never_erased() {
     for (name, more) in [("one", "nodeName: b"), ("two", "nodeName: b"), ("three", "")] {
         bench.apply(&(claim(name, "1Gi", "storageClassName: usb") + &user(name, name, more)));
     }
-    assert_eq!(["one", "two", "three"].map(|it| volume_of(&bench, it)), ["usb-b", "", "usb-a"]);
+    assert_eq!(["one", "two", "three"].map(|it| volume_of(&mut bench, it)), ["usb-b", "", "usb-a"]);
 
     bench.patch(VOLUME, "medium", json!({ "spec": { "persistentVolumeReclaimPolicy": "Delete" } }));
     bench.delete(Kind::Pod, "reader");
@@ -334,10 +320,10 @@ fn a_claim_that_cannot_be_met_says_why() {
     ] {
         bench.apply(&manifest);
         bench.apply(&user(name, name, ""));
-        waits(&bench, name, why);
+        waits(&mut bench, name, why);
     }
     bench.delete(Kind::Pod, "holder");
-    assert_eq!(whereabouts(&bench, "alone"), "a");
+    assert_eq!(whereabouts(&mut bench, "alone"), "a");
 
     bench.delete(Kind::StorageClass, "standard");
     let mut bench = bench.restart();

@@ -6,11 +6,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// Pods made in one pass. The rest follow, with other work in between.
-const BURST: usize = 500;
-/// Pods that have not started, past which no more are made: a mistyped `replicas` must not fill the
-/// store.
-const MAX_PENDING: usize = 1000;
+use crate::reconcile::pods::{BURST, MAX_UNPLACED};
 
 #[derive(Debug, Clone)]
 pub(super) struct Goal {
@@ -108,7 +104,7 @@ fn missing(goal: &Goal, pods: &Members) -> Vec<(u32, Version)> {
     }
     let version = |at| if at < goal.update_from { Version::Current } else { Version::Latest };
     let absent = ordinals.filter(|ordinal| !pods.contains_key(ordinal));
-    let limit = BURST.min(MAX_PENDING.saturating_sub(pending));
+    let limit = BURST.min(MAX_UNPLACED.saturating_sub(pending));
     absent.take(limit).map(|ordinal| (ordinal, version(ordinal))).collect()
 }
 

@@ -8,7 +8,6 @@ use skerry_objects::{Kind, REVISION_HASH, Status};
 
 use super::{Set, revision_of};
 use crate::api::{Propagation, delete_object};
-use crate::fleet::pod_status::CREATING;
 use crate::json::{Json, containers};
 use crate::pins::Pins;
 use crate::reconcile::pods;
@@ -70,11 +69,8 @@ pub(super) fn stage(
 }
 
 fn obstacle(status: &Value) -> Option<String> {
-    let waiting = status["containerStatuses"].items().iter().map(|it| &it["state"]["waiting"]);
-    let failed = waiting.filter(|it| it.is_object() && it["reason"] != CREATING);
     let unplaced = Some(status.condition("PodScheduled")).filter(|it| it["status"] == "False");
-    let cause = failed.chain(unplaced).next()?;
-    Some(format!("{}: {}", cause["reason"].text(), cause["message"].text()))
+    pods::trouble(status).or(unplaced.map(|it| it["message"].text().to_owned()))
 }
 
 /// It is no pod of the user's, so no quota or policy is asked. They judge the pod that follows.

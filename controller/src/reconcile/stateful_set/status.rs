@@ -7,6 +7,7 @@ use super::Set;
 use super::plan::{Health, Member, Version};
 use crate::events::{self, Event};
 use crate::json::{Json, set_condition, unless_zero};
+use crate::reconcile::pods;
 use crate::state::State;
 use crate::view::Stage;
 
@@ -59,6 +60,13 @@ pub(super) fn write(
     }
     if let Some(why) = stall {
         events::record_once(state, set.key, Event::warning(STALLED, why))?;
+    }
+    if current.key != set.latest.key {
+        let is_stuck =
+            |pod: &Member| pod.version == Version::Latest && pod.health != Health::Available;
+        let stuck = staying().filter(|(_, pod)| is_stuck(pod));
+        let stuck: Vec<_> = stuck.map(|(ordinal, _)| set.pod_key(*ordinal)).collect();
+        pods::explain_stall(state, set.key, stuck.iter())?;
     }
     state.edit(set.key, |set| set["status"] = status)
 }

@@ -82,7 +82,7 @@ fn plans() {
 fn a_mistyped_number_of_replicas_is_bounded() {
     let goal = Goal { ordinals: 0..u32::MAX, ordered: false, update_from: 0, rolls: true };
     assert_eq!(plan(&goal, &Members::new()).create.len(), BURST);
-    assert_eq!(plan(&goal, &members(&"np ".repeat(MAX_PENDING))), Plan::default());
+    assert_eq!(plan(&goal, &members(&"np ".repeat(MAX_UNPLACED))), Plan::default());
 }
 
 fn random_goal(rng: &mut fastrand::Rng, ordered: bool) -> Goal {
