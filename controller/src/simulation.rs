@@ -203,6 +203,9 @@ impl Controller {
             if let Output::Dismiss(peer) = &output {
                 self.dismiss(peer);
             }
+            if let Output::Measure(_) = &output {
+                self.commands.push(Command::Input(Input::Measured(Default::default())));
+            }
             // The rest are about images and joining, which the simulator models.
             if let Output::Send(peer, message) = output {
                 let frames = self.sessions.seal(&peer, &message).unwrap_or_default();

@@ -94,7 +94,7 @@ impl World {
         self.host.heal(&self.env);
         self.devices.iter_mut().for_each(|device| device.heal(&self.env));
         self.advance(self.env.now + seconds(1))?;
-        self.users.repair(&mut self.env, &mut self.host, &self.oracle);
+        self.users.repair(&mut self.env, &mut self.host, &mut self.oracle);
 
         let wait = CONVERGE_WITHIN + u32::from(self.outside_broker) * ROLL_CALL_EVERY;
         let (healed, limit) = (self.env.now, self.env.now + wait);

@@ -23,6 +23,7 @@ impl Oracle {
             let owner = self.deployment(text(&metadata["ownerReferences"][0]["uid"]));
             demand!(Convergence, owner.is_some(), "replica set {name} outlives its Deployment");
         }
+        self.others_agree(devices.len())?;
         self.sites_agree(devices.len())
     }
 
@@ -38,7 +39,8 @@ impl Oracle {
         let device = number_of(&pod.node);
         let runs = self.running.contains(&(device, uid));
         if self.runs_once(uid) {
-            demand!(Convergence, phase == "Succeeded" && !runs, "{name} is {phase}; runs: {runs}");
+            // One that a power cut has interrupted has failed.
+            demand!(Convergence, pod.completed && !runs, "{name} is {phase}; runs: {runs}");
             return Ok(());
         }
         let is_ready = phase == "Running" && holds(object, "Ready");
@@ -48,7 +50,7 @@ impl Oracle {
             "{name} is {phase}; ready: {is_ready}; runs: {runs}"
         );
         demand!(Convergence, !holds(object, "DisruptionTarget"), "{name} still does not count");
-        if !object["spec"]["volumes"].is_null() {
+        if object["spec"]["volumes"].as_array().into_iter().flatten().any(|it| it["name"] == "etc") {
             let wanted = self.get("configmaps", CONFIG_MAP).map(|it| text(&it["data"]["value"]));
             let source = Source::ConfigMap(CONFIG_MAP.into());
             let data = devices[device].agent().and_then(|agent| agent.data(uid, &source));

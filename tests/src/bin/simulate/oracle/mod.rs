@@ -2,6 +2,7 @@
 //! objects as users see them, and shares no logic with the product.
 
 mod convergence;
+mod others;
 mod pods;
 mod sites;
 mod store;
@@ -31,6 +32,8 @@ pub(crate) enum Invariant {
     NoGhosts,
     LinkAlone,
     Recreate,
+    Room,
+    NoStorm,
     Convergence,
     Silence,
     NoPanic,
@@ -88,6 +91,10 @@ pub(crate) struct Oracle {
     shrinkage: BTreeMap<String, u64>,
     /// From the start of a container until its end, with its device.
     running: BTreeSet<(usize, PodUid)>,
+    /// The indexes, of each Job's uid, that the controller has seen succeed.
+    done: BTreeSet<String>,
+    /// What its user last asked of the StatefulSet. Its autoscaler never has a figure.
+    pub stateful_replicas: Option<u64>,
     /// The assignment on each device's card.
     versions: BTreeMap<usize, Option<Version>>,
     /// The site on each device's card.
@@ -101,9 +108,6 @@ impl Oracle {
         let before = self.versions.insert(device, now).flatten();
         demand!(Monotonicity, before <= now, "{node} went from {before:?} back to {now:?}");
         self.plans.extend(card.plan.clone().map(|plan| (device, plan)));
-        for uid in &card.ended {
-            self.pods.entry(*uid).and_modify(|pod| pod.completed = true);
-        }
         Ok(())
     }
 
@@ -144,6 +148,11 @@ fn count(value: &Value) -> u64 {
 /// Of a pod or a template. Versions of a workload differ in nothing else.
 fn image(pod: &Value) -> &str {
     text(&pod["spec"]["containers"][0]["image"])
+}
+
+fn is_written_off(pod: &Value) -> bool {
+    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|it| it["type"] == "DisruptionTarget" && it["reason"] == "NodeUnreachable")
 }
 
 fn holds(object: &Value, condition: &str) -> bool {

@@ -20,8 +20,12 @@ pub(super) struct Pod {
     pub image: String,
     pub node: String,
     pub stored: bool,
-    /// Its end is on the controller's disk or on its device's.
+    /// Its end is on the controller's disk.
     pub completed: bool,
+    started: bool,
+    /// What no two pods may hold at once: see [`Oracle::post`].
+    pub post: Option<String>,
+    pub millicores: u64,
     leased: bool,
     once: bool,
     recreated: bool,
@@ -95,6 +99,8 @@ impl Oracle {
                 once: object["spec"]["restartPolicy"] == "Never",
                 recreated: deployment
                     .is_some_and(|it| it["spec"]["strategy"]["type"] == "Recreate"),
+                post: self.post(object),
+                millicores: super::others::millicores(object),
                 ..Pod::default()
             }
         });
@@ -105,9 +111,9 @@ impl Oracle {
             superseded: known.superseded || is_outdated,
             node: text(&object["spec"]["nodeName"]).to_owned(),
             stored: true,
-            completed: known.completed || phase == "Succeeded",
+            completed: known.completed || matches!(phase, "Succeeded" | "Failed"),
             gated: !metadata["annotations"]["skerry.dev/gated"].is_null(),
-            written_off: holds(object, "DisruptionTarget"),
+            written_off: super::is_written_off(object),
             serving: if phase == "Unknown" { known.serving } else { holds(object, "Ready") },
             doomed: !metadata["deletionTimestamp"].is_null(),
             ..known
@@ -173,16 +179,21 @@ impl Oracle {
         let name = &pod.name;
         env.trace(node, format_args!("starts {name}"));
         demand!(RunOnce, !pod.completed, "{node} starts {name}, which has completed");
+        demand!(RunOnce, !(pod.once && pod.started), "{node} starts {name} again");
+        let is_done = pod.post.as_ref().is_some_and(|post| self.done.contains(post));
+        demand!(RunOnce, !is_done, "{node} starts {name}, whose index has succeeded");
         demand!(NoGhosts, pod.stored, "{node} starts {name}, which is gone from the store");
         demand!(NoGhosts, pod.node == node.to_string(), "{node} starts {name} of {}", pod.node);
         for (elsewhere, other) in self.running.iter().map(|(at, uid)| (*at, &self.pods[uid])) {
             let beside = format!("{node} starts {name} beside {} on n{elsewhere}", other.name);
             let is_copy = pod.app.is_some() && pod.app == other.app;
             demand!(SingleCopy, !(is_copy && pod.leased), "{beside}");
+            demand!(SingleCopy, pod.post.is_none() || pod.post != other.post, "{beside}");
             let overlaps = other.is_sibling(pod) && pod.recreated && other.image != pod.image;
             demand!(Recreate, !overlaps || pod.excused || other.excused, "{beside}");
         }
         demand!(SingleCopy, self.running.insert((device, uid)), "{node} starts {name} twice");
+        self.pods.entry(uid).and_modify(|pod| pod.started = true);
         Ok(())
     }
 

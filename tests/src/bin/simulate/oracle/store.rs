@@ -7,6 +7,7 @@ use skerry_controller::simulation::{Change, Objects, Reply};
 
 use super::{Checked, Oracle, count, demand, holds, text};
 use crate::env::Env;
+use crate::users::CRON;
 
 /// The annotation in which users number their writes.
 pub(crate) const SERIAL: &str = "example.com/serial";
@@ -36,6 +37,10 @@ impl Oracle {
         // Only an object's last state in a turn is ever seen outside it.
         let last: std::collections::BTreeMap<_, _> =
             changes.into_iter().map(|change| (change.row, change.after)).collect();
+        let runs = last.iter().filter(|(row, after)| {
+            row.starts_with(&format!("jobs/default/{CRON}-")) && after.is_some() && !self.rows.contains_key(*row)
+        });
+        demand!(NoStorm, runs.count() <= 1, "the CronJob starts several runs at once");
         for (row, after) in last {
             if !row.starts_with("events/") {
                 let object = after.as_ref().map(|bytes| serde_json::from_slice(bytes).unwrap());
@@ -48,15 +53,16 @@ impl Oracle {
             };
         }
         for (promise, Reply { code, body }) in replies {
-            // Users do delete what is gone, and create what is still there.
+            // Users do delete what is gone, create what is still there, and evict against a budget.
             let body = String::from_utf8_lossy(&body);
-            demand!(Durability, code < 300 || code == 404 || code == 409, "refused: {body}");
+            demand!(Durability, matches!(code, ..300 | 404 | 409 | 429) || body.contains("exceeded quota"), "refused: {body}");
             if let (Promise::Holds(row, _) | Promise::Gone(row), ..300) = (&promise, code) {
                 self.promises.insert(row.clone(), promise);
             }
         }
         self.check_promises()?;
-        self.follow_pods()
+        self.follow_pods()?;
+        self.follow_others()
     }
 
     fn store(&mut self, row: &str, object: Option<Value>) {

@@ -1,9 +1,13 @@
 //! The people who change the cluster. They know only its API.
 
+mod others;
+
 use serde_json::{Value, json};
 use skerry_protocol::Digest;
 use skerry_protocol::api::{Method, Request};
 
+use self::others::Others;
+pub(crate) use self::others::{CRON, DAEMONS, JOB, NODE_MILLICORES, QUOTA_MILLICORES, STATEFUL};
 use crate::device::node_name;
 use crate::env::Env;
 use crate::host::Host;
@@ -44,6 +48,7 @@ struct Workload {
 
 pub(crate) struct Users {
     workloads: Vec<Workload>,
+    others: Others,
     nodes: usize,
     writes: u64,
 }
@@ -121,7 +126,8 @@ impl Workload {
 
 fn collection(plural: &str) -> String {
     let group = match plural {
-        "deployments" => "apis/apps/v1",
+        "deployments" | "daemonsets" | "statefulsets" => "apis/apps/v1",
+        "jobs" | "cronjobs" => "apis/batch/v1",
         "networkpolicies" => "apis/networking.k8s.io/v1",
         _ => "api/v1",
     };
@@ -138,6 +144,7 @@ impl Users {
         let count = env.rng.u16(1..=DEPLOYMENTS);
         Self {
             workloads: (0..count).map(|n| Workload::new(env, n, nodes)).collect(),
+            others: Others::new(env, nodes),
             nodes,
             writes: 0,
         }
@@ -153,10 +160,14 @@ impl Users {
         let items: Vec<_> = stored_images().map(image).chain([service]).collect();
         host.request(apply_request(&items), Promise::Accepted);
         self.configure(env, host);
+        self.others.set_up(env, host);
         (0..self.workloads.len()).for_each(|at| self.deploy(env, host, at));
     }
 
     pub(crate) fn act(&mut self, env: &mut Env, host: &mut Host, oracle: &mut Oracle) {
+        if env.chance(45) {
+            return self.others.act(env, host, oracle);
+        }
         let at = env.rng.usize(..self.workloads.len());
         let workload = &mut self.workloads[at];
         match env.rng.u8(..23) {
@@ -191,7 +202,9 @@ impl Users {
     }
 
     /// A rollout to an image that cannot run is meant to stall, so these are put right.
-    pub(crate) fn repair(&mut self, env: &mut Env, host: &mut Host, oracle: &Oracle) {
+    pub(crate) fn repair(&mut self, env: &mut Env, host: &mut Host, oracle: &mut Oracle) {
+        self.others.repair(env, host);
+        oracle.stateful_replicas = self.others.stateful_replicas();
         for at in 0..self.workloads.len() {
             let workload = &mut self.workloads[at];
             if oracle.image_of(&workload.name).is_some_and(|image| !GOOD_IMAGES.contains(&image)) {
