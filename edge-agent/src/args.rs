@@ -73,6 +73,9 @@ pub struct RunArgs {
     /// Let hostPath volumes reach this directory and what is beneath it; may be repeated
     #[arg(long = "allow-path", value_name = "DIR")]
     pub allow_paths: Vec<PathBuf>,
+    /// Do not have Landlock keep the agent to its data directory and the allowed paths
+    #[arg(long)]
+    pub unconfined: bool,
     /// The most pods that the node takes [default: 110, or --max-containers if that is more]
     #[arg(long, value_name = "N")]
     pub max_pods: Option<u32>,
@@ -139,6 +142,7 @@ impl RunArgs {
             ingress_https_port: INGRESS_PORTS.1,
             metrics_listen: None,
             allow_paths: Vec::new(),
+            unconfined: false,
             max_pods: None,
             max_containers: None,
             cpu: None,

@@ -3,7 +3,8 @@
 //! The child is the running program itself. Mount [`ChildArgs`] as its subcommand `compile`, and
 //! hand them to [`child_main`].
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Output, Stdio};
@@ -12,7 +13,7 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use skerry_sandbox::{Layout, Target};
 use tokio::sync::Semaphore;
 
-use crate::machine;
+use crate::{confine, machine};
 
 /// The largest image needs about half of this.
 const MAX_DEFAULT_MEMORY: u64 = 4 << 30;
@@ -126,31 +127,37 @@ fn judge(Output { status, stdout, stderr }: &Output, memory: u64) -> Result<(), 
 
 /// The whole of the child process. It ends when its standard input closes.
 pub fn child_main(args: ChildArgs) -> ExitCode {
+    if let Err(error) = limit(args.memory) {
+        eprintln!("cannot limit the compiler: {error}");
+        return ExitCode::FAILURE;
+    }
+    let files = File::open(&args.wasm).and_then(|wasm| Ok((wasm, File::create(&args.out)?)));
+    confine::compiler();
     // However the parent dies, its end of the pipe closes.
     let lifeline = std::thread::Builder::new().stack_size(128 << 10).spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         std::process::exit(1);
     });
-    if let Err(error) = lifeline.and_then(|_| confine(args.memory)) {
-        eprintln!("cannot limit the compiler: {error}");
+    if let Err(error) = lifeline {
+        eprintln!("cannot watch the compiler's parent: {error}");
         return ExitCode::FAILURE;
     }
     let layout = if args.compact { Layout::Compact } else { Layout::Fast };
     let target = args.target.map_or_else(Target::host, Target::new).with_layout(layout);
     let disk = |error: io::Error| (EXIT_DISK, error.to_string());
-    let outcome = std::fs::read(&args.wasm)
-        .map_err(disk)
-        .and_then(|wasm| {
-            skerry_sandbox::compile(&wasm, &target).map_err(|e| (EXIT_BAD_IMAGE, e.to_string()))
-        })
-        .and_then(|code| std::fs::write(&args.out, code).map_err(disk));
+    let outcome = files.map_err(disk).and_then(|(mut input, mut out)| {
+        let mut wasm = Vec::new();
+        input.read_to_end(&mut wasm).map_err(disk)?;
+        let code = skerry_sandbox::compile(&wasm, &target);
+        out.write_all(&code.map_err(|e| (EXIT_BAD_IMAGE, e.to_string()))?).map_err(disk)
+    });
     let Err((code, why)) = outcome else { return ExitCode::SUCCESS };
     let mut stdout = io::stdout();
     let _ = stdout.write_all(why.as_bytes()).and_then(|()| stdout.flush());
     code.into()
 }
 
-fn confine(memory: u64) -> io::Result<()> {
+fn limit(memory: u64) -> io::Result<()> {
     // Unlike address space, the data limit counts only what can be written to.
     let limits = [(Resource::Data, memory), (Resource::Cpu, MAX_CPU_SECONDS), (Resource::Core, 0)];
     for (resource, limit) in limits {

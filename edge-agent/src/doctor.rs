@@ -13,7 +13,7 @@ use skerry_sandbox::{Floor, Layout, Target};
 use crate::data_dir::{IDENTITY, entries};
 use crate::images::size;
 use crate::link::{CONNECT_WITHIN, keep_alive};
-use crate::{AgentError, RunArgs, identity, join, machine, vitals};
+use crate::{AgentError, RunArgs, confine, identity, join, machine, vitals};
 
 /// The start of 2026, before which there was no Skerry.
 const EARLIEST: Duration = Duration::from_secs(1_767_225_600);
@@ -73,6 +73,7 @@ pub async fn doctor(args: &RunArgs, mut show: impl FnMut(&dyn fmt::Display)) -> 
     }
     report("address space", address_space(machine::address_space(), args));
     report("engine", engine());
+    report("confinement", confinement(args));
     if let Some(finding) = board(vitals) {
         report("board", finding);
     }
@@ -149,6 +150,15 @@ fn engine() -> Finding {
         return Finding::Warning(text.into());
     }
     Finding::Fine(format!("pods run as native {} code", machine::architecture()))
+}
+
+fn confinement(args: &RunArgs) -> Finding {
+    match confine::trial(args) {
+        Ok(()) => {
+            Finding::Fine("Landlock keeps the agent and its compiler to their own files".into())
+        }
+        Err(why) => Finding::Warning(format!("it is off: {why}")),
+    }
 }
 
 fn board(vitals: Vitals) -> Option<Finding> {

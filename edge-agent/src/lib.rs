@@ -16,6 +16,7 @@ mod args;
 mod board;
 mod cache;
 mod clock;
+mod confine;
 mod data_dir;
 mod doctor;
 mod error;
@@ -54,6 +55,7 @@ mod volumes;
 
 pub use agent::run;
 pub use args::{Compile, DATA_DIR, PodLogs, RunArgs};
+pub use confine::confine;
 pub use data_dir::other_owner;
 pub use doctor::doctor;
 pub use error::AgentError;

@@ -114,6 +114,7 @@ fn reset(args: ResetArgs) -> Outcome {
 
 fn run(args: RunArgs) -> Outcome {
     skerry_agent::init_logging();
+    skerry_agent::confine(&args);
     block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;

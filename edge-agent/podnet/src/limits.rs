@@ -1,5 +1,6 @@
 //! What a pod may hold, and the counters that keep it there.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -119,5 +120,28 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.set(0);
+    }
+}
+
+/// Takes the oldest item. Only items are counted, so a queue must not keep the room of a burst:
+/// a pod could leave that behind in each of its sockets.
+pub(crate) fn dequeue<T>(queue: &mut VecDeque<T>) -> Option<T> {
+    const SMALL: usize = 8;
+    let item = queue.pop_front();
+    if queue.capacity() > SMALL.max(4 * queue.len()) {
+        queue.shrink_to(SMALL.max(2 * queue.len()));
+    }
+    item
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drained_queue_gives_its_room_back() {
+        let mut queue: VecDeque<_> = (0..4096).collect();
+        assert!(std::iter::from_fn(|| dequeue(&mut queue)).eq(0..4096));
+        assert!(queue.capacity() <= 8);
     }
 }

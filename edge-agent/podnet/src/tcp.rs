@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use futures::FutureExt;
 
-use crate::limits::{Meter, Slot};
+use crate::limits::{Meter, Slot, dequeue};
 use crate::pipe::End;
 use crate::pod::{Pod, Scope, Serving, Sockets};
 use crate::route::{FarEnd, Lead, Near, Route};
@@ -206,7 +206,7 @@ impl TcpListener {
 
     pub fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<Result<TcpStream, NetError>> {
         ready!(self.poll_ready(cx));
-        Poll::Ready(lock(&self.backlog.queue).waiting.pop_front().ok_or(NetError::Detached))
+        Poll::Ready(dequeue(&mut lock(&self.backlog.queue).waiting).ok_or(NetError::Detached))
     }
 
     pub async fn accept(&mut self) -> Result<TcpStream, NetError> {

@@ -1,7 +1,12 @@
 //! From a Wasm file to native code, or to a clear reason why not.
 
+mod state;
+
 use crate::program::Linkers;
 use crate::{LinkError, LoadError, Target};
+
+/// What one instance may need of [`state`]. That is room for some 200,000 functions in tables.
+const MAX_STATE_BYTES: u64 = 8 << 20;
 
 /// Why an image cannot run. Each message suits a pod's status.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,6 +21,13 @@ pub enum CompileError {
     LinuxImage(&'static str),
     #[error("the image is damaged, or uses a WebAssembly feature that Skerry lacks: {0}")]
     Invalid(String),
+    #[error(
+        "the image's globals, function references and element segments take {} MiB when it \
+         starts, and the limit is {} MiB",
+        .0.div_ceil(1 << 20),
+        MAX_STATE_BYTES >> 20
+    )]
+    TooMuchState(u64),
     #[error(transparent)]
     Link(#[from] LinkError),
     #[error("cannot compile for {triple}: {reason}")]
@@ -34,11 +46,19 @@ pub fn compile(wasm: &[u8], target: &Target) -> Result<Vec<u8>, CompileError> {
         reason: format!("{error:#}"),
     };
     let engine = target.engine().map_err(unsupported)?;
-    let code = match format {
-        Format::Module => engine.precompile_module(wasm),
-        Format::Component => engine.precompile_component(wasm),
+    let invalid = |error: wasmtime::Error| CompileError::Invalid(format!("{error:#}"));
+    let (code, state) = match format {
+        Format::Module => {
+            (engine.precompile_module(wasm).map_err(invalid)?, state::of_module(wasm))
+        }
+        Format::Component => {
+            (engine.precompile_component(wasm).map_err(invalid)?, state::of_component(wasm))
+        }
     };
-    let code = code.map_err(|error| CompileError::Invalid(format!("{error:#}")))?;
+    let state = state.map_err(invalid)?;
+    if state > MAX_STATE_BYTES {
+        return Err(CompileError::TooMuchState(state));
+    }
     if target.runs_here() {
         match Linkers::for_host(target.layout()).map_err(unsupported)?.check(&code) {
             Ok(()) => {}

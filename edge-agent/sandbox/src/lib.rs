@@ -8,6 +8,7 @@
 //! Guests run on the sandbox's own threads, so nothing they do delays the caller's runtime. Their
 //! only network is the [`skerry_podnet::PodNet`] they are given.
 
+mod bounds;
 mod capacity;
 mod command;
 mod compile;
@@ -21,6 +22,7 @@ mod layout;
 mod memory;
 mod output;
 mod program;
+mod replace;
 mod running;
 mod sockets;
 mod target;

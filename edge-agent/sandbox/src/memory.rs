@@ -59,7 +59,7 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
-    fn grow(&mut self, bytes: u64) -> Result<(), OutOfMemory> {
+    pub(crate) fn grow(&mut self, bytes: u64) -> Result<(), OutOfMemory> {
         let room = self.budget.limit.saturating_sub(self.budget.net.buffered_bytes() as u64);
         let add = |charged: u64| charged.checked_add(bytes).filter(|&total| total <= room);
         self.budget.charged.fetch_update(Relaxed, Relaxed, add).map_err(|_| OutOfMemory)?;

@@ -4,15 +4,18 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite};
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
-use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
+use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 
 /// The most that an [`Output`] is given at once.
 const MAX_WRITE: usize = 64 << 10;
+/// What a guest that ignores `check-write` may print in one call, or while there is no room.
+const MAX_OVERRUN: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
@@ -41,11 +44,17 @@ pub trait Output: Send + Sync + 'static {
 pub(crate) struct Pipe {
     output: Arc<dyn Output>,
     stream: Stream,
+    /// Bytes printed since there was last room, through any clone.
+    overrun: Arc<AtomicUsize>,
 }
 
 impl Pipe {
     pub(crate) fn new(output: Arc<dyn Output>, stream: Stream) -> Self {
-        Self { output, stream }
+        Self { output, stream, overrun: Arc::default() }
+    }
+
+    fn has_room(&self) -> bool {
+        self.output.poll_room(&mut Context::from_waker(Waker::noop())).is_ready()
     }
 
     fn print(&self, bytes: &[u8]) {
@@ -78,6 +87,11 @@ impl Pollable for Pipe {
 
 impl OutputStream for Pipe {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        let overrun = bytes.len() + if self.has_room() { 0 } else { self.overrun.load(Relaxed) };
+        if overrun > MAX_OVERRUN {
+            return Err(StreamError::trap("printed far more than check-write allowed"));
+        }
+        self.overrun.store(overrun, Relaxed);
         self.print(&bytes);
         Ok(())
     }
@@ -87,8 +101,7 @@ impl OutputStream for Pipe {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        let room = self.output.poll_room(&mut Context::from_waker(Waker::noop()));
-        Ok(if room.is_ready() { MAX_WRITE } else { 0 })
+        Ok(if self.has_room() { MAX_WRITE } else { 0 })
     }
 }
 

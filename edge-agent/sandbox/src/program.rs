@@ -13,7 +13,7 @@ use wasmtime_wasi::{I32Exit, random::WasiRandomCtx};
 use wasmtime_wasi_http::p2::bindings::ProxyPre;
 
 use crate::instance::State;
-use crate::{Layout, Target, capacity, sockets};
+use crate::{Layout, Target, bounds, capacity, sockets};
 
 /// How a program is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,6 +182,7 @@ fn component_linker(engine: &Engine) -> wasmtime::Result<wasmtime::component::Li
     random::insecure::add_to_linker::<_, HasSelf<WasiRandomCtx>>(l, State::random)?;
     random::insecure_seed::add_to_linker::<_, HasSelf<WasiRandomCtx>>(l, State::random)?;
     sockets::add_to_linker(l)?;
+    bounds::components(l)?;
     capacity::guard_components(l)?;
     Ok(linker)
 }
@@ -192,6 +193,7 @@ fn module_linker(engine: &Engine) -> wasmtime::Result<wasmtime::Linker<State>> {
     // The stock call traps on codes from 126 up. A process's code is its low byte.
     let exit = |code: i32| -> wasmtime::Result<()> { Err(I32Exit(code & 0xff).into()) };
     linker.allow_shadowing(true).func_wrap("wasi_snapshot_preview1", "proc_exit", exit)?;
+    bounds::modules(&mut linker)?;
     capacity::guard_modules(&mut linker)?;
     Ok(linker)
 }

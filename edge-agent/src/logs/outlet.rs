@@ -18,6 +18,8 @@ use crate::task::Complaint;
 
 /// Output that waits for the disk or the journal. More is dropped, and the log says so.
 const MAX_QUEUED_BYTES: usize = 2 << 20;
+/// One instance's part of that, so that its flood does not cost the others their lines.
+const MAX_OWN_BYTES: usize = MAX_QUEUED_BYTES / 2;
 /// What a piece of the queue costs besides its text.
 const PIECE_BYTES: usize = 96;
 /// A longer line is passed on in parts.
@@ -43,6 +45,7 @@ pub(crate) struct Outlet {
 struct Origin {
     pod: AssignedPod,
     container: String,
+    queued: AtomicUsize,
 }
 
 /// Whole lines, or one part of a long line.
@@ -70,14 +73,20 @@ impl Outlet {
                 if let Err(error) = outcome {
                     complaint.raise(format!("cannot write pods' logs to {place:?}: {error}"));
                 }
-                queued.fetch_sub(piece.text.len() + PIECE_BYTES, Relaxed);
+                for count in [&*queued, &piece.origin.queued] {
+                    count.fetch_sub(piece.text.len() + PIECE_BYTES, Relaxed);
+                }
             }
         })?;
         Ok(outlet)
     }
 
     pub(super) fn tap(&self, pod: &AssignedPod, container: &str) -> Tap {
-        let origin = Arc::new(Origin { pod: pod.clone(), container: container.to_owned() });
+        let origin = Arc::new(Origin {
+            pod: pod.clone(),
+            container: container.to_owned(),
+            queued: 0.into(),
+        });
         Tap { outlet: self.clone(), origin, unfinished: Default::default(), dropped: 0 }
     }
 }
@@ -118,7 +127,9 @@ impl Tap {
     }
 
     fn pass(&mut self, stream: Stream, text: Vec<u8>) {
-        if self.outlet.queued.load(Relaxed) > MAX_QUEUED_BYTES {
+        let counts =
+            [(&*self.outlet.queued, MAX_QUEUED_BYTES), (&self.origin.queued, MAX_OWN_BYTES)];
+        if counts.iter().any(|(count, most)| count.load(Relaxed) > *most) {
             self.dropped = self.dropped.saturating_add(text.len());
             return;
         }
@@ -127,7 +138,9 @@ impl Tap {
             format!("[skerry: {dropped} bytes came too fast and were dropped]\n").into_bytes()
         });
         for text in notice.into_iter().chain([text]) {
-            self.outlet.queued.fetch_add(text.len() + PIECE_BYTES, Relaxed);
+            for (count, _) in counts {
+                count.fetch_add(text.len() + PIECE_BYTES, Relaxed);
+            }
             let piece =
                 Piece { origin: self.origin.clone(), stream, time: SystemTime::now(), text };
             // The thread outlives every sender.
@@ -146,7 +159,7 @@ impl Piece {
 
     /// In the format of Kubernetes' container logs, which log shippers know.
     fn append(&self, dir: &Path) -> io::Result<()> {
-        let Origin { pod, container } = &*self.origin;
+        let Origin { pod, container, .. } = &*self.origin;
         let dir =
             dir.join(format!("{}_{}_{}", file_name(&pod.namespace), file_name(&pod.name), pod.uid));
         let time = jiff::Timestamp::try_from(self.time).unwrap_or_default();
@@ -175,7 +188,7 @@ impl Piece {
 
     /// In the journal's native protocol. A value with a line break has its length in front.
     fn send(&self, socket: &UnixDatagram, path: &Path) -> io::Result<()> {
-        let (Origin { pod, container }, uid) = (&*self.origin, self.origin.pod.uid.to_string());
+        let (Origin { pod, container, .. }, uid) = (&*self.origin, self.origin.pod.uid.to_string());
         for (line, _) in self.lines() {
             let mut entry = Vec::new();
             for (field, value) in [
@@ -224,22 +237,27 @@ mod tests {
     }
 
     #[test]
-    fn a_journal_that_takes_nothing_holds_up_no_guest() {
+    fn a_journal_that_takes_nothing_holds_up_no_guest_and_a_flood_leaves_room_for_others() {
         let dir = tempfile::tempdir().unwrap();
         let _journal = UnixDatagram::bind(dir.path().join("socket")).unwrap();
         let outlet = Outlet::start(Destination::Journal(dir.path().join("socket"))).unwrap();
         let mut tap = outlet.tap(&record(1, &spec(1)), "app");
         let lines = b"a line\n".repeat(9000);
         (0..200).for_each(|_| tap.write(Stream::Stdout, &lines));
-        assert!(
-            tap.dropped > 0 && outlet.queued.load(Relaxed) < MAX_QUEUED_BYTES + 2 * lines.len()
-        );
+        assert!(tap.dropped > 0 && outlet.queued.load(Relaxed) < MAX_OWN_BYTES + 2 * lines.len());
+        let mut neighbour = outlet.tap(&record(2, &spec(1)), "app");
+        neighbour.write(Stream::Stdout, b"a line\n");
+        assert_eq!(neighbour.dropped, 0);
     }
 
     #[test]
     fn files_rotate_within_their_bound() {
         let dir = tempfile::tempdir().unwrap();
-        let origin = Arc::new(Origin { pod: record(1, &spec(1)), container: "app".into() });
+        let origin = Arc::new(Origin {
+            pod: record(1, &spec(1)),
+            container: "app".into(),
+            queued: 0.into(),
+        });
         let text = ("x".repeat(999) + "\n").repeat(60).into_bytes();
         let piece = Piece { origin, stream: Stream::Stdout, time: SystemTime::UNIX_EPOCH, text };
         (0..120).for_each(|_| piece.append(dir.path()).unwrap());

@@ -23,7 +23,10 @@
 //! | `append PATH WORD...` | Adds the words and a newline to a file                            |
 //! | `fill PATH KIB`       | Replaces a file with that many zeros                              |
 //! | `rm PATH`             | Removes a file                                                    |
+//! | `mv OLD NEW`          | Renames a file                                                    |
+//! | `resize PATH KIB`     | Sets a file's size, and writes nothing                            |
 //! | `hold PATH COUNT`     | Opens a file that many times and keeps it open                    |
+//! | `nest PATH HUNDREDS`  | Makes that many hundreds of directories, each within the last     |
 //!
 //! The following need WASI 0.2, so `toolbox-p1.wasm` lacks them.
 //!
@@ -40,6 +43,19 @@
 //! | `handles COUNT`       | Makes that many host handles and keeps them                       |
 //! | `headers COUNT`       | Makes the host keep that many HTTP header sets of 32 KiB          |
 //! | `random BYTES`        | Asks for that many random bytes in one call                       |
+//! | `methods COUNT`       | Makes the host keep that many requests with a method of 256 KiB   |
+//! | `bodies COUNT`        | The same with requests whose body is written, but never sent      |
+//! | `poll COUNT`          | Polls a list of that length                                       |
+//! | `shout KIB`           | Prints that many zeros in one call, whatever there is room for    |
+//!
+//! These take paths within the first mount, and pass them to the host as they are.
+//!
+//! | Command               | What it does                                                      |
+//! |-----------------------|-------------------------------------------------------------------|
+//! | `symlink OLD NEW`     | Makes a symbolic link. `link` and `rename` take the same words    |
+//! | `readers PATH COUNT`  | Keeps that many streams of a file, each with a read begun         |
+//! | `writers PATH COUNT`  | The same, each with a write of 64 KiB begun                       |
+//! | `listings COUNT`      | Keeps that many listings of the mount                             |
 //!
 //! `serve` prints `listening on PORT`, then runs the commands in each request's path, one request
 //! at a time. Words are joined by `+` and may be percent-encoded: `GET /cat+/etc/app.conf`. The
@@ -135,8 +151,24 @@ impl Shell<'_> {
                 io::copy(&mut zeros, &mut File::create(path)?)?;
             }
             ["rm", path] => fs::remove_file(path)?,
+            ["mv", old, new] => fs::rename(old, new)?,
+            ["resize", path, kib] => File::create(path)?.set_len(parse::<u64>(kib)? << 10)?,
             ["hold", path, count] => {
                 (0..parse(count)?).try_for_each(|_: u32| File::open(path).map(std::mem::forget))?;
+            }
+            ["nest", path, hundreds] => {
+                // The tree grows at its top, so no path gets long.
+                let [top, next] = ["a", "b"].map(|name| format!("{path}/{name}"));
+                fs::create_dir(&top)?;
+                for _ in 0..parse::<u32>(hundreds)? {
+                    let mut inner = next.clone();
+                    for _ in 0..100 {
+                        fs::create_dir(&inner)?;
+                        inner += "/a";
+                    }
+                    fs::rename(&top, inner)?;
+                    fs::rename(&next, &top)?;
+                }
             }
             #[cfg(target_env = "p2")]
             _ if self.network_command(words)? || host::command(words, self.out)? => {}

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::Datagram;
 use super::far::Outbox;
 use crate::host::UdpFlow;
-use crate::limits::{Charge, Meter};
+use crate::limits::{Charge, Meter, dequeue};
 use crate::pod::Pod;
 use crate::route::Way;
 use crate::{NetError, lock};
@@ -185,7 +185,7 @@ impl Inbox {
     pub(super) fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<Result<Datagram, NetError>> {
         ready!(self.poll_ready(cx));
         let mut state = self.state();
-        let Some(datagram) = state.queue.pop_front() else {
+        let Some(datagram) = dequeue(&mut state.queue) else {
             return Poll::Ready(Err(state.error.take().unwrap_or(NetError::Detached)));
         };
         let left = state.charge.bytes() - datagram.data.len() - OVERHEAD;

@@ -12,10 +12,9 @@ use wasmtime_wasi::p2::{DynOutputStream, FsError, FsResult};
 
 use super::stream::Metered;
 use super::{Full, Tabs};
+use crate::bounds::FileStreams;
 use crate::instance::State;
-
-/// The version that wasmtime links. Under another, these calls would not replace its own.
-const VERSION: &str = "0.2.12";
+use crate::replace::{answer, interface};
 
 type Handle = Resource<Descriptor>;
 
@@ -124,34 +123,31 @@ impl<'a> Files<'a> {
     }
 
     /// Without an offset, it appends.
-    fn stream(&mut self, file: Handle, offset: Option<u64>) -> FsResult<Resource<DynOutputStream>> {
+    fn stream(
+        &mut self,
+        all: FileStreams,
+        file: Handle,
+        offset: Option<u64>,
+    ) -> FsResult<Resource<DynOutputStream>> {
         let tab = self.tabs.get(file.rep());
         let stream = match offset {
             Some(offset) => self.stock.write_via_stream(file, offset)?,
             None => self.stock.append_via_stream(file)?,
         };
+        let slot = self.stock.table.get_mut(&stream)?;
         if let Some(tab) = tab {
-            let slot = self.stock.table.get_mut(&stream)?;
             let stock = std::mem::replace(slot, Box::new(ClosedOutputStream));
             *slot = Box::new(Metered::new(stock, tab, offset));
         }
+        all.adopt(slot)?;
         Ok(stream)
     }
-}
-
-/// An error code goes to the guest, and any other error traps.
-fn answer<T>(outcome: FsResult<T>) -> wasmtime::Result<(Result<T, ErrorCode>,)> {
-    Ok((match outcome {
-        Ok(value) => Ok(value),
-        Err(error) => Err(error.downcast()?),
-    },))
 }
 
 /// The stock file system must be linked already.
 pub(crate) fn guard(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     type Store<'a> = StoreContextMut<'a, State>;
-    linker.allow_shadowing(true);
-    let mut preopens = linker.instance(&format!("wasi:filesystem/preopens@{VERSION}"))?;
+    let mut preopens = interface(linker, "wasi:filesystem/preopens")?;
     preopens.func_wrap("get-directories", |mut store: Store, (): ()| {
         let mut files = Files::of(store.data_mut());
         let mounts = files.stock.get_directories()?;
@@ -159,7 +155,7 @@ pub(crate) fn guard(linker: &mut Linker<State>) -> wasmtime::Result<()> {
         Ok((mounts,))
     })?;
 
-    let mut types = linker.instance(&format!("wasi:filesystem/types@{VERSION}"))?;
+    let mut types = interface(linker, "wasi:filesystem/types")?;
     types.resource("descriptor", ResourceType::host::<Descriptor>(), |mut store, rep| {
         let mut files = Files::of(store.data_mut());
         files.tabs.set(rep, None);
@@ -168,13 +164,15 @@ pub(crate) fn guard(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     types.func_wrap(
         "[method]descriptor.write-via-stream",
         |mut store: Store, (file, offset): (Handle, u64)| {
-            answer(Files::of(store.data_mut()).stream(file, Some(offset)))
+            let all = store.data().file_streams().clone();
+            answer(Files::of(store.data_mut()).stream(all, file, Some(offset)))
         },
     )?;
     types.func_wrap(
         "[method]descriptor.append-via-stream",
         |mut store: Store, (file,): (Handle,)| {
-            answer(Files::of(store.data_mut()).stream(file, None))
+            let all = store.data().file_streams().clone();
+            answer(Files::of(store.data_mut()).stream(all, file, None))
         },
     )?;
     macro_rules! replace {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use wasmtime::{AsContextMut, Caller, Extern, Linker, Result, bail};
+use wasmtime::{Caller, Linker, Result};
 use wasmtime_wasi::WasiView;
 use wasmtime_wasi::filesystem::Descriptor;
 use wasmtime_wasi::p1::WasiP1Ctx;
@@ -29,14 +29,9 @@ struct Call<'a> {
 
 impl<'a> Call<'a> {
     fn of(caller: &'a mut Caller<'_, State>) -> Result<Self> {
-        let Some(Extern::Memory(memory)) = caller.get_export("memory") else {
-            bail!("missing required memory export");
-        };
-        let fuel = caller.as_context_mut().hostcall_fuel();
-        let (bytes, state) = memory.data_and_store_mut(caller);
+        let (state, memory) = crate::replace::begin(caller)?;
         let (wasi, tabs) = state.files();
-        wasi.set_hostcall_fuel(fuel);
-        Ok(Self { wasi, tabs, memory: GuestMemory::Unshared(bytes) })
+        Ok(Self { wasi, tabs, memory })
     }
 
     fn tab(&self, fd: i32) -> Option<Tab> {

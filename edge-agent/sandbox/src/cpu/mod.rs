@@ -17,6 +17,7 @@ use tokio::sync::oneshot;
 
 use crate::Cpu;
 use queue::Queue;
+pub(crate) use queue::turn_so_far;
 
 /// How long a guest computes before the choice is made again.
 pub(crate) const SLICE: Duration = Duration::from_millis(5);

@@ -1,5 +1,6 @@
 //! The run queue, and the loops of the threads that serve it.
 
+use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -200,6 +201,7 @@ impl Queue {
             }
             drop(state);
 
+            TURN_BEGAN.set(cpu_before);
             let done = task.poll();
             let cpu_after = thread_cpu_time();
             let cpu = cpu_after.saturating_sub(std::mem::replace(&mut cpu_before, cpu_after));
@@ -256,6 +258,18 @@ impl Queue {
             (self.preempt)();
         }
     }
+}
+
+thread_local! {
+    /// In this thread's CPU time.
+    static TURN_BEGAN: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+/// How long the calling task has computed since it last yielded.
+// Inlined, it might use the address of another thread's variable: a guest's stack moves between them.
+#[inline(never)]
+pub(crate) fn turn_so_far() -> Duration {
+    thread_cpu_time().saturating_sub(TURN_BEGAN.get())
 }
 
 /// Unlike the wall clock, this does not charge a guest for time that the kernel gave to others.

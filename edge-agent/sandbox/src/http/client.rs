@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::{Scheme, Uri};
-use http::{Request, Response};
+use http::{HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use rustls::pki_types::ServerName;
 use skerry_podnet::{NetError, PodNet, TcpStream};
@@ -16,7 +16,7 @@ use wasmtime_wasi_http::io::TokioIo;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
 use super::body::Timed;
-use super::{BODY_CHUNK, MAX_HEAD, Tls};
+use super::{BODY_CHUNK, MAX_HEAD, Tls, header_bytes};
 use crate::Exit;
 use crate::container::Container;
 
@@ -50,7 +50,7 @@ pub(crate) struct Hooks {
 impl WasiHttpHooks for Hooks {
     fn send_request(
         &mut self,
-        request: Request<WasiBody>,
+        mut request: Request<WasiBody>,
         options: Option<RequestOptions>,
         _: Pending<()>,
     ) -> Pending<(Response<WasiBody>, Pending<()>)> {
@@ -58,16 +58,22 @@ impl WasiHttpHooks for Hooks {
         let Ok(slot) = container.client.slots.clone().try_acquire_owned() else {
             return Box::new(async { Err(Error::ConnectionLimitReached) });
         };
+        // A copy, because the original keeps the whole of the guest's text, fragment and all.
+        let uri = request.uri().to_string();
+        let head = request.method().as_str().len() + uri.len() + header_bytes(request.headers());
+        let Ok(uri) = uri.parse() else {
+            return Box::new(async { Err(Error::HttpRequestUriInvalid) });
+        };
+        *request.uri_mut() = uri;
+        let Ok(buffers) = container.control.budget.charge(REQUEST_BYTES + head as u64) else {
+            container.control.end(Exit::OutOfMemory);
+            return Box::new(std::future::pending());
+        };
         let (reply, replied) = oneshot::channel();
         // The work runs as a task of the container, so that TLS counts against its CPU.
         let work = self.container.spawn(async move {
-            let _slot = slot;
-            match container.control.budget.charge(REQUEST_BYTES) {
-                Ok(_buffers) => {
-                    exchange(&container, request, options.unwrap_or_default(), reply).await
-                }
-                Err(_) => container.control.end(Exit::OutOfMemory),
-            }
+            let _held = (slot, buffers);
+            exchange(&container, request, options.unwrap_or_default(), reply).await;
         });
         let work = work.drop_guard();
         Box::new(async move {
@@ -120,13 +126,23 @@ async fn exchange(
         let head = timeout(limit(options.first_byte_timeout), sender.send_request(request)).await;
         // Nobody listens if the guest has given up.
         let _ = reply.send(match head {
-            Ok(Ok(response)) => Ok(response.map(|body| Timed::new(body, patience).boxed_unsync())),
+            Ok(Ok(mut response)) => {
+                response.headers_mut().values_mut().for_each(detach);
+                Ok(response.map(|body| Timed::new(body, patience).boxed_unsync()))
+            }
             Ok(Err(error)) => Err(error.into()),
             Err(_) => Err(Error::ConnectionReadTimeout),
         });
     };
     // A failure of the connection reaches the guest through the response or its body.
     let _ = tokio::join!(respond, connection);
+}
+
+/// hyper's values are slices of its buffer, all of which the shortest would keep.
+fn detach(value: &mut HeaderValue) {
+    if let Ok(copy) = HeaderValue::from_bytes(value.as_bytes()) {
+        *value = copy;
+    }
 }
 
 async fn connect(container: &Container, uri: &Uri) -> Result<Transport, Error> {

@@ -162,6 +162,8 @@ impl Server {
     }
 
     fn log(&self, text: &str) {
+        // Part of it is the guest's wording, of any length.
+        let text = &text[..text.floor_char_boundary(MAX_HEAD / 2)];
         self.container.config.output.write(Stream::Stderr, format!("{text}\n").as_bytes());
     }
 }

@@ -3,6 +3,7 @@
 
 mod capacity;
 mod handlers;
+mod hostile;
 mod images;
 mod lifecycle;
 mod limits;
