@@ -1,30 +1,37 @@
 //! The cluster's keys: its CA, the controller's session and signing keys, and the first user.
-//! They are made at the first start, and every device pins them.
+//!
+//! A rotation adds a generation, and each session is served under the one that its client pins. A
+//! retired generation is kept for one purpose: to tell a device that was away which keys hold now.
+
+mod certificates;
+mod file;
+#[cfg(test)]
+mod tests;
+mod tls;
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
-use rcgen::{
-    BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType,
-    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
-    PublicKeyData, SignatureAlgorithm,
-};
+use rcgen::{Certificate, Issuer, KeyPair};
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
-use serde::{Deserialize, Serialize};
-use skerry_io::{ClientCertificate, EMBEDDED_BROKER_NAME, files};
-use skerry_protocol::enrol::Cluster;
-use skerry_protocol::keys::{self, KeyError, SecretKey, SigningKey, TlsKey};
-use skerry_protocol::{ClusterName, Digest, IdError, Identity, UserName, decode, encode};
-use tokio_rustls::TlsAcceptor;
+use skerry_io::{ClientCertificate, anchor_of, files};
+use skerry_protocol::enrol::{Anchor, Cluster, Trust};
+use skerry_protocol::keys::{
+    KeyError, SecretKey, Signable, Signed, SigningKey, TlsKey, VerifyingKey,
+};
+use skerry_protocol::rotation::ClusterKeys;
+use skerry_protocol::session::{self, Accepted};
+use skerry_protocol::{Digest, IdError, UserName};
 
+pub(crate) use self::certificates::certifies;
+use self::file::{Stored, StoredGeneration};
 use crate::directory::Credential;
 
-const CLUSTER_NAME: &str = "default";
 const ADMIN: &str = "admin";
+/// A handshake is tried against each. A device that misses so many rotations must join again.
+pub(crate) const MAX_GENERATIONS: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AuthorityError {
@@ -38,6 +45,8 @@ pub enum AuthorityError {
         "the file is missing, but the directory has been in use; put back a copy or run `skerry restore` on an empty directory, since new keys would lock every device out"
     )]
     Missing,
+    #[error("{MAX_GENERATIONS} generations of keys are in use; run `skerry keys retire` first")]
+    TooMany,
     #[error(transparent)]
     Key(#[from] KeyError),
     #[error(transparent)]
@@ -46,37 +55,99 @@ pub enum AuthorityError {
     Certificate(#[from] rcgen::Error),
 }
 
-/// On disk: this, encoded behind its format byte, and then the SHA-256 of that.
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    cluster: ClusterName,
-    session_key: SecretKey,
-    signing_seed: [u8; 32],
-    ca_name: String,
-    ca_key_pem: String,
-    ca_pem: String,
-    admin_key: SecretKey,
-    admin_tls_key_pem: String,
-    admin_pem: String,
+/// Its clones share the keys.
+#[derive(Clone)]
+pub(crate) struct Authority {
+    /// As it was founded. It tells one cluster from another, whatever has been rotated since.
+    pub cluster: Cluster,
+    ring: Arc<RwLock<Arc<Ring>>>,
 }
 
-pub(crate) struct Authority {
-    pub cluster: Cluster,
-    pub session_key: SecretKey,
-    pub signing_key: SigningKey,
-    pub ca_pem: String,
-    pub admin: User,
-    /// All of it, as it is stored.
-    pub file: Vec<u8>,
+/// The keys at one time.
+struct Ring {
+    stored: Stored,
+    newest: Generation,
+    /// The newest first.
+    older: Vec<Generation>,
+    admin: User,
+}
+
+struct Generation {
+    number: u32,
+    retired: bool,
+    session_key: SecretKey,
+    signing_key: SigningKey,
+    public: ClusterKeys,
+    anchor: Anchor,
+    ca_name: String,
     issuer: Issuer<'static, KeyPair>,
 }
 
+#[derive(Clone)]
 pub(crate) struct User {
     pub name: UserName,
     pub key: SecretKey,
     pub tls_key_pem: String,
     pub certificate_pem: String,
     pub credential: Credential,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Change {
+    Rotate,
+    /// Every generation but the newest.
+    Retire,
+    ReplaceAdmin,
+}
+
+impl Generation {
+    fn of(stored: &StoredGeneration) -> Result<Self, AuthorityError> {
+        let signing_key = SigningKey::from_seed(&stored.signing_seed)?;
+        let public = ClusterKeys {
+            session_key: stored.session_key.public()?,
+            signing_key: signing_key.verifying(),
+            ca_pem: stored.ca_pem.clone(),
+        };
+        let ca_key = KeyPair::from_pem(&stored.ca_key_pem)?;
+        Ok(Self {
+            number: stored.number,
+            retired: stored.retired,
+            session_key: stored.session_key.clone(),
+            signing_key,
+            anchor: anchor_of(&public).map_err(|_| AuthorityError::Damaged)?,
+            public,
+            ca_name: stored.ca_name.clone(),
+            issuer: Issuer::new(certificates::ca_params(&stored.ca_name), ca_key),
+        })
+    }
+}
+
+impl Ring {
+    fn of(stored: Stored) -> Result<Self, AuthorityError> {
+        let mut generations = stored.generations.iter().map(Generation::of);
+        let newest = generations.next().ok_or(AuthorityError::Damaged)??;
+        let older = generations.collect::<Result<_, _>>()?;
+        let file::Admin { key, tls_key_pem, certificate_pem } = stored.admin.clone();
+        let certificate = CertificateDer::from_pem_slice(certificate_pem.as_bytes())
+            .map_err(|_| AuthorityError::Damaged)?;
+        let credential =
+            Credential::Keys { session: key.public()?, certificate: Digest::of(&certificate) };
+        let admin = User { name: ADMIN.parse()?, key, tls_key_pem, certificate_pem, credential };
+        Ok(Self { stored, newest, older, admin })
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Generation> {
+        [&self.newest].into_iter().chain(&self.older)
+    }
+
+    fn current(&self) -> impl Iterator<Item = &Generation> {
+        self.all().filter(|generation| !generation.retired)
+    }
+
+    /// The CA that everyone knows, also those who have not heard of a rotation yet.
+    fn issuing(&self) -> &Generation {
+        self.current().last().unwrap_or(&self.newest)
+    }
 }
 
 impl Authority {
@@ -86,8 +157,7 @@ impl Authority {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
             Err(_) if !may_create => Err(AuthorityError::Missing),
             Err(_) => {
-                let body = encode(&generate()?);
-                let file = [&body[..], &Digest::of(&body).0].concat();
+                let file = Stored::found()?.to_file();
                 files::write_private(path, &file)?;
                 Self::read(file)
             }
@@ -95,34 +165,116 @@ impl Authority {
     }
 
     pub(crate) fn read(file: Vec<u8>) -> Result<Self, AuthorityError> {
-        let body = file.split_last_chunk().filter(|(body, sum)| Digest::of(body).0 == **sum);
-        let stored: Stored =
-            body.and_then(|(body, _)| decode(body).ok()).ok_or(AuthorityError::Damaged)?;
-        let signing_key = SigningKey::from_seed(&stored.signing_seed)?;
-        let certificate = CertificateDer::from_pem_slice(stored.admin_pem.as_bytes())
-            .map_err(|_| AuthorityError::Damaged)?;
-        Ok(Self {
-            cluster: Cluster {
-                name: stored.cluster,
-                session_key: stored.session_key.public()?,
-                signing_key: signing_key.verifying(),
-            },
-            session_key: stored.session_key,
-            signing_key,
-            issuer: Issuer::new(ca_params(&stored.ca_name), KeyPair::from_pem(&stored.ca_key_pem)?),
-            ca_pem: stored.ca_pem,
-            file,
-            admin: User {
-                name: ADMIN.parse()?,
-                credential: Credential::Keys {
-                    session: stored.admin_key.public()?,
-                    certificate: Digest::of(&certificate),
-                },
-                key: stored.admin_key,
-                tls_key_pem: stored.admin_tls_key_pem,
-                certificate_pem: stored.admin_pem,
-            },
-        })
+        let ring = Ring::of(Stored::from_file(&file)?)?;
+        Ok(Self { cluster: ring.stored.founded.clone(), ring: Arc::new(Arc::new(ring).into()) })
+    }
+
+    /// Takes effect once it is on the disk. Changes must come one at a time.
+    pub(crate) fn change(&self, path: &Path, change: Change) -> Result<(), AuthorityError> {
+        let ring = self.ring();
+        let mut stored = ring.stored.clone();
+        match change {
+            Change::Rotate if ring.current().count() >= MAX_GENERATIONS => {
+                return Err(AuthorityError::TooMany);
+            }
+            Change::Rotate => {
+                stored.generations.insert(0, StoredGeneration::new(ring.newest.number + 1)?);
+                stored.generations.truncate(MAX_GENERATIONS);
+            }
+            Change::Retire => {
+                stored.generations.iter_mut().skip(1).for_each(|it| it.retired = true)
+            }
+            Change::ReplaceAdmin => stored.admin = file::Admin::new(&ring.issuing().issuer)?,
+        }
+        let next = Ring::of(stored)?;
+        files::write_private(path, &next.stored.to_file())?;
+        *self.ring.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(next);
+        Ok(())
+    }
+
+    fn ring(&self) -> Arc<Ring> {
+        self.ring.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// All of it, as it is stored.
+    pub(crate) fn file(&self) -> Vec<u8> {
+        self.ring().stored.to_file()
+    }
+
+    pub(crate) fn admin(&self) -> User {
+        self.ring().admin.clone()
+    }
+
+    /// The number of the newest. The first is 1.
+    pub(crate) fn generation(&self) -> u32 {
+        self.ring().newest.number
+    }
+
+    /// Each by its number, with whether it is retired, and when it was made if that is known.
+    pub(crate) fn generations(&self) -> Vec<(u32, bool, Option<i64>)> {
+        let ring = self.ring();
+        ring.stored.generations.iter().map(|it| (it.number, it.retired, it.created)).collect()
+    }
+
+    pub(crate) fn is_retired(&self, generation: u32) -> bool {
+        self.ring().current().all(|it| it.number != generation)
+    }
+
+    /// Those that are not retired, the newest first.
+    pub(crate) fn public_keys(&self) -> Vec<ClusterKeys> {
+        self.ring().current().map(|it| it.public.clone()).collect()
+    }
+
+    pub(crate) fn signers(&self) -> Vec<VerifyingKey> {
+        self.ring().current().map(|it| it.public.signing_key).collect()
+    }
+
+    /// The certificates of the CAs that are not retired.
+    pub(crate) fn ca_pem(&self) -> String {
+        self.ring().current().map(|it| it.public.ca_pem.as_str()).collect()
+    }
+
+    /// How the embedded broker is known.
+    pub(crate) fn broker_trust(&self) -> Trust {
+        Trust::Cluster(self.ring().newest.anchor.clone())
+    }
+
+    /// What a new token or config pins. `trust` follows if it is of the embedded broker.
+    pub(crate) fn pins(&self, trust: &Trust) -> (Cluster, Trust) {
+        let ring = self.ring();
+        let ClusterKeys { session_key, signing_key, .. } = ring.newest.public;
+        let trust = match trust {
+            Trust::Cluster(_) => Trust::Cluster(ring.newest.anchor.clone()),
+            outside => outside.clone(),
+        };
+        (Cluster { name: self.cluster.name.clone(), session_key, signing_key }, trust)
+    }
+
+    /// Answers a handshake, under whichever generation it is for.
+    pub(crate) fn accept(&self, id: u32, topic: &str, noise: &[u8]) -> Option<(Accepted, u32)> {
+        let accept = |it: &Generation| session::accept(id, topic, &it.session_key, noise).ok();
+        self.ring().all().find_map(|it| Some((accept(it)?, it.number)))
+    }
+
+    pub(crate) fn sign<T: Signable>(&self, document: &T) -> Signed<T> {
+        self.ring().newest.signing_key.sign(document)
+    }
+
+    /// For a session of this generation. A retired key signs nothing.
+    pub(crate) fn sign_for<T: Signable>(&self, generation: u32, document: &T) -> Signed<T> {
+        let ring = self.ring();
+        let pinned = ring.current().find(|it| it.number == generation);
+        pinned.unwrap_or(&ring.newest).signing_key.sign(document)
+    }
+
+    /// The same for what was signed earlier. `None` unless it was by this cluster.
+    pub(crate) fn sign_again<T: Signable>(
+        &self,
+        generation: u32,
+        signed: &Signed<T>,
+    ) -> Option<Signed<T>> {
+        let ever: Vec<_> = self.ring().all().map(|it| it.public.signing_key).collect();
+        Some(self.sign_for(generation, &signed.verify(&ever).ok()?))
     }
 
     /// Only the key is the requester's. Every other field is set here.
@@ -131,11 +283,14 @@ impl Authority {
         name: &str,
         public_key: &[u8],
     ) -> Result<Certificate, rcgen::Error> {
-        if public_key.len() != 65 {
-            return Err(rcgen::Error::CouldNotParseKeyPair);
-        }
-        leaf_params(name, ExtendedKeyUsagePurpose::ClientAuth)
-            .signed_by(&P256(public_key), &self.issuer)
+        certificates::client(name, public_key, &self.ring().issuing().issuer)
+    }
+
+    /// The same from one start to the next. It comes from a secret, since on an outside broker whoever
+    /// knew it could connect under it, and so throw the controller off.
+    pub(crate) fn client_id(&self) -> String {
+        let secret = [b"skerry client id\0".as_slice(), &self.ring().newest.session_key.0].concat();
+        format!("controller_{}", &Digest::of(&secret).hex()[..16])
     }
 
     /// For the controller's own connection. It lasts for one run.
@@ -145,151 +300,5 @@ impl Authority {
             der: self.client_certificate("controller", &key.public()?)?.der().to_vec(),
             key,
         })
-    }
-
-    /// For the embedded broker, with the names by which other MQTT clients may dial it.
-    pub(crate) fn broker_tls(&self, mut names: Vec<String>) -> Result<TlsAcceptor, rustls::Error> {
-        names.push(EMBEDDED_BROKER_NAME.to_owned());
-        self.server_tls("broker", names)
-    }
-
-    /// For the HTTPS door. Agents take any certificate of this CA that has the broker's name for the
-    /// broker's, so this one has neither that name nor a wildcard that covers it.
-    pub(crate) fn door_tls(&self, mut names: Vec<String>) -> Result<TlsAcceptor, rustls::Error> {
-        names.retain(|name| !could_name_broker(name));
-        self.server_tls("api", names)
-    }
-
-    /// With a certificate that lasts for one run. A client may show one of this CA, or none.
-    fn server_tls(&self, subject: &str, names: Vec<String>) -> Result<TlsAcceptor, rustls::Error> {
-        fn general(error: impl std::error::Error) -> rustls::Error {
-            rustls::Error::General(error.to_string())
-        }
-        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(general)?;
-        let mut params = leaf_params(subject, ExtendedKeyUsagePurpose::ServerAuth);
-        params.subject_alt_names =
-            CertificateParams::new(names).map_err(general)?.subject_alt_names;
-        let certificate = params.signed_by(&key, &self.issuer).map_err(general)?;
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(self.ca_pem.as_bytes()).map_err(general)?)?;
-        let provider = skerry_io::crypto_provider();
-        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(clients.allow_unauthenticated().build().map_err(general)?)
-            .with_single_cert(
-                vec![certificate.der().clone()],
-                PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
-            )?;
-        // No client resumes, and tickets would only cost metered bytes.
-        config.send_tls13_tickets = 0;
-        Ok(Arc::new(config).into())
-    }
-}
-
-fn could_name_broker(name: &str) -> bool {
-    name.contains('*') || name.trim_end_matches('.').eq_ignore_ascii_case(EMBEDDED_BROKER_NAME)
-}
-
-fn generate() -> Result<Stored, AuthorityError> {
-    let ca_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-    let ca_name = format!("skerry-{}", &Digest::of(ca_key.der_bytes()).hex()[..8]);
-    let params = ca_params(&ca_name);
-    let admin_tls_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-    let admin = leaf_params(
-        &Identity::User(ADMIN.parse()?).to_string(),
-        ExtendedKeyUsagePurpose::ClientAuth,
-    );
-    Ok(Stored {
-        cluster: CLUSTER_NAME.parse()?,
-        session_key: SecretKey::generate()?,
-        signing_seed: keys::random()?,
-        ca_pem: params.self_signed(&ca_key)?.pem(),
-        admin_key: SecretKey::generate()?,
-        admin_pem: admin.signed_by(&admin_tls_key, &Issuer::from_params(&params, &ca_key))?.pem(),
-        admin_tls_key_pem: admin_tls_key.serialize_pem(),
-        ca_key_pem: ca_key.serialize_pem(),
-        ca_name,
-    })
-}
-
-/// Valid at any time that a clock can show: access ends by revocation, not by date.
-fn params(common_name: &str) -> CertificateParams {
-    let mut params = CertificateParams::default();
-    params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, common_name);
-    params.not_before = rcgen::date_time_ymd(1970, 1, 1);
-    params.not_after = rcgen::date_time_ymd(9999, 12, 31);
-    params
-}
-
-fn ca_params(name: &str) -> CertificateParams {
-    let mut params = params(name);
-    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    params
-}
-
-fn leaf_params(name: &str, purpose: ExtendedKeyUsagePurpose) -> CertificateParams {
-    let mut params = params(name);
-    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-    params.extended_key_usages = vec![purpose];
-    params.use_authority_key_identifier_extension = true;
-    params
-}
-
-struct P256<'a>(&'a [u8]);
-
-impl PublicKeyData for P256<'_> {
-    fn der_bytes(&self) -> &[u8] {
-        self.0
-    }
-
-    fn algorithm(&self) -> &'static SignatureAlgorithm {
-        &PKCS_ECDSA_P256_SHA256
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    async fn passes_for(server: TlsAcceptor, authority: &Authority, name: &'static str) -> bool {
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(authority.ca_pem.as_bytes()).unwrap()).unwrap();
-        let client = rustls::ClientConfig::builder_with_provider(skerry_io::crypto_provider())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        let client = tokio_rustls::TlsConnector::from(Arc::new(client));
-        let (near, far) = tokio::io::duplex(1 << 16);
-        tokio::join!(client.connect(name.try_into().unwrap(), near), server.accept(far)).0.is_ok()
-    }
-
-    #[tokio::test]
-    async fn the_door_cannot_pass_for_the_broker_whatever_it_is_called() {
-        let dir = tempfile::tempdir().unwrap();
-        let authority = Authority::open(&dir.path().join("keys"), true).unwrap();
-        let names = ["fleet.example", "Broker.Skerry.Invalid", "*.skerry.invalid"];
-        let door = authority.door_tls(names.map(str::to_owned).into()).unwrap();
-        assert!(passes_for(door.clone(), &authority, "fleet.example").await);
-        assert!(!passes_for(door, &authority, EMBEDDED_BROKER_NAME).await);
-        let broker = authority.broker_tls(Vec::new()).unwrap();
-        assert!(passes_for(broker, &authority, EMBEDDED_BROKER_NAME).await);
-    }
-
-    #[test]
-    fn keys_are_made_once_and_never_silently_again() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("keys");
-        assert!(matches!(Authority::open(&path, false), Err(AuthorityError::Missing)));
-        let first = Authority::open(&path, true).unwrap();
-        assert_eq!(Authority::open(&path, true).unwrap().cluster, first.cluster);
-
-        let mut bytes = std::fs::read(&path).unwrap();
-        bytes[20] ^= 1;
-        std::fs::write(&path, bytes).unwrap();
-        assert!(matches!(Authority::open(&path, true), Err(AuthorityError::Damaged)));
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use skerry_objects::{Kind, Status};
-use skerry_protocol::{Digest, Identity, Up};
+use skerry_protocol::{Digest, Up};
 
 use crate::authority::Authority;
 use crate::fleet::Fleet;
@@ -198,11 +198,7 @@ impl Core {
 
 fn bootstrap(state: &mut State, authority: &Authority) -> Result<(), Status> {
     directory::announce_all(state)?;
-    directory::register(
-        state,
-        Identity::User(authority.admin.name.clone()),
-        authority.admin.credential,
-    )?;
+    crate::trust::bootstrap(state, authority)?;
     access::bootstrap(state)?;
     scheduler::bootstrap(state)?;
     volumes::bootstrap(state)?;

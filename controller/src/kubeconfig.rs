@@ -6,10 +6,11 @@ use rcgen::KeyPair;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use serde_json::{Value, json};
-use skerry_io::{BrokerUrl, ClientCertificate, Credentials, Login};
+use skerry_io::{BrokerUrl, ClientCertificate, Credentials, Login, repin};
 use skerry_objects::manifest;
 use skerry_protocol::enrol::{BrokerAccess, Cluster, Trust};
 use skerry_protocol::keys::{PublicKey, SecretKey, TlsKey, VerifyingKey};
+use skerry_protocol::rotation::ClusterKeys;
 use skerry_protocol::{Identity, UserName, decode, encode};
 
 use crate::authority::{Authority, User};
@@ -53,28 +54,27 @@ pub struct NewUser {
     pub broker: Option<BrokerUrl>,
 }
 
-pub(crate) fn write(
-    authority: &Authority,
-    grantee: &User,
-    broker: &BrokerAccess,
-    server: &str,
-) -> String {
-    let Authority { cluster, ca_pem, .. } = authority;
-    let entry = json!({
-        "server": server,
-        "certificate-authority-data": STANDARD.encode(ca_pem),
-        "extensions": extensions(json!({
-            "version": FORMAT,
-            "cluster": cluster.name.as_str(),
-            "broker": broker.url,
-            "broker-trust": STANDARD.encode(encode(&broker.trust)),
-            "session-key": STANDARD.encode(cluster.session_key.0),
-            "signing-key": STANDARD.encode(cluster.signing_key.0),
-        })),
-    });
-    let User { name, key, certificate_pem, tls_key_pem, .. } = grantee;
+/// The administrator's.
+pub(crate) fn write(authority: &Authority, broker: &BrokerAccess, server: &str) -> String {
+    let (cluster, trust) = authority.pins(&broker.trust);
+    let door = json!({ "version": FORMAT, "cluster": cluster.name.as_str(), "broker": broker.url });
+    let mut entry = json!({ "server": server });
+    pin(&mut entry, door, (&cluster, &trust), &authority.ca_pem());
+    let User { name, key, certificate_pem, tls_key_pem, .. } = &authority.admin();
     let login = login(name, key, certificate_pem, tls_key_pem);
     document((cluster.name.as_str(), entry), (name, login), None)
+}
+
+/// Sets all that a cluster's entry says of its keys.
+fn pin(entry: &mut Value, mut door: Value, (cluster, trust): (&Cluster, &Trust), ca_pem: &str) {
+    door.set("broker-trust", STANDARD.encode(encode(trust)).into());
+    door.set("session-key", STANDARD.encode(cluster.session_key.0).into());
+    door.set("signing-key", STANDARD.encode(cluster.signing_key.0).into());
+    let others = entry["extensions"].items().iter().filter(|it| it["name"] != EXTENSION);
+    let all = others.chain(extensions(door).items()).cloned().collect();
+    entry.set("extensions", all);
+    entry.set("certificate-authority", Value::Null);
+    entry.set("certificate-authority-data", STANDARD.encode(ca_pem).into());
 }
 
 fn extensions(extension: Value) -> Value {
@@ -144,6 +144,27 @@ impl Kubeconfig {
         let tls_key = KeyPair::try_from(&user.tls_key.0[..]).map_err(damaged("client-key-data"))?;
         let login = login(&user.name, &user.key, &user.certificate_pem, &tls_key.serialize_pem());
         Ok(document((name, cluster), (&user.name, login), user.namespace.as_deref()))
+    }
+
+    /// `own` with the cluster's keys of today, which come the newest first.
+    pub fn with_keys(
+        own: &[u8],
+        context: Option<&str>,
+        keys: &[ClusterKeys],
+    ) -> Result<String, KubeconfigError> {
+        let Credentials { mut cluster, mut broker, .. } = Self::parse(own, context)?.credentials;
+        let newest = keys.first().ok_or(KubeconfigError::Field("session-key"))?;
+        repin(&mut cluster, &mut broker.trust, newest).map_err(damaged("broker-trust"))?;
+        let ca_pem: String = keys.iter().map(|keys| keys.ca_pem.as_str()).collect();
+        let (old, mut new) = (&read(own)?, read(own)?);
+        let context_name = context.map_or_else(|| text(old, "current-context"), Ok)?;
+        let name = text(entry(&old["contexts"], "context", context_name)?, "cluster")?;
+        let door = extension(entry(&old["clusters"], "cluster", name)?, context_name)?;
+        let mut clusters = new["clusters"].as_array_mut().into_iter().flatten();
+        if let Some(found) = clusters.find(|it| it["name"] == name) {
+            pin(&mut found["cluster"], door.clone(), (&cluster, &broker.trust), &ca_pem);
+        }
+        Ok(manifest::to_yaml(&new))
     }
 
     /// Reads the named context, or else the current one.
@@ -228,7 +249,7 @@ mod tests {
         let authority = Authority::open(&dir.path().join("keys"), true).unwrap();
         let url = "mqtts://hub:sesame@broker.example:8883".into();
         let broker = BrokerAccess { url, trust: Trust::System };
-        let own = write(&authority, &authority.admin, &broker, "https://127.0.0.1:6443");
+        let own = write(&authority, &broker, "https://127.0.0.1:6443");
         let tls_key = TlsKey::generate().unwrap();
         let certificate = authority.client_certificate("ann", &tls_key.public().unwrap()).unwrap();
         let user = NewUser {
@@ -248,6 +269,6 @@ mod tests {
         assert_eq!(credentials.broker.url, "mqtts://broker.example:8883");
         assert_eq!(credentials.identity, Identity::User(user.name));
         assert!(matches!(credentials.login, Login::Certificate(it) if it.key == tls_key));
-        assert!(!written.contains(&STANDARD.encode(authority.admin.key.0)));
+        assert!(!written.contains(&STANDARD.encode(authority.admin().key.0)));
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skerry_io::{BrokerUrl, Connection, Dial, LinkError, Login, UrlError, anchors_from_pem, files};
+use skerry_io::{BrokerUrl, Connection, Dial, LinkError, Login, UrlError, anchors_from_pem};
 use skerry_objects::Status;
 use skerry_protocol::enrol::{BrokerAccess, Trust};
 use skerry_protocol::{Digest, Route, Topics, capability};
@@ -28,7 +28,8 @@ use crate::gateway::{self, GatewayHandle};
 use crate::https::Limits;
 use crate::images::{Blobs, Compiler, Parcels, Registries, Signers};
 use crate::store::StoreError;
-use crate::{broker, https, kubeconfig};
+use crate::trust::Desk;
+use crate::{broker, https};
 
 /// Packets that may wait for the broker: an assignment and a site for every node of a large fleet.
 const SEND_QUEUE: usize = 32_768;
@@ -221,7 +222,7 @@ impl Controller {
                 .map(|(reach, serve)| (reach, Some(serve)))?,
         };
         let door = open_door(&config, &authority, &reach).await?;
-        let admin_conf = data.admin_conf.clone();
+        let (admin_conf, keys_file) = (data.admin_conf.clone(), data.keys.clone());
         let audit = Audit::new(&data.audit, config.audit_bytes);
         let thread_ended = start_thread(thread, data).await?;
         let access = |url: &BrokerUrl| BrokerAccess {
@@ -237,8 +238,16 @@ impl Controller {
             audit,
             origin: Origin::Mqtt,
             pace: Arc::new(Pace::new(config.limits.requests_a_second)),
-            invitation: Arc::new((authority.cluster.clone(), access(&reach.devices))),
-            unadvertised: reach.bound.filter(|_| config.advertise.is_none()),
+            trust: Arc::new(Desk {
+                authority: authority.clone(),
+                data_dir: dir.clone(),
+                keys_file,
+                devices: access(&reach.devices),
+                users: access(&reach.users),
+                server: door.url.clone(),
+                unadvertised: reach.bound.filter(|_| config.advertise.is_none()),
+                changing: Default::default(),
+            }),
         };
         let mut controller = Self {
             admin_conf,
@@ -255,10 +264,7 @@ impl Controller {
         let dial = Dial {
             broker: access(&reach.controller),
             login: Login::Certificate(certificate),
-            client_id: format!(
-                "controller_{}",
-                &Digest::of(&authority.cluster.session_key.0).hex()[..16]
-            ),
+            client_id: authority.client_id(),
             keep_alive: KEEP_ALIVE,
             timeout: CONNECT_WITHIN,
             will_topic: topics.topic(&Route::Controller),
@@ -275,7 +281,7 @@ impl Controller {
             }
             Ok(connection) => Some(connection),
         };
-        write_admin_files(dir, &authority, &access(&reach.users), &controller.api_url)?;
+        api.trust.write_admin_files()?;
         let behind = https::Door::new(api.clone(), directory.clone(), config.limits);
         controller.tasks.spawn(https::serve(door.listener, door.tls, behind));
 
@@ -284,7 +290,6 @@ impl Controller {
             url: reach.controller,
             connection,
             topics,
-            key: authority.session_key.clone(),
             directory,
             outside_broker: outside.is_some(),
             plain_apply: outside.is_none_or(|outside| outside.plain_apply),
@@ -389,15 +394,11 @@ async fn embedded_broker(
     let bound = listener.local_addr().map_err(listen_error)?;
     let addresses =
         Addresses::of(bound, config.advertise.as_deref()).map_err(StartError::Advertise)?;
-    let anchor = anchors_from_pem(authority.ca_pem.as_bytes())?
-        .into_iter()
-        .next()
-        .ok_or(StartError::Stopped)?;
     let reach = Reach {
         controller: addresses.local,
         users: addresses.users,
         devices: addresses.devices,
-        trust: Trust::Cluster(anchor),
+        trust: authority.broker_trust(),
         bound: Some(bound),
     };
     Ok((reach, broker::serve(listener, authority.broker_tls(addresses.names)?, rules)))
@@ -439,25 +440,4 @@ fn outside_reach(outside: &OutsideBroker) -> Result<Reach, StartError> {
         trust,
         bound: None,
     })
-}
-
-/// Written at each start, so that they follow the flags. The PEM files are for other MQTT clients.
-fn write_admin_files(
-    dir: &Path,
-    authority: &Authority,
-    broker: &BrokerAccess,
-    server: &str,
-) -> Result<(), StartError> {
-    let admin = &authority.admin;
-    let config = kubeconfig::write(authority, admin, broker, server);
-    for (name, text) in [
-        ("ca.crt", &authority.ca_pem),
-        ("admin.crt", &admin.certificate_pem),
-        ("admin.key", &admin.tls_key_pem),
-        ("admin.conf", &config),
-    ] {
-        let path = dir.join(name);
-        files::write_private(&path, text.as_bytes()).map_err(at(&path))?;
-    }
-    Ok(())
 }

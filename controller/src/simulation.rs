@@ -117,7 +117,7 @@ impl Installation {
             directory.insert(Identity::Node(name.clone()), credential);
         }
         let topics = Topics::new(&authority.cluster.name);
-        let sessions = Sessions::new(topics, authority.session_key.clone(), directory);
+        let sessions = Sessions::new(topics, authority.clone(), directory);
         let setup = Setup {
             authority,
             capabilities: Vec::new(),

@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
-use skerry_io::Login;
 use skerry_podnet::Network;
 use skerry_protocol::status::Cause;
 use skerry_sandbox::Sandbox;
@@ -82,12 +81,12 @@ async fn serve(
 ) -> Result<(), AgentError> {
     machine::raise_descriptor_limit();
     let (clock, health) = (desk.clock, desk.health.clone());
-    let signing_key = member.credentials.cluster.signing_key;
+    let signers = member.signers();
     let (path, fallback, name) = (data_dir.cache(), data_dir.fallback(), member.name.clone());
     let (cache, ledger) = blocking(move || {
         let cache =
             Cache::open(path.clone(), fallback).map_err(|error| AgentError::Cache(path, error))?;
-        let ledger = Ledger::from_rows(cache.rows(), &signing_key, &name);
+        let ledger = Ledger::from_rows(cache.rows(), &signers, &name);
         Ok::<_, AgentError>((cache, ledger))
     })
     .await?;
@@ -105,12 +104,8 @@ async fn serve(
     let lessee = Arc::new(Lessee::new(clock, changed.clone()));
     let (network, relay) =
         (Network::new(), Relay { uplink: uplink.clone(), health: health.clone() });
-    let certificate = match &member.credentials.login {
-        Login::Certificate(certificate) => Some(certificate.clone()),
-        Login::Password { .. } | Login::Anonymous => None,
-    };
     let peer_address = (args.listen_address(), args.peer_port).into();
-    let peers = Peers::new(network.clone(), relay, certificate, peer_address);
+    let peers = Peers::new(network.clone(), relay, Some(member.certificate()), peer_address);
     let context = Arc::new(Context {
         clock,
         board: board.clone(),
@@ -134,8 +129,7 @@ async fn serve(
     let (sites, new_sites) = watch::channel(ledger.site.clone());
     let (deliveries, new_deliveries) = watch::channel(None);
     let intake = intake::run(uplink.clone(), ledger.documents.clone(), inbox.offers(), deliveries);
-    let images =
-        Images::new(data_dir.images(), args, sandbox, uplink.clone(), signing_key, changed);
+    let images = Images::new(data_dir.images(), args, sandbox, uplink.clone(), changed);
     let queries = Queries {
         roster: context.roster.clone(),
         board: board.clone(),

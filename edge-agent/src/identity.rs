@@ -1,56 +1,26 @@
-//! Who the device is. It lives in two files of its own, so that it outlasts damage to any one file.
+//! Who the device is, and how it comes to be someone.
 
-use std::io;
+mod file;
+mod member;
+
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-use skerry_io::{BrokerUrl, ClientCertificate, Credentials, Login};
-use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken};
-use skerry_protocol::keys::{SecretKey, TlsKey};
-use skerry_protocol::{Identity, NodeName};
+use skerry_io::BrokerUrl;
+use skerry_protocol::NodeName;
+use skerry_protocol::enrol::{BrokerAccess, JoinToken};
 
+pub(crate) use self::file::Keys;
+use self::file::{IdentityFile, Membership, Rotations, load, save};
+pub(crate) use self::member::Member;
 use crate::clock::Clock;
 use crate::data_dir::DataDir;
 use crate::join::Patience;
 use crate::link::Health;
-use crate::sealed_file::{self, Stored};
-use crate::task::blocking;
 use crate::{AgentError, RunArgs, join, machine, settings, systemd};
 
 /// What images of operating systems call a board until someone names it.
 const STOCK_HOST_NAMES: [&str; 6] =
     ["raspberrypi", "debian", "dietpi", "ubuntu", "localhost", "localhost.localdomain"];
-
-#[derive(Clone, Serialize, Deserialize)]
-struct IdentityFile {
-    keys: Keys,
-    /// `None` until a controller has registered the keys.
-    membership: Option<Membership>,
-}
-
-impl Stored for IdentityFile {
-    const HEADER: &'static str = "skerry identity 1\n";
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Keys {
-    pub(crate) session: SecretKey,
-    pub(crate) tls: TlsKey,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Membership {
-    name: NodeName,
-    cluster: Cluster,
-    broker: BrokerAccess,
-    certificate: Vec<u8>,
-}
-
-/// A device that has joined.
-pub(crate) struct Member {
-    pub(crate) name: NodeName,
-    pub(crate) credentials: Credentials,
-}
 
 /// Reads the identity, or joins to get one. Only the latter touches the network.
 pub(crate) async fn establish(
@@ -65,16 +35,17 @@ pub(crate) async fn establish(
 /// `skerry-agent join`: makes one try, and returns what to tell the person who asked.
 pub async fn join_once(args: &RunArgs) -> Result<String, AgentError> {
     let (data_dir, health) = (DataDir::open(&args.data_dir)?, Health::new(Clock::start()));
-    if let Some(IdentityFile { membership: Some(known), .. }) = load(&data_dir.identity()).await? {
+    let path = data_dir.identity();
+    if let Some(known) = member(&path, args, load(&path).await?)? {
         return match token(args) {
-            Ok(token) if token.cluster != known.cluster => Err(AgentError::OtherCluster),
+            Ok(token) if !known.belongs_to(&token.cluster) => Err(AgentError::OtherCluster),
             Ok(_) | Err(AgentError::NotJoined) => {
                 Ok(format!("This device has already joined, as {}.", known.name))
             }
             Err(error) => Err(error),
         };
     }
-    let member = establish_with(data_dir.identity(), args, &health, Patience::OneTry).await?;
+    let member = establish_with(path, args, &health, Patience::OneTry).await?;
     Ok(format!("This device has joined as {}.", member.name))
 }
 
@@ -84,44 +55,29 @@ async fn establish_with(
     health: &Health,
     patience: Patience,
 ) -> Result<Member, AgentError> {
-    let (keys, membership) = match load(&path).await? {
-        Some(IdentityFile { keys, membership: Some(membership) }) => {
-            warn_of_ignored(args, &membership);
-            (keys, membership)
-        }
-        unjoined => {
-            let (token, name) = (token(args)?, name(args)?);
-            let keys = match unjoined {
-                Some(file) => file.keys,
-                None => Keys { session: SecretKey::generate()?, tls: TlsKey::generate()? },
-            };
-            // If the answer is lost to a power cut, the same keys can ask for the name again.
-            save(&path, IdentityFile { keys: keys.clone(), membership: None }).await?;
-            // The rest of the boot must not wait for a network.
-            systemd::ready();
-            let certificate = join::join(&token, &name, &keys, health, patience).await?;
-            let JoinToken { cluster, broker, .. } = token;
-            let membership = Membership { name, cluster, broker, certificate };
-            save(&path, IdentityFile { keys: keys.clone(), membership: Some(membership.clone()) })
-                .await?;
-            tracing::info!("joined the cluster {} as {}", membership.cluster.name, membership.name);
-            (keys, membership)
-        }
-    };
-    member(args, keys, membership)
+    let stored = load(&path).await?;
+    if let Some(member) = member(&path, args, stored.clone())? {
+        warn_of_ignored(args, &member);
+        return Ok(member);
+    }
+    let (token, name) = (token(args)?, name(args)?);
+    let keys = stored.map_or_else(Keys::generate, |file| Ok(file.keys))?;
+    let file = IdentityFile { keys, membership: None, rotations: Rotations::default() };
+    // If the answer is lost to a power cut, the same keys can ask for the name again.
+    save(&path, file.clone()).await?;
+    // The rest of the boot must not wait for a network.
+    systemd::ready();
+    let certificate = join::join(&token, &name, &file.keys, health, patience).await?;
+    let JoinToken { cluster, broker, .. } = token;
+    let membership = Membership { name, cluster, broker: broker.clone(), certificate };
+    save(&path, IdentityFile { membership: Some(membership.clone()), ..file.clone() }).await?;
+    tracing::info!("joined the cluster {} as {}", membership.cluster.name, membership.name);
+    Ok(Member::new(&path, (file.keys, membership, file.rotations), broker))
 }
 
 /// The member that the device is, if it has joined. This writes nothing.
 pub(crate) fn peek(path: &Path, args: &RunArgs) -> Result<Option<Member>, AgentError> {
-    let [first, second] = copies(path).map(|path| sealed_file::read::<IdentityFile>(&path));
-    let file = match (first, second) {
-        (Ok(Some(file)), _) | (_, Ok(Some(file))) => file,
-        (Ok(None), Ok(None)) => return Ok(None),
-        (Err(error), _) | (_, Err(error)) => {
-            return Err(AgentError::Identity(path.to_owned(), error.to_string()));
-        }
-    };
-    file.membership.map(|membership| member(args, file.keys, membership)).transpose()
+    member(path, args, file::peek(path)?)
 }
 
 /// The token that the settings give, by way of the broker that they name.
@@ -156,64 +112,28 @@ fn through(args: &RunArgs, broker: BrokerAccess) -> Result<BrokerAccess, AgentEr
     Ok(BrokerAccess { url: url.parse::<BrokerUrl>()?.expose().to_owned(), ..broker })
 }
 
-fn member(args: &RunArgs, keys: Keys, membership: Membership) -> Result<Member, AgentError> {
-    let Membership { name, cluster, broker, certificate } = membership;
-    let credentials = Credentials {
-        cluster,
-        broker: through(args, broker)?,
-        identity: Identity::Node(name.clone()),
-        key: keys.session,
-        login: Login::Certificate(ClientCertificate { der: certificate, key: keys.tls }),
+fn member(
+    path: &Path,
+    args: &RunArgs,
+    file: Option<IdentityFile>,
+) -> Result<Option<Member>, AgentError> {
+    let Some(IdentityFile { keys, membership: Some(membership), rotations }) = file else {
+        return Ok(None);
     };
-    Ok(Member { name, credentials })
+    let broker = through(args, membership.broker.clone())?;
+    Ok(Some(Member::new(path, (keys, membership, rotations), broker)))
 }
 
-fn warn_of_ignored(args: &RunArgs, membership: &Membership) {
-    if args.name.as_ref().is_some_and(|name| *name != membership.name) {
-        tracing::warn!("--name is ignored: this device joined as {}", membership.name);
+fn warn_of_ignored(args: &RunArgs, member: &Member) {
+    if args.name.as_ref().is_some_and(|name| *name != member.name) {
+        tracing::warn!("--name is ignored: this device joined as {}", member.name);
     }
-    if token(args).is_ok_and(|token| token.cluster != membership.cluster) {
+    if token(args).is_ok_and(|token| !member.belongs_to(&token.cluster)) {
         tracing::warn!(
             "--join is ignored: this device belongs to another cluster; \
              to move it, stop it and run `skerry-agent reset`"
         );
     }
-}
-
-async fn load(path: &Path) -> Result<Option<IdentityFile>, AgentError> {
-    let path = path.to_owned();
-    blocking(move || read(&path).map_err(|error| AgentError::Identity(path, error.to_string())))
-        .await
-}
-
-fn copies(path: &Path) -> [PathBuf; 2] {
-    [path.to_owned(), path.with_extension("copy")]
-}
-
-/// The first copy that is whole, which is never the older. It mends the other.
-fn read(path: &Path) -> io::Result<Option<IdentityFile>> {
-    let [first, second] = copies(path);
-    let (file, other) = match sealed_file::read(&first) {
-        Ok(Some(file)) => (file, second),
-        Err(error) if error.kind() == io::ErrorKind::Unsupported => return Err(error),
-        lost => match sealed_file::read(&second) {
-            Ok(Some(file)) => {
-                tracing::warn!("{first:?} is damaged or missing, and is restored from its copy");
-                (file, first)
-            }
-            also_lost => return lost.and(also_lost),
-        },
-    };
-    if let Err(error) = sealed_file::write(&other, &file) {
-        tracing::warn!("cannot write {other:?}: {error}; the next start tries again");
-    }
-    Ok(Some(file))
-}
-
-async fn save(path: &Path, file: IdentityFile) -> Result<(), AgentError> {
-    let (dir, path) = (path.parent().unwrap_or(path).to_owned(), path.to_owned());
-    let write = move || copies(&path).iter().try_for_each(|path| sealed_file::write(path, &file));
-    blocking(write).await.map_err(|error| AgentError::DataDir(dir, error))
 }
 
 /// The host name, with what a node's name cannot hold turned into dashes. Every card made from one
@@ -231,8 +151,6 @@ fn node_name(host: &str, serial: Option<&str>) -> Result<NodeName, AgentError> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data_dir::DataDir;
-    use crate::fixtures::{wreck, wrecks};
 
     #[test]
     fn host_names_become_node_names() {
@@ -243,29 +161,6 @@ mod tests {
         assert_eq!(node_name("raspberrypi", Some("a1")).unwrap().as_str(), "raspberrypi-a1");
         assert_eq!(node_name("raspberrypi", None).unwrap().as_str(), "raspberrypi");
         assert!(node_name("", None).is_err());
-    }
-
-    #[tokio::test]
-    async fn either_copy_mends_the_other_and_no_leftover_counts() {
-        let dir = tempfile::tempdir().unwrap();
-        let (path, leftover) = (dir.path().join("identity"), dir.path().join(".tmpAbC123"));
-        let keys =
-            Keys { session: SecretKey::generate().unwrap(), tls: TlsKey::generate().unwrap() };
-        save(&path, IdentityFile { keys, membership: None }).await.unwrap();
-        let good = std::fs::read(&path).unwrap();
-        for (victim, bad) in
-            copies(&path).iter().flat_map(|it| wrecks(&good).map(move |bad| (it, bad)))
-        {
-            wreck(victim, bad.as_deref());
-            wreck(&leftover, bad.as_deref());
-            drop(DataDir::open(dir.path()).unwrap());
-            assert!(sealed_file::seal(&read(&path).unwrap().unwrap()) == good);
-            assert!(std::fs::read(victim).unwrap() == good && !leftover.exists());
-        }
-        for states in [[Some(&good[1..]); 2], [None, Some(&good[1..])], [Some(&good[1..]), None]] {
-            copies(&path).iter().zip(states).for_each(|(path, state)| wreck(path, state));
-            assert!(read(&path).is_err(), "damage must not look like a device that never joined");
-        }
     }
 
     #[tokio::test]

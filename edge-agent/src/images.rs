@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use skerry_protocol::Digest;
-use skerry_protocol::keys::VerifyingKey;
 use skerry_protocol::pod::Image;
 use skerry_protocol::status::Cause;
 use skerry_sandbox::{Program, Sandbox};
@@ -54,7 +53,6 @@ struct Workshop {
     shelf: Shelf,
     sandbox: Sandbox,
     uplink: Arc<Uplink>,
-    signing_key: VerifyingKey,
     asks_for_code: bool,
     compile_memory: u64,
     downloads: Semaphore,
@@ -73,7 +71,6 @@ impl Images {
         args: &RunArgs,
         sandbox: Sandbox,
         uplink: Arc<Uplink>,
-        signing_key: VerifyingKey,
         changed: Arc<Notify>,
     ) -> Self {
         let asks_for_code = match args.compile {
@@ -85,7 +82,6 @@ impl Images {
             shelf: Shelf::new(dir, &sandbox.fingerprint()),
             sandbox,
             uplink,
-            signing_key,
             asks_for_code,
             compile_memory: args.compile_memory.unwrap_or_else(compiler::default_memory),
             downloads: Semaphore::new(DOWNLOADS_AT_ONCE),

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use skerry_protocol::assignment::{AssignedPod, Assignment};
-use skerry_protocol::keys::{Signable, VerifyingKey};
+use skerry_protocol::keys::{Signable, Signers};
 use skerry_protocol::pod::Image;
 use skerry_protocol::site::Site;
 use skerry_protocol::{Digest, NodeName, PodUid, decode, encode};
@@ -149,12 +149,12 @@ impl Ledger {
     }
 
     /// An assignment that is not whole, or is from an earlier membership, is left out.
-    pub(crate) fn from_rows(rows: &Rows, key: &VerifyingKey, node: &NodeName) -> Self {
+    pub(crate) fn from_rows(rows: &Rows, key: &impl Signers, node: &NodeName) -> Self {
         fn row<T: DeserializeOwned>(rows: &Rows, name: &str) -> Option<T> {
             decode(rows.get(name)?).ok()
         }
         fn signed<T: Signable + Addressed>(
-            (rows, key, node): (&Rows, &VerifyingKey, &NodeName),
+            (rows, key, node): (&Rows, &impl Signers, &NodeName),
             name: &str,
         ) -> Option<Arc<Verified<T>>> {
             Verified::new(row(rows, name)?, key, node).ok().map(Arc::new)

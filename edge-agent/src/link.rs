@@ -1,5 +1,6 @@
 //! The link to the controller: carries out what [`LinkState`] decides, and hands on what arrives.
 
+mod errands;
 mod health;
 mod inbox;
 pub(crate) mod keep_alive;
@@ -18,6 +19,7 @@ use skerry_protocol::site::Site;
 use skerry_protocol::{Down, Held, Hello, Refusal, Rejection, Up, capability};
 use tokio::sync::watch;
 
+use crate::AgentError;
 use crate::board::Board;
 use crate::clock::Clock;
 use crate::identity::Member;
@@ -26,6 +28,7 @@ use crate::lessee::Lessee;
 use crate::machine;
 use crate::queries::Queries;
 use crate::task::Complaint;
+use errands::Errands;
 pub(crate) use health::{Health, LinkReport, NO_CONTROLLER};
 pub(crate) use inbox::Inbox;
 use keep_alive::{KeepAlive, Sign};
@@ -79,6 +82,9 @@ struct Driver {
     streams: Option<Arc<Streams>>,
     /// The assignment that was committed when the session began.
     held: Option<Held>,
+    errands: Errands,
+    /// The connection is to give way to a new one.
+    is_outdated: bool,
 }
 
 impl Link {
@@ -95,6 +101,8 @@ impl Link {
             bad_document: Complaint::default(),
             streams: None,
             held: None,
+            errands: Errands::default(),
+            is_outdated: false,
         };
         loop {
             driver.link.clock.until(driver.state.deadline()).await;
@@ -118,12 +126,21 @@ impl Driver {
 
     fn end_session(&mut self) {
         self.streams = None;
+        self.errands.set(&[], Duration::ZERO);
         self.link.uplink.set_session(None);
     }
 
     fn disconnected(&mut self, ending: &Ending) {
         self.end_session();
         self.retiring = None;
+        match ending {
+            Ending::Link(LinkError::Untrusted(_))
+            | Ending::Rejected(Rejection::WrongController) => self.link.member.try_other_pins(),
+            Ending::Link(LinkError::Refused(_)) | Ending::Rejected(Rejection::UnknownKey) => {
+                self.link.member.try_other_keys()
+            }
+            _ => {}
+        }
         let (input, outlook) = match ending {
             Ending::Link(
                 LinkError::Unreachable(_)
@@ -147,7 +164,7 @@ impl Driver {
         self.link.health.down(ending, self.state.deadline().map(|at| at.saturating_sub(now)));
     }
 
-    /// Returns the connection when it is time to try one with a longer keep-alive.
+    /// Returns the connection when it is time to try one with a longer keep-alive, or new keys.
     async fn connection(&mut self) -> Result<Client, Ending> {
         let Link { clock, health, member, .. } = &self.link;
         let (clock, interval, traffic) =
@@ -165,11 +182,19 @@ impl Driver {
                 () = clock.until(deadline) => {}
                 () = clock.until(self.keep_alive.lengthen_at()) => {
                     self.keep_alive.lengthen(clock.now());
-                    self.end_session();
-                    self.input(Input::SessionLost);
-                    return Ok(client);
+                    self.is_outdated = true;
+                }
+                () = clock.until(self.errands.deadline()) => {
+                    for message in self.errands.due(clock.now(), || self.link.member.held_keys()) {
+                        client.sender().send(&message).map_err(LinkError::from)?;
+                    }
                 }
                 event = client.next() => self.event(event?, &client).await?,
+            }
+            if std::mem::take(&mut self.is_outdated) {
+                self.end_session();
+                self.input(Input::SessionLost);
+                return Ok(client);
             }
             if self.is_hushed() {
                 continue;
@@ -196,7 +221,10 @@ impl Driver {
         let keep_alive_seconds =
             self.keep_alive.interval().as_secs().try_into().unwrap_or(u16::MAX);
         let peer_port = self.link.tunnels.context.peers.port();
+        let capabilities =
+            [&self.link.hello.capabilities[..], &[capability::TRUST.into()]].concat();
         Hello {
+            capabilities,
             assignment,
             site,
             host_address,
@@ -230,12 +258,12 @@ impl Driver {
                 self.complaint
                     .raise("the controller has left the broker. Pods keep running".into());
             }
-            Event::Message(message) => self.message(message, client)?,
+            Event::Message(message) => self.message(message, client).await?,
         }
         Ok(())
     }
 
-    fn message(&mut self, message: Down, client: &Client) -> Result<(), Ending> {
+    async fn message(&mut self, message: Down, client: &Client) -> Result<(), Ending> {
         match message {
             Down::Ping => client.sender().send(&Up::Present).map_err(LinkError::from)?,
             Down::Refused(why) => return Err(Ending::Refused(why)),
@@ -246,13 +274,47 @@ impl Driver {
                 self.retiring = None;
                 let compiles = capabilities.iter().any(|name| name == capability::COMPILE);
                 let streams = self.streams.as_ref().map(Arc::downgrade).unwrap_or_default();
+                self.link.uplink.trust(self.link.member.credentials.cluster.signing_key);
                 self.link.uplink.set_session(Some(Session {
                     sender: client.sender(),
                     compiles,
                     streams,
                 }));
+                self.link.tunnels.context.peers.recertify(&self.link.member.certificate());
+                self.errands.set(&capabilities, self.link.clock.now());
                 self.link.lessee.reconnected();
                 self.input(Input::Welcomed);
+            }
+            Down::Welcome { capabilities } => {
+                self.errands.set(&capabilities, self.link.clock.now())
+            }
+            Down::Notice(text) => {
+                let text = text.replace(char::is_control, " ");
+                if self.state.is_greeting() {
+                    self.link.health.down(&text, None);
+                }
+                self.complaint.raise(text);
+            }
+            Down::Keys(list) => match self.link.member.pin(list).await {
+                Ok(is_new) => {
+                    self.errands.keys_are_fetched();
+                    self.is_outdated = is_new;
+                    if is_new {
+                        tracing::info!("the cluster has new keys, and this device has pinned them");
+                    }
+                }
+                Err(error) => self.cannot_keep_keys(&error),
+            },
+            Down::Rekeyed { session_key, certificate } => {
+                let Some(keys) = self.errands.offered(session_key) else { return Ok(()) };
+                match self.link.member.rekey(keys, certificate).await {
+                    Ok(()) => {
+                        tracing::info!("this device has new keys");
+                        self.errands.keys_are_replaced();
+                        self.is_outdated = true;
+                    }
+                    Err(error) => self.cannot_keep_keys(&error),
+                }
             }
             Down::Assignment(signed) => {
                 if let Some(assignment) = self.document(signed) {
@@ -290,14 +352,18 @@ impl Driver {
                 }
             }
             Down::Lease { asked, pods } => self.link.lessee.grant(asked, &pods),
-            Down::Welcome { .. } | Down::Joined(_) | Down::Response { .. } => {}
+            Down::Joined(_) | Down::Response { .. } => {}
         }
         Ok(())
     }
 
+    fn cannot_keep_keys(&mut self, error: &AgentError) {
+        self.complaint.raise(format!("the old keys stay in use for now: {error}"));
+    }
+
     fn document<T: Signable + Addressed>(&mut self, signed: Signed<T>) -> Option<Verified<T>> {
         self.input(Input::Asked);
-        let Member { name, credentials } = &self.link.member;
+        let Member { name, credentials, .. } = &self.link.member;
         Verified::new(signed, &credentials.cluster.signing_key, name)
             .map_err(|error| self.bad_document.raise(format!("refused a {}: {error}", T::CONTEXT)))
             .ok()

@@ -53,7 +53,7 @@ impl Roll {
 pub(crate) struct Peers {
     network: Network,
     pub(crate) relay: Relay,
-    certificate: Option<ClientCertificate>,
+    certificate: Mutex<Option<ClientCertificate>>,
     listen: SocketAddr,
     socket: OnceLock<UdpSocket>,
     post: OnceLock<Arc<Post>>,
@@ -72,7 +72,7 @@ impl Peers {
         let peers = Arc::new(Self {
             network,
             relay,
-            certificate,
+            certificate: certificate.into(),
             listen,
             socket: OnceLock::new(),
             post: OnceLock::new(),
@@ -113,6 +113,16 @@ impl Peers {
         self.open_post();
     }
 
+    /// For when the controller knows the device by another certificate, as its peers soon will.
+    pub(crate) fn recertify(&self, own: &ClientCertificate) {
+        let mut certificate = lock(&self.certificate);
+        if certificate.replace(own.clone()).as_ref() != Some(own)
+            && let Some(Err(error)) = self.post.get().map(|post| post.recertify(own))
+        {
+            self.complain(format!("cannot show other nodes the new certificate: {error}"));
+        }
+    }
+
     fn complain(&self, problem: String) {
         lock(&self.complaint).raise(problem);
     }
@@ -148,10 +158,11 @@ impl Peers {
     }
 
     fn open_post(&self) {
+        let certificate = lock(&self.certificate);
         if self.post.get().is_some() || lock(&self.roll.0).is_empty() {
             return;
         }
-        let (Some(socket), Some(certificate)) = (self.socket(), &self.certificate) else { return };
+        let (Some(socket), Some(certificate)) = (self.socket(), &*certificate) else { return };
         match Post::open(socket, certificate, self.roll.clone(), self.network.clone()) {
             Ok(post) => drop(self.post.set(post)),
             Err(error) => self.complain(format!("cannot meet other nodes directly: {error}")),

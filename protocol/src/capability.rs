@@ -5,6 +5,12 @@
 pub const PODS: &str = "pods";
 /// Mounts directories of the host. Listed only by an agent that was given `--allow-path`.
 pub const HOST_PATH: &str = "host-path";
+/// Follows a [`crate::rotation`] of keys, and knows [`crate::Down::Notice`].
+pub const TRUST: &str = "trust";
+/// Listed by a controller whose keys have been rotated. It answers [`crate::Up::AskKeys`].
+pub const KEYS: &str = "keys";
+/// Listed by a controller for as long as it waits for this node's [`crate::Up::Rekey`].
+pub const REKEY: &str = "rekey";
 /// Listed by a controller that answers a [`crate::parcel::Want`] for compiled code.
 pub const COMPILE: &str = "compile";
 /// Serves [`crate::site::Ingress`] routes. Listed only by an agent that was given `--ingress-address`.

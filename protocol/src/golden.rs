@@ -14,6 +14,7 @@ use crate::keys::*;
 use crate::parcel::*;
 use crate::pod::*;
 use crate::query::*;
+use crate::rotation::*;
 use crate::site::{Route, *};
 use crate::status::*;
 use crate::stream::*;
@@ -266,6 +267,8 @@ fn ups() -> Vec<Up> {
         Up::Stream { id: ID, frame: StreamFrame::Close },
         Up::Renew { asked: Moment(8) },
         Up::Relay { id: ID, dial: dial() },
+        Up::AskKeys { held: DIGEST },
+        Up::Rekey(DeviceKeys { session_key: PublicKey([1; 32]), tls_public_key: vec![6] }),
     ]
 }
 
@@ -320,6 +323,13 @@ fn downs() -> Vec<Down> {
         Down::Stream { id: ID, frame: StreamFrame::Close },
         Down::Lease { asked: Moment(8), pods: vec![UID] },
         Down::Connect { id: ID, target: Target::Pod(dial()) },
+        Down::Keys(vec![ClusterKeys {
+            session_key: PublicKey([1; 32]),
+            signing_key: VerifyingKey([2; 32]),
+            ca_pem: s("c"),
+        }]),
+        Down::Rekeyed { session_key: PublicKey([1; 32]), certificate: vec![2] },
+        Down::Notice(s("n")),
     ]
 }
 

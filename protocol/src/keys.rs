@@ -88,6 +88,23 @@ pub struct SigningKey(Ed25519KeyPair);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VerifyingKey(pub [u8; 32]);
 
+/// The keys of which any may have signed a document.
+pub trait Signers {
+    fn keys(&self) -> &[VerifyingKey];
+}
+
+impl Signers for VerifyingKey {
+    fn keys(&self) -> &[VerifyingKey] {
+        std::slice::from_ref(self)
+    }
+}
+
+impl Signers for Vec<VerifyingKey> {
+    fn keys(&self) -> &[VerifyingKey] {
+        self
+    }
+}
+
 /// A document that the controller signs.
 pub trait Signable: Serialize + DeserializeOwned {
     /// Signed along with the bytes, so that one kind of document cannot pass for another.
@@ -125,10 +142,13 @@ impl SigningKey {
 }
 
 impl<T: Signable> Signed<T> {
-    pub fn verify(&self, key: &VerifyingKey) -> Result<T, KeyError> {
-        UnparsedPublicKey::new(&signature::ED25519, key.0)
-            .verify(&signed_bytes::<T>(&self.document), &self.signature)
-            .map_err(|_| KeyError::Signature)?;
+    pub fn verify(&self, signers: &impl Signers) -> Result<T, KeyError> {
+        let bytes = signed_bytes::<T>(&self.document);
+        let has_signed = |key: &&VerifyingKey| {
+            let key = UnparsedPublicKey::new(&signature::ED25519, key.0);
+            key.verify(&bytes, &self.signature).is_ok()
+        };
+        signers.keys().iter().find(has_signed).ok_or(KeyError::Signature)?;
         Ok(decode(&self.document)?)
     }
 }
@@ -152,6 +172,8 @@ mod tests {
 
         let stranger = SigningKey::from_seed(&[2; 32]).unwrap().verifying();
         assert_eq!(signed.verify(&stranger), Err(KeyError::Signature));
+        assert_eq!(signed.verify(&vec![stranger, key.verifying()]), Ok(7));
+        assert_eq!(signed.verify(&Vec::new()), Err(KeyError::Signature));
         let altered = Signed { document: encode(&8u32).into(), ..signed.clone() };
         assert_eq!(altered.verify(&key.verifying()), Err(KeyError::Signature));
         let relabelled: Signed<u64> = decode(&encode(&signed)).unwrap();

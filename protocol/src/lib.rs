@@ -14,6 +14,7 @@ pub mod keys;
 pub mod parcel;
 pub mod pod;
 pub mod query;
+pub mod rotation;
 pub mod session;
 pub mod site;
 pub mod status;

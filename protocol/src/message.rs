@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::api::{Request, Response};
 use crate::assignment::Assignment;
 use crate::enrol::{Join, Joined};
-use crate::keys::Signed;
+use crate::keys::{PublicKey, Signed};
 use crate::parcel::{Offer, Want};
 use crate::query::Query;
+use crate::rotation::{ClusterKeys, DeviceKeys};
 use crate::site::Site;
 use crate::status::{Cause, Moment, NodeStatus};
 use crate::stream::{StreamFrame, StreamId};
@@ -56,6 +57,12 @@ pub enum Up {
         id: StreamId,
         dial: Dial,
     },
+    /// Answered by [`Down::Keys`]. `held` is the [`ClusterKeys::digest`] of the last answer.
+    AskKeys {
+        held: Digest,
+    },
+    /// From a node that is asked for new keys. Answered by [`Down::Rekeyed`].
+    Rekey(DeviceKeys),
 }
 
 /// From the controller.
@@ -109,6 +116,15 @@ pub enum Down {
         id: StreamId,
         target: Target,
     },
+    /// The generations that are not retired, the newest first. Empty when the asker has this list.
+    Keys(Vec<ClusterKeys>),
+    /// Both the old keys and the new open sessions now, until the new have said hello.
+    Rekeyed {
+        session_key: PublicKey,
+        certificate: Vec<u8>,
+    },
+    /// For the device's log. In place of a welcome, it says why there is none yet.
+    Notice(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

@@ -46,6 +46,11 @@ impl Herd {
         Self { devices: devices.expect("the herd joins"), connections: JoinSet::new(), runtime }
     }
 
+    /// For a test that plays one of them itself: its keys, and its hello.
+    pub fn device(&self, number: usize) -> (Credentials, Up) {
+        (self.devices[number].clone(), hello())
+    }
+
     /// All dial in the same instant, which is worse than agents, with their jitter, ever do.
     pub fn connect(&mut self) {
         for device in self.devices.clone() {

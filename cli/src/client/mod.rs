@@ -11,8 +11,10 @@ mod drain;
 mod edit;
 mod flags;
 mod get;
+mod keys;
 mod label;
 mod logs;
+mod node;
 mod pick;
 mod port_forward;
 mod prune;
@@ -79,6 +81,12 @@ pub(crate) enum Command {
     /// Let devices join
     #[command(subcommand)]
     Token(token::Command),
+    /// Approve or revoke devices, or have them replace their keys
+    #[command(subcommand)]
+    Node(node::Command),
+    /// Rotate the cluster's keys
+    #[command(subcommand)]
+    Keys(keys::Command),
     /// Let people in
     #[command(subcommand)]
     User(user::Command),
@@ -112,6 +120,8 @@ impl Command {
             Self::Patch(args) => edit::patch(args, options).await,
             Self::Top(command) => top::run(command, options).await,
             Self::Push(args) => push::run(args, options).await,
+            Self::Node(command) => node::run(command, options).await,
+            Self::Keys(command) => keys::run(command, options).await,
             Self::User(command) => user::run(command, options).await,
             Self::Token(command) => token::run(command, options).await,
         }

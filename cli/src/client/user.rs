@@ -10,11 +10,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 use skerry_controller::{Kubeconfig, NewUser};
-use skerry_io::BrokerUrl;
+use skerry_io::{ApiClient, BrokerUrl, CallError, Credentials, LinkError};
 use skerry_objects::Kind;
-use skerry_protocol::UserName;
 use skerry_protocol::api::{Method, Request};
 use skerry_protocol::keys::{SecretKey, TlsKey};
+use skerry_protocol::{Identity, Rejection, UserName};
 
 use crate::api::{Api, JSON, Query};
 use crate::config::Options;
@@ -29,6 +29,8 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 pub(crate) enum Command {
     /// Make a user's keys, and write a config that both kubectl and skerry take
     Create(Args),
+    /// End a user's access at once. For admin, the controller writes a new admin.conf
+    Revoke { name: UserName },
 }
 
 #[derive(clap::Args)]
@@ -48,7 +50,39 @@ pub(crate) struct Args {
     broker: Option<String>,
 }
 
-pub(super) async fn run(Command::Create(args): Command, options: &Options) -> Result<()> {
+pub(super) async fn run(command: Command, options: &Options) -> Result<()> {
+    match command {
+        Command::Create(args) => create(args, options).await,
+        Command::Revoke { name } => revoke(name, options).await,
+    }
+}
+
+async fn revoke(name: UserName, options: &Options) -> Result<()> {
+    let (own, is_admin) = (options.load()?.1.credentials, name.as_str() == "admin");
+    let delete = Request::new(Method::Delete, Kind::User.path(None, Some(name.as_str())));
+    let request = if is_admin { super::keys::change("admin") } else { delete };
+    if let Err(error) = Api::connect(options).await?.call(request).await {
+        // Whoever revokes their own keys is cut off before the answer can come.
+        let is_own = own.identity == Identity::User(name.clone());
+        if !(is_own && error.is::<CallError>() && is_refused(&own).await) {
+            return Err(error);
+        }
+    }
+    say(format_args!("{}/{name} revoked", Kind::User.qualified()));
+    if is_admin {
+        note("The new admin.conf is in the controller's data directory.");
+    }
+    Ok(())
+}
+
+async fn is_refused(credentials: &Credentials) -> bool {
+    matches!(
+        ApiClient::connect(credentials).await,
+        Err(CallError::Link(LinkError::Refused(_)) | CallError::Rejected(Rejection::UnknownKey))
+    )
+}
+
+async fn create(args: Args, options: &Options) -> Result<()> {
     // Parsed here because clap would repeat a bad URL, password and all.
     let broker: Option<BrokerUrl> = args.broker.as_deref().map(str::parse).transpose()?;
     let is_https = args.server.as_ref().is_none_or(|url| url.starts_with("https://"));

@@ -7,13 +7,14 @@ use skerry_objects::{Kind, Status};
 use skerry_protocol::api::{Method, Request};
 use skerry_protocol::{Digest, Identity, UserName};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use super::action::{Action, Resource};
 use super::caller::{ADMIN, AUTHENTICATED, Basis, Caller, account_of};
 use super::tokens::Claims;
 use super::{Index, tokens};
 use crate::api::{APPLY_PATH, Api, Reply};
-use crate::directory::Directory;
+use crate::directory::{Directory, Pass};
 use crate::state::State;
 use crate::store::Key;
 use crate::view::View;
@@ -34,22 +35,26 @@ fn unauthorized() -> Status {
 }
 
 impl Api {
+    /// With what is cancelled when a user's keys are revoked.
     pub(crate) async fn authenticate(
         &self,
         directory: &Directory,
         proof: Proof<'_>,
-    ) -> Result<Caller, Status> {
+    ) -> Result<(Caller, CancellationToken), Status> {
         match proof {
-            Proof::Certificate(der) => match directory.holder(&Digest::of(der)) {
-                Some(Identity::User(name)) => self.user(&name).await,
+            Proof::Certificate(der) => match directory.by_certificate(&Digest::of(der)) {
+                Some(Pass { identity: Identity::User(name), revoked }) => {
+                    Ok((self.user(&name).await?, revoked))
+                }
                 _ => Err(unauthorized()),
             },
             Proof::Token(token) => {
-                let key = self.invitation.0.signing_key;
-                let claims = Arc::new(tokens::open(token, &key).map_err(|_| unauthorized())?);
-                self.engine
-                    .read(move |core, _| holder(&core.state, &claims).ok_or_else(unauthorized))
-                    .await
+                let claims = tokens::open(token, &self.trust.authority);
+                let claims = Arc::new(claims.map_err(|_| unauthorized())?);
+                let caller = self
+                    .engine
+                    .read(move |core, _| holder(&core.state, &claims).ok_or_else(unauthorized));
+                Ok((caller.await?, CancellationToken::new()))
             }
         }
     }

@@ -20,5 +20,5 @@ pub(crate) use self::gate::Proof;
 pub(crate) use self::gate::authorize;
 pub(crate) use self::index::Index;
 pub(crate) use self::reviews::Question;
-pub(crate) use self::upkeep::{bootstrap, reconcile, wake};
+pub(crate) use self::upkeep::{bootstrap, follow_keys, reconcile, wake};
 pub(crate) use self::writes::{may_apply, may_store};

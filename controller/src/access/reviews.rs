@@ -141,7 +141,7 @@ fn rules(index: &Index, caller: &Caller, namespace: &str) -> Result<Value, Statu
 
 fn holder(state: &State, authority: &Authority, spec: &Value) -> Value {
     let mut audiences = tokens::audiences(spec);
-    let claims = tokens::open(spec["token"].text(), &authority.cluster.signing_key);
+    let claims = tokens::open(spec["token"].text(), authority);
     match claims.and_then(|claims| Ok((claims.holder(state, &audiences)?, claims))) {
         Ok((holder, claims)) => {
             audiences.retain(|audience| claims.audiences.iter().any(|given| given == audience));

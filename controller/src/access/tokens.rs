@@ -8,7 +8,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skerry_objects::{Kind, Problem, Status};
-use skerry_protocol::keys::{Signable, Signed, VerifyingKey};
+use skerry_protocol::keys::{Signable, Signed};
 use skerry_protocol::{decode, encode};
 
 use super::Caller;
@@ -62,15 +62,15 @@ impl Instance {
     }
 }
 
-pub(super) fn open(token: &str, key: &VerifyingKey) -> Result<Claims, &'static str> {
+pub(super) fn open(token: &str, authority: &Authority) -> Result<Claims, &'static str> {
     let bytes = token.strip_prefix(PREFIX).and_then(|text| URL_SAFE_NO_PAD.decode(text).ok());
     let signed = bytes.and_then(|bytes| decode::<Signed<Claims>>(&bytes).ok());
-    signed.and_then(|signed| signed.verify(key).ok()).ok_or("invalid bearer token")
+    signed.and_then(|signed| signed.verify(&authority.signers()).ok()).ok_or("invalid bearer token")
 }
 
 impl Claims {
     fn sign(&self, authority: &Authority) -> String {
-        format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(encode(&authority.signing_key.sign(self))))
+        format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(encode(&authority.sign(self))))
     }
 
     pub(super) fn holder(&self, state: &State, audiences: &[&str]) -> Result<Caller, &'static str> {
@@ -179,7 +179,7 @@ pub(super) fn keep_secret(
     state.edit(key, |secret| {
         secret.annotate(ACCOUNT_UID, Some(claims.account.uid));
         for (name, text) in
-            [("token", &token), ("ca.crt", &authority.ca_pem), ("namespace", &claims.namespace)]
+            [("token", &token), ("ca.crt", &authority.ca_pem()), ("namespace", &claims.namespace)]
         {
             secret["data"].set(name, STANDARD.encode(text).into());
         }

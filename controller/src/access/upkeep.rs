@@ -15,7 +15,7 @@ use skerry_protocol::{Digest, Identity};
 
 use super::rule::Rule;
 use super::tokens;
-use crate::authority::Authority;
+use crate::authority::{Authority, certifies};
 use crate::directory::{self, Credential};
 use crate::json::Json;
 use crate::state::State;
@@ -76,6 +76,11 @@ pub(crate) fn wake(view: &View, key: &Key, queue: &mut Queue) {
         }
         _ => {}
     }
+}
+
+/// Token Secrets hold a signature and the CA's certificate.
+pub(crate) fn follow_keys(state: &mut State) {
+    state.queue.wake_all(state.view.access.token_secrets.keys().cloned().map(Work::Access));
 }
 
 pub(crate) fn reconcile(state: &mut State, authority: &Authority, key: &Key) -> Result<(), Status> {
@@ -141,9 +146,7 @@ fn keep_credential(state: &mut State, authority: &Authority, key: &Key) -> Resul
     // The status is believed only where it agrees with what was registered.
     let registered = directory::stored(&state.store, &identity)?;
     let shown = CertificateDer::from_pem_slice(user["status"]["certificate"].text().as_bytes());
-    let holds_key =
-        |der: &[u8]| !tls.is_empty() && der.windows(tls.len()).any(|part| *part == *tls);
-    if shown.is_ok_and(|der| registered == Some(credential(&der)) && holds_key(&der)) {
+    if shown.is_ok_and(|der| registered == Some(credential(&der)) && certifies(&der, &tls)) {
         return Ok(());
     }
     let certificate = authority

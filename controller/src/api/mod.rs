@@ -59,7 +59,7 @@ pub(crate) enum Content {
 }
 
 impl Reply {
-    fn json(code: u16, body: &Value) -> Self {
+    pub(crate) fn json(code: u16, body: &Value) -> Self {
         Self { code, warnings: Vec::new(), content: Content::Whole(to_bytes(body)) }
     }
 
@@ -81,7 +81,7 @@ impl From<Status> for Reply {
     }
 }
 
-fn body(request: &Request) -> Result<Value, Status> {
+pub(crate) fn body(request: &Request) -> Result<Value, Status> {
     serde_json::from_slice(&request.body)
         .map_err(|error| Status::bad_request(format!("the body is not valid JSON: {error}")))
 }

@@ -16,7 +16,6 @@ pub(crate) enum Route {
     Custom,
     Apply,
     Blob(Digest),
-    Tokens,
     Backup,
     /// What would change if a restored store were resumed.
     Preview,
@@ -64,7 +63,6 @@ impl Route {
         let (api_version, rest) = match &parts[..] {
             _ if parts.contains(&"") => return None,
             ["apis", "skerry.dev", "v1", "apply"] => return Some(Self::Apply),
-            ["apis", "skerry.dev", "v1", "tokens"] => return Some(Self::Tokens),
             ["apis", "skerry.dev", "v1", "backup"] => return Some(Self::Backup),
             ["apis", "skerry.dev", "v1", "restore", "preview"] => return Some(Self::Preview),
             ["apis", "skerry.dev", "v1", "restore", "resume"] => return Some(Self::Resume),

@@ -1,27 +1,22 @@
 //! The API as the doors call it: sends each request to the core, the image store or a device.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde_json::{Value, json};
-use skerry_io::BrokerUrl;
 use skerry_objects::Status;
+use skerry_protocol::Digest;
 use skerry_protocol::api::{Method, Request};
-use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken, TokenSecret};
-use skerry_protocol::{Digest, keys};
 
 use super::route::Route;
 use super::{Content, Pace, Reply, body, connect, metrics, number, restore};
 use crate::access::{Caller, Question};
-use crate::addresses::Addresses;
 use crate::audit::{self, Audit, Origin};
 use crate::backup::{self, Backups};
 use crate::engine::Engine;
-use crate::fleet::enrol;
 use crate::gateway::GatewayHandle;
 use crate::images::{Blobs, Signers};
+use crate::trust::{self, Desk};
 
 #[derive(Clone)]
 pub(crate) struct Api {
@@ -35,11 +30,7 @@ pub(crate) struct Api {
     pub origin: Origin,
     /// One for both doors.
     pub pace: Arc<Pace>,
-    /// What a join token tells a device.
-    pub invitation: Arc<(Cluster, BrokerAccess)>,
-    /// Where the embedded broker listens, unless it is advertised under a name. The machine's address
-    /// is then looked up for each token, since DHCP may have given it since the start.
-    pub unadvertised: Option<SocketAddr>,
+    pub trust: Arc<Desk>,
 }
 
 impl Api {
@@ -100,6 +91,9 @@ impl Api {
             };
             return self.audit.read(wanted).map(Reply::stream);
         }
+        if let Some(answer) = trust::answer(self, &request).await {
+            return answer;
+        }
         if let Some(question) = Question::of(&request) {
             let asked = body(&request)?;
             let answer = self.engine.read(move |core, _| {
@@ -109,7 +103,6 @@ impl Api {
         }
         match (request.method, Route::parse(&request.path)?) {
             (Method::Get | Method::Put, Route::Blob(digest)) => self.blob(digest, request).await,
-            (Method::Post, Route::Tokens) => self.token(&body(&request)?).await,
             (Method::Get, Route::Backup) => {
                 let (pieces, warnings) = backup::take(self).await?;
                 Ok(Reply { warnings, ..Reply::stream(pieces) })
@@ -128,33 +121,5 @@ impl Api {
         let is_piece = request.method == Method::Put && !request.flag("signature");
         let piece = if is_piece { Some((required("offset")?, required("size")?)) } else { None };
         Ok(Reply::json(200, &self.upload(digest, piece, request).await?))
-    }
-
-    async fn token(&self, options: &Value) -> Result<Reply, Status> {
-        let (cluster, mut broker) = (*self.invitation).clone();
-        if let Some(url) = options["broker"].as_str() {
-            let url =
-                url.parse::<BrokerUrl>().map_err(|error| Status::bad_request(error.to_string()))?;
-            url.expose().clone_into(&mut broker.url);
-        } else if let Some(Ok(now)) = self.unadvertised.map(|bound| Addresses::of(bound, None)) {
-            now.devices.expose().clone_into(&mut broker.url);
-        }
-        let internal =
-            |error: &dyn std::error::Error| Status::new(500, "InternalError", error.to_string());
-        let secret = TokenSecret(keys::random().map_err(|error| internal(&error))?);
-        let id = Digest::of(&secret.0).hex()[..10].parse().map_err(|error| internal(&error))?;
-        let token = JoinToken { cluster, broker, id, secret };
-        let lifetime = match &options["ttlSeconds"] {
-            Value::Null => Some(enrol::TOKEN_LIFETIME),
-            seconds => {
-                let bad =
-                    || Status::bad_request("ttlSeconds must be a whole number of zero or more");
-                Some(Duration::from_secs(seconds.as_u64().ok_or_else(bad)?))
-                    .filter(|it| !it.is_zero())
-            }
-        };
-        let issued = token.clone();
-        self.engine.write(move |core| enrol::issue(&mut core.state, &issued, lifetime)).await?;
-        Ok(Reply::json(201, &json!({ "token": token.to_string() })))
     }
 }

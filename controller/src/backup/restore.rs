@@ -70,7 +70,11 @@ pub fn restore(
 
     let marker = &dir.unfinished_restore;
     files::write_private(marker, b"").map_err(at(marker))?;
-    files::write_private(&dir.keys, &head.keys).map_err(at(&dir.keys))?;
+    // Keys that have survived may have been rotated since the backup.
+    if !Authority::open(&dir.keys, false).is_ok_and(|it| it.generation() >= authority.generation())
+    {
+        files::write_private(&dir.keys, &head.keys).map_err(at(&dir.keys))?;
+    }
     let known = Mark::beside(&dir.store).map_or(head.epoch, |mark| mark.epoch.max(head.epoch));
     let epoch = next_epoch(known, jiff::Timestamp::now());
     let draft = dir.locate_store(secrets_key).anew(epoch, head.revision);

@@ -53,7 +53,7 @@ pub(crate) async fn take(api: &Api) -> Result<(mpsc::Receiver<Piece>, Vec<String
         Ok((core.state.store.snapshot()?, lost_images(view, &kept.digests()), kept))
     });
     let (snapshot, warnings, kept) = opened.await?;
-    let (keys, (sender, pieces)) = (api.backups.authority.file.clone(), mpsc::channel(1));
+    let (keys, (sender, pieces)) = (api.backups.authority.file(), mpsc::channel(1));
     tokio::task::spawn_blocking(move || {
         let out = BufWriter::with_capacity(PIECE_BYTES, Pieces(&sender));
         if let Err(error) = write(out, keys, snapshot, &kept) {

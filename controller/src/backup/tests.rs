@@ -24,7 +24,7 @@ struct Source {
 impl Source {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let keys = Authority::open(&dir.path().join("keys"), true).unwrap().file;
+        let keys = Authority::open(&dir.path().join("keys"), true).unwrap().file();
         let location = Location::new(&dir.path().join("store"), &dir.path().join("key"));
         let mut new = location.anew(1, 40).unwrap();
         new.put(ROW.to_owned(), "{}".into()).and_then(|()| new.finish()).unwrap();

@@ -1,12 +1,13 @@
 //! The embedded MQTT broker: `mqtt5` behind our own TLS accept loop. No other module knows that crate.
 
 mod rules;
+mod seats;
+mod settings;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use mqtt5::broker::client_handler::ClientHandler;
-use mqtt5::broker::config::BrokerConfig;
 use mqtt5::broker::resource_monitor::{ResourceLimits, ResourceMonitor};
 use mqtt5::broker::router::MessageRouter;
 use mqtt5::broker::storage::QueueLimits;
@@ -20,27 +21,28 @@ use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
-use self::rules::Guard;
 pub(crate) use self::rules::Rules;
+use self::rules::{Admission, Guard, Holder};
+use self::seats::{Seats, Strangers};
+use self::settings::Settings;
 
 /// Twice the largest fleet that is planned for, since a device that reconnects briefly has two.
 const MAX_CONNECTIONS: usize = 20_000;
 const HANDSHAKE_WITHIN: Duration = Duration::from_secs(30);
-/// An agent has two, and a user who follows results a few.
-const MAX_SUBSCRIPTIONS: usize = 16;
+/// For a connection that is to end to say so, and have its will published.
+const LEAVE_WITHIN: Duration = Duration::from_secs(1);
 /// What waits for a subscriber that is slow: room for the largest message, in parts.
-const QUEUE: QueueLimits = QueueLimits { max_messages: 16_384, max_bytes: 16 << 20 };
+const QUEUE: QueueLimits = QueueLimits { max_messages: 32_768, max_bytes: 16 << 20 };
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 
 struct Broker {
     tls: TlsAcceptor,
     rules: Arc<Rules>,
-    config: Arc<BrokerConfig>,
+    seats: Arc<Seats>,
+    settings: Settings,
     router: Arc<MessageRouter>,
     stats: Arc<BrokerStats>,
     monitor: Arc<ResourceMonitor>,
-    /// Never sent. Connections end when their tasks are dropped.
-    shutdown: broadcast::Sender<()>,
 }
 
 /// Serves until it is dropped, which closes every connection.
@@ -48,38 +50,32 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, rules: Rules)
     // Each device takes a descriptor, and the usual soft limit is 1,024. A refusal leaves that in place.
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    // Nothing is retained or outlives its connection: the protocol resends state by itself.
-    let config = BrokerConfig {
-        max_clients: MAX_CONNECTIONS,
-        max_packet_size: skerry_io::MAX_PACKET_BYTES as usize,
-        session_expiry_interval: Duration::ZERO,
-        topic_alias_maximum: 0,
-        retain_available: false,
-        shared_subscription_available: false,
-        max_subscriptions_per_client: MAX_SUBSCRIPTIONS,
-        sys_topics_enabled: false,
-        ..BrokerConfig::default()
-    };
-    // Zero is no limit. A whole fleet may sit behind one address, and an image is many messages.
+    // Zero is no limit. These would drop messages, where `Seats` only slows their sender down.
     let limits = ResourceLimits {
         max_message_rate_per_client: 0,
         max_bandwidth_per_client: 0,
         ..ResourceLimits::default()
     };
+    let router = Arc::new(MessageRouter::new().with_fallback_queue_limits(QUEUE));
     let broker = Arc::new(Broker {
         tls,
         rules: Arc::new(rules),
-        config: Arc::new(config),
-        router: Arc::new(MessageRouter::new().with_fallback_queue_limits(QUEUE)),
+        seats: Arc::new(Seats::new()),
+        settings: Settings::new(router.clone()),
+        router,
         stats: Arc::new(BrokerStats::new()),
         monitor: Arc::new(ResourceMonitor::new(limits)),
-        shutdown: broadcast::channel(1).0,
     });
     let (mut connections, mut sweep) = (JoinSet::new(), tokio::time::interval(SWEEP_EVERY));
+    let mut strangers = Strangers::default();
     loop {
         tokio::select! {
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(connection(broker.clone(), stream))),
+                Ok((stream, _)) => {
+                    let admission = Arc::new(Admission::new());
+                    let task = connections.spawn(connection(broker.clone(), stream, admission.clone()));
+                    strangers.add(admission, task).await;
+                }
                 Err(error) => {
                     tracing::warn!("the broker cannot accept a connection: {error}");
                     // Most likely out of file descriptors, which trying again at once does not help.
@@ -87,12 +83,19 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, rules: Rules)
                 }
             },
             Some(_) = connections.join_next() => {}
-            _ = sweep.tick() => broker.router.sweep_sessions().await,
+            _ = sweep.tick() => {
+                broker.seats.sweep();
+                broker.router.sweep_sessions().await;
+            }
         }
     }
 }
 
-async fn connection(broker: Arc<Broker>, stream: TcpStream) -> std::io::Result<()> {
+async fn connection(
+    broker: Arc<Broker>,
+    stream: TcpStream,
+    admission: Arc<Admission>,
+) -> std::io::Result<()> {
     let address = stream.peer_addr()?;
     stream.set_nodelay(true)?;
     let stream = tokio::time::timeout(HANDSHAKE_WITHIN, broker.tls.accept(stream)).await??;
@@ -102,19 +105,44 @@ async fn connection(broker: Arc<Broker>, stream: TcpStream) -> std::io::Result<(
         .peer_certificates()
         .and_then(<[_]>::first)
         .map(|certificate| Digest::of(certificate));
+    let (rules, seats) = (broker.rules.clone(), broker.seats.clone());
+    let (leave, told_to_leave) = broadcast::channel(1);
     let handler = ClientHandler::new(
         BrokerTransport::tls(TlsStreamWrapper::new(stream)),
         address,
-        broker.config.clone(),
+        broker.settings.of(&rules, certificate),
         broker.router.clone(),
-        Arc::new(Guard::new(broker.rules.clone(), certificate)),
+        Arc::new(Guard { rules, seats, certificate, admission: admission.clone() }),
         None,
         broker.stats.clone(),
         broker.monitor.clone(),
-        broker.shutdown.subscribe(),
+        told_to_leave,
     );
-    if let Err(error) = handler.run().await {
-        tracing::debug!(%address, "a connection to the broker ended: {error}");
+    let overdue = async {
+        let Holder::Member { client_id, seat, .. } = admission.wait().await else {
+            return std::future::pending().await;
+        };
+        seat.cancelled().await;
+        let _ = leave.send(());
+        tokio::time::sleep(LEAVE_WITHIN).await;
+        client_id
+    };
+    let outcome = tokio::select! {
+        ended = handler.run() => Ok(ended),
+        client_id = overdue => Err(client_id),
+    };
+    match outcome {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => tracing::debug!(%address, "a connection to the broker ended: {error}"),
+        // It was stuck in a write, and so could not clear up after itself.
+        Err(client_id) => {
+            broker.router.unregister_client(client_id).await;
+            broker.router.queue_handle(client_id).clear(None);
+            broker.monitor.unregister_connection(client_id, address.ip()).await;
+        }
+    }
+    if let Some(Holder::Member { seat, .. }) = admission.get() {
+        seat.cancel();
     }
     Ok(())
 }

@@ -3,14 +3,17 @@
 use std::future::{Future, ready};
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use mqtt5::broker::auth::{AuthProvider, AuthResult};
 use mqtt5::packet::connect::ConnectPacket;
 use mqtt5::protocol::v5::reason_codes::ReasonCode;
 use skerry_protocol::{Digest, Identity, Route, Topics};
+use tokio::sync::SetOnce;
+use tokio_util::sync::CancellationToken;
 
-use crate::directory::{Credential, Directory};
+use super::seats::Seats;
+use crate::directory::{Directory, Pass};
 
 pub(crate) struct Rules {
     pub topics: Topics,
@@ -19,33 +22,38 @@ pub(crate) struct Rules {
     pub controller: Digest,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-enum Holder {
+/// Set once a connection has shown who it is.
+pub(super) type Admission = SetOnce<Holder>;
+
+pub(super) enum Holder {
     Controller,
-    Member(Identity),
+    Member {
+        identity: Identity,
+        client_id: String,
+        /// Cancelled when the connection is to end.
+        seat: CancellationToken,
+    },
 }
 
 impl Rules {
     /// TLS has proved that the client holds the certificate's key. A device that joins has no
     /// certificate yet, and gives its token's password.
-    fn admit(&self, certificate: Option<Digest>, connect: &ConnectPacket) -> Option<Holder> {
-        let identity = match certificate {
-            Some(certificate) if certificate == self.controller => return Some(Holder::Controller),
-            Some(certificate) => self.directory.holder(&certificate)?,
+    fn admit(&self, certificate: Option<Digest>, connect: &ConnectPacket) -> Option<Pass> {
+        let pass = match certificate {
+            Some(certificate) => self.directory.by_certificate(&certificate)?,
             None => {
-                let identity = connect.username.as_ref()?.parse().ok()?;
-                (self.directory.credential(&identity)?
-                    == Credential::token(connect.password.as_ref()?))
-                .then_some(identity)?
+                let named: Identity = connect.username.as_ref()?.parse().ok()?;
+                let pass = self.directory.by_password(connect.password.as_ref()?);
+                pass.filter(|pass| pass.identity == named)?
             }
         };
         // A client id takes over an earlier connection with the same, so nobody may use another's.
         // The broker draws an `auto-` id for a client that sends none, and no one can guess that.
         let own = connect
             .client_id
-            .strip_prefix(&identity.to_string())
+            .strip_prefix(&pass.identity.to_string())
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('_'));
-        (own || connect.client_id.starts_with("auto-")).then_some(Holder::Member(identity))
+        (own || connect.client_id.starts_with("auto-")).then_some(pass)
     }
 }
 
@@ -68,24 +76,40 @@ fn may_subscribe(who: &Identity, route: Route) -> bool {
 
 /// The rules as they hold for one connection.
 pub(super) struct Guard {
-    rules: Arc<Rules>,
-    certificate: Option<Digest>,
-    holder: OnceLock<Holder>,
+    pub rules: Arc<Rules>,
+    pub seats: Arc<Seats>,
+    pub certificate: Option<Digest>,
+    pub admission: Arc<Admission>,
 }
 
 impl Guard {
-    pub(super) fn new(rules: Arc<Rules>, certificate: Option<Digest>) -> Self {
-        Self { rules, certificate, holder: OnceLock::new() }
+    fn holder(&self, connect: &ConnectPacket) -> Option<Holder> {
+        if self.certificate == Some(self.rules.controller) {
+            return Some(Holder::Controller);
+        }
+        let pass = self.rules.admit(self.certificate, connect)?;
+        let (seat, client_id) = (self.seats.take(&pass), connect.client_id.clone());
+        Some(Holder::Member { identity: pass.identity, client_id, seat })
     }
 
-    fn allows(&self, topic: &str, rule: fn(&Identity, Route) -> bool) -> Verdict<'_, bool> {
-        Box::pin(ready(match self.holder.get() {
+    fn allows(&self, topic: &str, rule: fn(&Identity, Route) -> bool) -> bool {
+        match self.admission.get() {
             Some(Holder::Controller) => true,
-            Some(Holder::Member(who)) => {
-                self.rules.topics.route(topic).is_some_and(|route| rule(who, route))
+            Some(Holder::Member { identity, .. }) => {
+                self.rules.topics.route(topic).is_some_and(|route| rule(identity, route))
             }
             None => false,
-        }))
+        }
+    }
+
+    async fn paced(&self, topic: &str, rule: fn(&Identity, Route) -> bool) -> bool {
+        if let Some(Holder::Member { identity, .. }) = self.admission.get() {
+            let wait = self.seats.pace(identity);
+            if !wait.is_zero() {
+                tokio::time::sleep(wait).await;
+            }
+        }
+        self.allows(topic, rule)
     }
 }
 
@@ -97,10 +121,7 @@ impl AuthProvider for Guard {
         connect: &'a ConnectPacket,
         _: SocketAddr,
     ) -> Verdict<'a, mqtt5::error::Result<AuthResult>> {
-        let admitted = self
-            .rules
-            .admit(self.certificate, connect)
-            .is_some_and(|holder| self.holder.set(holder).is_ok());
+        let admitted = self.holder(connect).is_some_and(|it| self.admission.set(it).is_ok());
         Box::pin(ready(Ok(if admitted {
             AuthResult::success()
         } else {
@@ -114,7 +135,7 @@ impl AuthProvider for Guard {
         _: Option<&'a str>,
         topic: &'a str,
     ) -> Verdict<'a, bool> {
-        self.allows(topic, may_publish)
+        Box::pin(self.paced(topic, may_publish))
     }
 
     fn authorize_subscribe<'a>(
@@ -123,6 +144,6 @@ impl AuthProvider for Guard {
         _: Option<&'a str>,
         filter: &'a str,
     ) -> Verdict<'a, bool> {
-        self.allows(filter, may_subscribe)
+        Box::pin(self.paced(filter, may_subscribe))
     }
 }

@@ -122,6 +122,7 @@ impl Bench {
             connection: ConnectionId(self.connections),
             session: 1,
             key: PublicKey([0; 32]),
+            generation: 1,
         }
     }
 

@@ -1,54 +1,25 @@
-//! Join tokens, and the registration of a device that presents one.
+//! The registration of a device's keys: the first with a token, and later ones when it is asked.
 
-use std::time::Duration;
-
-use serde_json::json;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use skerry_objects::Status;
-use skerry_protocol::enrol::{Join, JoinToken, Joined};
-use skerry_protocol::{Digest, Down, Identity, Refusal};
+use skerry_protocol::enrol::{Join, Joined};
+use skerry_protocol::rotation::DeviceKeys;
+use skerry_protocol::{Digest, Down, Identity, NodeName, Refusal, TokenId};
 
 use super::node_status;
-use crate::authority::Authority;
+use crate::authority::{Authority, certifies};
 use crate::directory::{self, Credential};
 use crate::gateway::Peer;
-use crate::json::to_bytes;
 use crate::state::State;
-
-pub(crate) const TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
-
-/// The terms of a token, in JSON.
-fn terms_row(token: &Identity) -> String {
-    format!("_tokens/{token}")
-}
-
-/// Without a lifetime it never expires. The controller's clock decides, since a device's may be wrong.
-pub(crate) fn issue(
-    state: &mut State,
-    token: &JoinToken,
-    lifetime: Option<Duration>,
-) -> Result<(), Status> {
-    let identity = Identity::Joiner(token.id.clone());
-    let now = state.now.wall.as_millisecond();
-    let expires = lifetime.and_then(|it| now.checked_add(it.as_millis().try_into().ok()?));
-    let terms = json!({ "createdMillis": now, "expiresMillis": expires });
-    state.store.set_row(terms_row(&identity), Some(to_bytes(&terms)));
-    directory::register(
-        state,
-        identity,
-        Credential::token(token.secret.broker_password().as_bytes()),
-    )
-}
-
-fn has_expired(state: &State, token: &Identity) -> Result<bool, Status> {
-    let Some(terms) = state.store.row(&terms_row(token))? else { return Ok(false) };
-    let expires = state.store.parse(&terms)?["expiresMillis"].as_i64();
-    Ok(expires.is_some_and(|expires| expires <= state.now.wall.as_millisecond()))
-}
+use crate::trust::Record;
+use crate::trust::standing::{Access, Standing};
+use crate::trust::tokens::Terms;
 
 pub(super) fn join(
     state: &mut State,
     authority: &Authority,
-    peer: &Peer,
+    (peer, token): (&Peer, &TokenId),
     join: &Join,
 ) -> Result<Down, Status> {
     if directory::stored(&state.store, &peer.identity)?
@@ -56,35 +27,106 @@ pub(super) fn join(
     {
         return Ok(Down::Refused(Refusal::BadToken));
     }
-    let identity = Identity::Node(join.name.clone());
-    let holder = match directory::stored(&state.store, &identity)? {
-        Some(Credential::Keys { session, .. }) => Some(session),
-        _ => None,
+    let (name, identity) = (&join.name, Identity::Node(join.name.clone()));
+    let holder = directory::stored(&state.store, &identity)?;
+    let mut terms = Terms::read(&state.store, token.as_str())?.unwrap_or_default();
+    // A device that joined in time, and lost the answer, may ask again. It gains nothing by that.
+    let is_repeat = matches!(holder, Some(Credential::Keys { session, .. }) if session == peer.key);
+    let mut standing = if is_repeat {
+        let standing = Standing::of(&state.store, name)?;
+        if standing.certificate.is_some() && issued(&standing, &join.tls_public_key).is_none() {
+            return Ok(Down::Refused(Refusal::NameTaken));
+        }
+        standing
+    } else if let Some(refusal) = objection(state, &terms, name) {
+        return Ok(Down::Refused(refusal));
+    } else {
+        Standing {
+            access: if terms.require_approval { Access::Waiting } else { Access::Admitted },
+            token: Some(token.clone()),
+            terms: terms.labels.clone(),
+            generation: Some(peer.generation),
+            ..Standing::default()
+        }
     };
-    // A device that joined in time, and lost the answer, may ask again.
-    if holder != Some(peer.key) && has_expired(state, &peer.identity)? {
-        return Ok(Down::Refused(Refusal::ExpiredToken));
+    let certificate = match certify(authority, &identity, &mut standing, &join.tls_public_key) {
+        Ok(certificate) => certificate,
+        Err(refusal) => return Ok(Down::Refused(refusal)),
+    };
+    node_status::ensure(state, name)?;
+    standing.write(&mut state.store, name.as_str())?;
+    let keys = Credential::Keys { session: peer.key, certificate: Digest::of(&certificate) };
+    directory::register(state, identity, keys)?;
+    if !is_repeat {
+        terms.uses = terms.uses.saturating_add(1);
+        terms.write(&mut state.store, token.as_str())?;
+        tracing::info!(node = %name, %token, "a device has joined");
     }
-    let by_another = holder.is_some_and(|key| key != peer.key);
-    // Deleting a Node frees its name. One that a person made ahead of time has no block yet.
-    if by_another && state.view.node(&join.name).is_some_and(|node| node.block.is_some()) {
-        return Ok(Down::Refused(Refusal::NameTaken));
-    }
-    let certificate =
-        match authority.client_certificate(&identity.to_string(), &join.tls_public_key) {
-            Ok(certificate) => certificate.der().to_vec(),
-            Err(error) => {
-                return Ok(Down::Refused(Refusal::Other(format!(
-                    "no certificate can be made for this device's key: {error}"
-                ))));
-            }
-        };
-    node_status::ensure(state, &join.name)?;
-    directory::register(
-        state,
-        identity,
-        Credential::Keys { session: peer.key, certificate: Digest::of(&certificate) },
-    )?;
-    tracing::info!(node = %join.name, "a device has joined");
     Ok(Down::Joined(Joined { certificate }))
+}
+
+fn objection(state: &State, terms: &Terms, name: &NodeName) -> Option<Refusal> {
+    let other = |why: String| Some(Refusal::Other(why));
+    // A Node that a person made ahead of time may have labels which the token was meant to withhold.
+    let may_claim = terms.labels.is_open() || terms.node.is_some() || terms.require_approval;
+    match (&terms.node, state.view.node(name)) {
+        _ if terms.has_expired(state.now.wall) => Some(Refusal::ExpiredToken),
+        _ if terms.is_used_up() => {
+            other("the join token is used up; make a new one with `skerry token create`".into())
+        }
+        (Some(only), _) if only != name => {
+            other(format!("the join token is only for the node {only}; give --name {only}"))
+        }
+        // Deleting a Node frees its name. One that a person made has no block yet.
+        (_, Some(node)) if node.block.is_some() => Some(Refusal::NameTaken),
+        (_, Some(_)) if !may_claim => other(format!(
+            "a Node of this name was made ahead of time; it takes a token from `skerry token create --node {name}`"
+        )),
+        _ => None,
+    }
+}
+
+/// `None` unless the node was asked for new keys.
+pub(super) fn rekey(
+    state: &mut State,
+    authority: &Authority,
+    (peer, name): (&Peer, &NodeName),
+    keys: &DeviceKeys,
+) -> Result<Option<Down>, Status> {
+    let mut standing = Standing::of(&state.store, name)?;
+    let registered = directory::stored(&state.store, &peer.identity)?;
+    let old = registered.and_then(|it| it.keys().next()).filter(|(key, _)| *key == peer.key);
+    let Some(old) = old.filter(|_| standing.owes_keys && keys.session_key != peer.key) else {
+        return Ok(None);
+    };
+    let certificate = match certify(authority, &peer.identity, &mut standing, &keys.tls_public_key)
+    {
+        Ok(certificate) => certificate,
+        Err(refusal) => return Ok(Some(Down::Notice(refusal.to_string()))),
+    };
+    standing.write(&mut state.store, name.as_str())?;
+    let new = (keys.session_key, Digest::of(&certificate));
+    directory::register(state, peer.identity.clone(), Credential::Changing { old, new })?;
+    Ok(Some(Down::Rekeyed { session_key: keys.session_key, certificate }))
+}
+
+/// Its last certificate, if that is for this key.
+fn issued(standing: &Standing, tls_key: &[u8]) -> Option<Vec<u8>> {
+    STANDARD.decode(standing.certificate.as_ref()?).ok().filter(|der| certifies(der, tls_key))
+}
+
+fn certify(
+    authority: &Authority,
+    identity: &Identity,
+    standing: &mut Standing,
+    tls_key: &[u8],
+) -> Result<Vec<u8>, Refusal> {
+    if let Some(der) = issued(standing, tls_key) {
+        return Ok(der);
+    }
+    let made = authority.client_certificate(&identity.to_string(), tls_key).map_err(|error| {
+        Refusal::Other(format!("no certificate can be made for this device's key: {error}"))
+    })?;
+    standing.certificate = Some(STANDARD.encode(made.der()));
+    Ok(made.der().to_vec())
 }

@@ -1,24 +1,27 @@
 //! The fleet link: which nodes are connected, what they are told, and what they tell.
 
-pub(crate) mod enrol;
 pub(crate) mod lower;
 pub(crate) mod pod_status;
 
 mod absence;
 mod assignment;
+mod enrol;
 mod figures;
 mod link;
+mod members;
+mod node_labels;
 mod node_status;
 mod report;
 pub(crate) mod restoring;
 mod silence;
+mod wants;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use skerry_objects::Status;
-use skerry_protocol::parcel::{Answer, CHUNK_BYTES, Offer};
+use skerry_protocol::parcel::CHUNK_BYTES;
 use skerry_protocol::site::Site;
 use skerry_protocol::{Digest, Down, Hello, Identity, NodeName, Refusal, Up};
 
@@ -29,12 +32,14 @@ pub(crate) use self::link::SILENCE;
 use self::link::{Challenger, Link};
 pub(crate) use self::node_status::{BLOCK_ADDRESSES, totals};
 use self::restoring::Restoring;
+use self::wants::Wants;
 use crate::authority::Authority;
 use crate::events::{self, Event};
 use crate::gateway::Peer;
 use crate::network::{Network, Planner};
 use crate::output::Output;
 use crate::state::State;
+use crate::trust::standing::Standing;
 use crate::view::SiteId;
 use crate::work::Work;
 
@@ -49,6 +54,9 @@ pub(crate) struct Fleet {
     authority: Arc<Authority>,
     capabilities: Vec<String>,
     links: BTreeMap<NodeName, Link>,
+    /// The sessions of nodes that wait for approval. They have no link, and so are sent nothing.
+    waiting: BTreeMap<NodeName, Peer>,
+    wants: Wants,
     /// When the roll was last called. `None` without a broker: silence then says nothing of a node,
     /// so its timers stand still.
     roll_called: Option<Duration>,
@@ -71,6 +79,8 @@ impl Fleet {
             authority,
             capabilities,
             links: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            wants: Wants::default(),
             roll_called: None,
             absence,
             restoring,
@@ -97,6 +107,10 @@ impl Fleet {
     /// Forgets deleted nodes, and a restore once every lease from before it has run out.
     pub(crate) fn sweep(&mut self, state: &mut State) {
         self.records.sweep(state);
+        self.wants = Wants::default();
+        if let Err(status) = crate::trust::sweep(state) {
+            tracing::warn!("could not forget old tokens and devices: {status}");
+        }
         if self.absence.resumed.take_if(|at| state.now.uptime > *at + LONGEST_LEASE).is_some() {
             self.restoring = Restoring::No;
             self.restoring.write(&mut state.store);
@@ -158,6 +172,9 @@ impl Fleet {
     /// The session's will has come, or it has been replaced.
     pub(crate) fn closed(&mut self, state: &mut State, peer: &Peer) -> Result<(), Status> {
         let Identity::Node(name) = &peer.identity else { return Ok(()) };
+        if self.waiting.get(name) == Some(peer) {
+            self.waiting.remove(name);
+        }
         let Some(link) = self.links.get_mut(name) else { return Ok(()) };
         link.challenger.take_if(|challenger| challenger.peer == *peer);
         if link.peer != *peer {
@@ -176,8 +193,8 @@ impl Fleet {
         message: Up,
     ) -> Result<(), Status> {
         let name = match (&peer.identity, &message) {
-            (Identity::Joiner(_), Up::Join(join)) => {
-                let answer = enrol::join(state, &self.authority, &peer, join)?;
+            (Identity::Joiner(token), Up::Join(join)) => {
+                let answer = enrol::join(state, &self.authority, (&peer, token), join)?;
                 state.outputs.push(Output::Send(peer, answer));
                 return Ok(());
             }
@@ -188,7 +205,8 @@ impl Fleet {
             _ => return Ok(()),
         };
         let challenger = self.links.get(&name).and_then(|link| link.challenger.as_ref());
-        let is_waiting = challenger.is_some_and(|challenger| challenger.peer == peer);
+        let is_waiting = challenger.is_some_and(|challenger| challenger.peer == peer)
+            || self.waiting.get(&name) == Some(&peer);
         let Some(link) = self.links.get_mut(&name).filter(|link| link.peer == peer) else {
             // A broker can deliver the hello of a dead connection late, and that displaces the live one.
             state.outputs.extend((!is_waiting).then_some(Output::Dismiss(peer)));
@@ -213,8 +231,12 @@ impl Fleet {
         }
         let output = match message {
             Up::Hello(_) => {
-                Output::Send(peer, Down::Welcome { capabilities: self.capabilities.clone() })
+                Output::Send(peer, self.welcome_for(&Standing::of(&state.store, &name)?))
             }
+            Up::Rekey(keys) => match enrol::rekey(state, &self.authority, (&peer, &name), &keys)? {
+                Some(answer) => Output::Send(peer, answer),
+                None => return Ok(()),
+            },
             Up::Status(status) => {
                 if link.accept(&status) {
                     report::take(state, &name, link, &status)?;
@@ -231,21 +253,13 @@ impl Fleet {
                 chunk(link.contents.document(&state.store, &digest)?, digest, offset),
             ),
             Up::Fetch { digest, offset } => Output::Chunk { to: peer, digest, offset },
-            Up::Want(want) if link.contents.images.contains(&want.image) => {
-                Output::Offer(peer, want)
-            }
-            Up::Want(want) => Output::Send(
-                peer,
-                Down::Offer(Offer {
-                    want,
-                    answer: Answer::Unavailable("no pod of this node has that image".into()),
-                }),
-            ),
+            Up::Want(want) => self.wants.answer(peer, want, &link.contents.images),
             Up::Renew { .. } if self.restoring == Restoring::Held => return Ok(()),
             Up::Renew { asked } => {
                 Output::Send(peer, Down::Lease { asked, pods: self.absence.grant(state, &name) })
             }
             Up::Present
+            | Up::AskKeys { .. }
             | Up::Join(_)
             | Up::Relay { .. }
             | Up::Request { .. }
@@ -287,7 +301,9 @@ impl Fleet {
         peer: Peer,
         hello: &Hello,
     ) -> Result<(), Status> {
-        node_status::introduce(state, name, hello)?;
+        if !self.admit(state, name, &peer, hello)? {
+            return Ok(());
+        }
         node_status::set_ready(state, name)?;
         if let Some(held) = hello.assignment.filter(|held| held.version > state.store.version()) {
             let message = format!(
@@ -300,10 +316,6 @@ impl Fleet {
                 Event::warning("AheadOfController", message),
             )?;
         }
-        state.outputs.push(Output::Send(
-            peer.clone(),
-            Down::Welcome { capabilities: self.capabilities.clone() },
-        ));
         self.links.insert(name.clone(), Link::new(peer, hello, state.now.uptime));
         state.queue.wake_all([Work::Plan(name.clone()), Work::Assign(name.clone())]);
         Ok(())
@@ -314,7 +326,7 @@ impl Fleet {
         if self.is_held() {
             return Ok(());
         }
-        let (now, signer) = (state.now.uptime, &self.authority.signing_key);
+        let now = state.now.uptime;
         let (assignment, contents) =
             assignment::assignment(&state.view, name, state.store.version());
         let held = assignment.held();
@@ -323,7 +335,8 @@ impl Fleet {
             return Ok(());
         };
         link.contents = contents;
-        link.assignment.offer(held, now, || Down::Assignment(signer.sign(&assignment)));
+        let sign = || Down::Assignment(self.authority.sign_for(link.peer.generation, &assignment));
+        link.assignment.offer(held, now, sign);
         self.records.want(name, held.content, Some(link.assignment.is_reached()), now);
         state.queue.wake(Work::Link(name.clone()));
         report::finish_deletions(state, name, link)
@@ -347,7 +360,7 @@ impl Fleet {
             let planner = planner.get_or_insert_with(|| Planner::new(network, view, site));
             let document =
                 Site { node: name.clone(), version, plan: planner.plan(&state.store, name)? };
-            let sign = || Down::Site(self.authority.signing_key.sign(&document));
+            let sign = || Down::Site(self.authority.sign_for(link.peer.generation, &document));
             link.site.offer(document.held(), state.now.uptime, sign);
             state.queue.wake(Work::Link(name.clone()));
         }

@@ -10,9 +10,9 @@ use skerry_protocol::status::{Cause, NodeStatus, Pressure, Totals};
 use skerry_protocol::{Hello, Identity, NodeName, Resources};
 
 use super::pod_status;
-use crate::directory::{self, Credential};
+use crate::directory;
 use crate::events::{self, Event};
-use crate::json::{Json, Labels, set_condition, truth};
+use crate::json::{Json, set_condition, truth};
 use crate::state::State;
 use crate::store::Key;
 use crate::view::{
@@ -22,13 +22,10 @@ use crate::view::{
 /// Each node's share of 240.0.0.0/5, a /22. That is enough for 131,072 nodes.
 pub(crate) const BLOCK_ADDRESSES: u32 = 1 << (32 - Block::PREFIX);
 const POD_NETWORK: std::ops::Range<u32> = 0xf000_0000..0xf800_0000;
-/// What the agent's `--label` flags last were, so that a change to them is followed, and a label
-/// that a person has set since is otherwise left alone.
-const AGENT_LABELS: &str = "skerry.dev/agent-labels";
 /// How the previous run of the agent ended.
 const LAST_STOP: &str = "skerry.dev/last-stop";
-/// Of labels, and of capabilities, in one hello.
-const MAX_LISTED: usize = 64;
+/// The condition that is false while the device waits for approval, or is revoked.
+const APPROVED: &str = "Approved";
 
 pub(super) fn key(name: &NodeName) -> Key {
     Key::cluster(Kind::Node, name.as_str())
@@ -60,80 +57,47 @@ pub(super) fn ensure(state: &mut State, name: &NodeName) -> Result<(), Status> {
     Ok(())
 }
 
-fn cut(text: &str) -> String {
+/// A device's text, at a bounded length and with nothing in it that a terminal would obey.
+pub(super) fn cut(text: &str) -> String {
     skerry_objects::printable(&Cause::new("", text).message).into_owned()
 }
 
-pub(super) fn introduce(state: &mut State, name: &NodeName, hello: &Hello) -> Result<(), Status> {
-    ensure(state, name)?;
-    let own = [
-        ("kubernetes.io/hostname", name.as_str()),
-        ("kubernetes.io/arch", &hello.architecture),
-        ("kubernetes.io/os", &hello.operating_system),
-    ];
-    let given =
-        hello.labels.iter().take(MAX_LISTED).map(|(label, value)| (label.as_str(), value.as_str()));
-    let (labels, refused): (Labels, Labels) = given
-        .chain(own)
-        .map(|(label, value)| (cut(label), cut(value)))
-        .partition(|(label, value)| is_label(label, value));
-    for (label, value) in refused {
-        events::record(
-            state,
-            &key(name),
-            Event::warning(
-                "InvalidLabel",
-                format!(
-                    "the agent's --label {label}={value} is not a valid label, and was left out"
-                ),
-            ),
-        )?;
-    }
-    let (run, last_stop) = (
-        format!("{:016x}", hello.run),
-        cut(&format!("{}: {}", hello.last_stop.reason, hello.last_stop.message)),
-    );
+pub(super) fn boot_id(hello: &Hello) -> String {
+    format!("{:016x}", hello.run)
+}
+
+/// Of a device that is not admitted, it records only what a person needs to judge it.
+pub(super) fn introduce(
+    state: &mut State,
+    name: &NodeName,
+    hello: &Hello,
+    is_admitted: bool,
+) -> Result<(), Status> {
+    let run = boot_id(hello);
+    let last_stop = cut(&format!("{}: {}", hello.last_stop.reason, hello.last_stop.message));
     if state.store.require(&key(name))?["status"]["nodeInfo"]["bootID"] != run {
         events::record(state, &key(name), Event::normal("AgentStarted", &last_stop))?;
     }
-    let certificate = match directory::stored(&state.store, &Identity::Node(name.clone()))? {
-        Some(Credential::Keys { certificate, .. }) => Some(certificate),
-        _ => None,
-    };
+    let registered = directory::stored(&state.store, &Identity::Node(name.clone()))?;
+    let certificate = registered.and_then(|it| it.keys().next()).map(|(_, digest)| digest);
     let ingress_address = match hello.ingress_address {
         Some(any) if any.is_unspecified() => hello.host_address,
         given => given,
     };
     state.edit(&key(name), |node| {
-        let before: Labels = node
-            .annotation(AGENT_LABELS)
-            .and_then(|text| serde_json::from_str(text).ok())
-            .unwrap_or_default();
-        let mut current = node["metadata"]["labels"].string_map();
-        current
-            .retain(|label, value| before.get(label) != Some(value) || labels.contains_key(label));
-        current.extend(
-            labels.clone().into_iter().filter(|(label, value)| before.get(label) != Some(value)),
-        );
-        node["metadata"].set("labels", json!(current));
         node.annotate(KEEP_ALIVE, Some(hello.keep_alive_seconds.to_string()));
-        node.annotate(CERTIFICATE, certificate.map(|digest| digest.to_string()));
         node.annotate(PEER_PORT, hello.peer_port.map(|port| port.to_string()));
-        node.annotate(INGRESS_ADDRESS, ingress_address.map(|address| address.to_string()));
         node.annotate(LAST_STOP, Some(last_stop.clone()));
-        node.annotate(AGENT_LABELS, Some(json!(labels).to_string()));
-        node.annotate(
-            CAPABILITIES,
-            Some(
-                hello
-                    .capabilities
-                    .iter()
-                    .take(MAX_LISTED)
-                    .map(|it| cut(it))
-                    .collect::<Vec<_>>()
-                    .join(","),
-            ),
-        );
+        // A comma in one would smuggle in another.
+        let capabilities = hello.capabilities.iter().filter(|it| !it.contains(','));
+        if is_admitted {
+            node.annotate(
+                CAPABILITIES,
+                Some(Vec::from_iter(capabilities.map(|it| cut(it))).join(",")),
+            );
+            node.annotate(CERTIFICATE, certificate.map(|digest| digest.to_string()));
+            node.annotate(INGRESS_ADDRESS, ingress_address.map(|address| address.to_string()));
+        }
 
         let status = &mut node["status"];
         status.set("capacity", resources(&hello.capacity));
@@ -160,9 +124,28 @@ pub(super) fn introduce(state: &mut State, name: &NodeName, hello: &Hello) -> Re
     })
 }
 
-fn is_label(label: &str, value: &str) -> bool {
-    let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": "n", "labels": { label: value } } });
-    skerry_objects::admit(Kind::Node, node, None).is_ok()
+/// Without capabilities it is given no pod and belongs to no site, and without a certificate no peer
+/// knows it.
+pub(super) fn shut_out(
+    state: &mut State,
+    name: &NodeName,
+    reason: &str,
+    why: &str,
+) -> Result<(), Status> {
+    let (now, mut is_news) = (state.now.stamp(), false);
+    state.edit(&key(name), |node| {
+        [CAPABILITIES, CERTIFICATE, INGRESS_ADDRESS].iter().for_each(|it| node.annotate(it, None));
+        is_news = node["status"].condition(APPROVED)["reason"] != reason;
+        set_condition(&mut node["status"], APPROVED, "False", reason, why, &now);
+    })?;
+    if is_news { events::record(state, &key(name), Event::warning(reason, why)) } else { Ok(()) }
+}
+
+pub(super) fn let_in(state: &mut State, name: &NodeName) -> Result<(), Status> {
+    let now = state.now.stamp();
+    state.edit(&key(name), |node| {
+        set_condition(&mut node["status"], APPROVED, "True", APPROVED, "", &now)
+    })
 }
 
 fn resources(resources: &Resources) -> Value {

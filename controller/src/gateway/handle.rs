@@ -20,6 +20,8 @@ pub(crate) enum Command {
     Reply(Peer, StreamId, Reply),
     Query(Peer, Query, mpsc::Sender<Piece>),
     Connect(Peer, Target, oneshot::Sender<Duplex>),
+    /// End the sessions under keys that have been retired.
+    CloseRetired,
     /// Forget every session and call the roll, so that each node says hello again.
     Reset,
 }

@@ -1,8 +1,10 @@
 //! The MQTT door. It opens sessions, hands what nodes say to the core and what users ask to the API,
 //! and seals whatever goes back.
 
+mod allowance;
 mod calls;
 mod handle;
+mod keys;
 mod plain;
 mod relay;
 pub(crate) mod roll;
@@ -15,7 +17,7 @@ use std::time::Duration;
 use skerry_io::{BrokerUrl, Connection, Dial, Incoming, Publisher, Streams};
 use skerry_objects::Status;
 use skerry_protocol::api::{Body, Request, Response};
-use skerry_protocol::keys::SecretKey;
+use skerry_protocol::parcel::{Answer, Offer, Parcel};
 use skerry_protocol::stream::StreamId;
 use skerry_protocol::{ConnectionId, Down, Frame, Identity, Route, Topics, Up, UserName, decode};
 use tokio::sync::mpsc;
@@ -40,7 +42,6 @@ pub(crate) struct Options {
     /// Where the start has made one already.
     pub connection: Option<Connection>,
     pub topics: Topics,
-    pub key: SecretKey,
     pub directory: Directory,
     pub outside_broker: bool,
     pub plain_apply: bool,
@@ -73,10 +74,12 @@ pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver
     let (signal, mut signals) = mpsc::channel(1);
     let uplink = uplink::run(options.dial, options.url, options.connection, signal);
     let core = api.engine.commands.clone();
+    let (authority, directory) = (api.trust.authority.clone(), options.directory.clone());
+    let sessions = Sessions::new(options.topics.clone(), authority, directory.clone());
     let mut gateway = Gateway {
         plain: PlainDoor::new(api.clone(), options.plain_apply),
         api,
-        sessions: Sessions::new(options.topics.clone(), options.key, options.directory.clone()),
+        sessions,
         topics: options.topics,
         directory: options.directory,
         exchanges: BTreeMap::new(),
@@ -93,6 +96,10 @@ pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver
         let deadline = gateway.roll.deadline().map(|uptime| gateway.started + uptime);
         tokio::select! {
             Some(command) = commands.recv() => gateway.command(command),
+            identities = directory.narrowed() => for identity in identities {
+                let peers = gateway.sessions.close_revoked(&identity);
+                gateway.end(peers);
+            },
             Some(signal) = signals.recv(), if gateway.for_core.is_empty() => gateway.signal(signal),
             permit = core.reserve(), if !gateway.for_core.is_empty() => match (permit, gateway.for_core.pop_front()) {
                 (Ok(permit), Some(input)) => permit.send(engine::Command::Input(input)),
@@ -137,8 +144,13 @@ impl Gateway {
         let Duty::CloseSilentSince(since) = self.roll.expire(self.repeat_roll) else {
             return self.call_roll();
         };
-        for peer in self.sessions.close_silent_since(since) {
-            // It may only have missed the call. Then this makes it open a new session.
+        let peers = self.sessions.close_silent_since(since);
+        self.end(peers);
+    }
+
+    /// Tells each, so that one which may still have a session opens a new one.
+    fn end(&mut self, peers: Vec<Peer>) {
+        for peer in peers {
             self.dismiss(&peer);
             self.closed(peer);
         }
@@ -221,7 +233,20 @@ impl Gateway {
 
     fn command(&mut self, command: Command) {
         match command {
-            Command::Send(peer, message) => self.send(&peer, &message),
+            Command::Send(peer, mut message) => {
+                // A parcel is made once for all nodes, and they may pin different generations.
+                if let Down::Offer(Offer { answer: Answer::Ready(Parcel { seal, .. }), .. }) =
+                    &mut message
+                {
+                    let authority = &self.api.trust.authority;
+                    *seal = seal.as_ref().and_then(|it| authority.sign_again(peer.generation, it));
+                }
+                self.send(&peer, &message)
+            }
+            Command::CloseRetired => {
+                let peers = self.sessions.close_retired();
+                self.end(peers);
+            }
             Command::Dismiss(peer) => self.dismiss(&peer),
             Command::Reply(peer, id, reply) => self.reply(&peer, id, reply),
             Command::Query(peer, _, sink) if !self.sessions.is_live(&peer) => {

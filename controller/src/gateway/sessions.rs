@@ -1,12 +1,17 @@
 //! The controller's side of every sealed session, as a pure state machine.
 
 use std::collections::BTreeMap;
+use std::ops::{RangeBounds, RangeInclusive};
+use std::sync::Arc;
 use std::time::Duration;
 
-use skerry_protocol::keys::{PublicKey, SecretKey};
+use skerry_protocol::keys::PublicKey;
 use skerry_protocol::session::{self, Session, SessionError};
 use skerry_protocol::{ConnectionId, Down, Frame, Identity, Rejection, Route, Topics, Up};
 
+use super::allowance::Allowance;
+use super::keys;
+use crate::authority::Authority;
 use crate::directory::Directory;
 
 /// A handshake may be a replay, so one that no sealed frame follows is soon forgotten.
@@ -19,6 +24,8 @@ pub(crate) struct Peer {
     pub connection: ConnectionId,
     pub session: u32,
     pub key: PublicKey,
+    /// Of the cluster's keys, which is the one that the client pins.
+    pub generation: u32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -34,6 +41,22 @@ struct Entry {
     peer: Peer,
     session: Session,
     heard: Duration,
+    /// The frames that have opened since the last whole message.
+    parts: u32,
+}
+
+impl Entry {
+    fn steps(&mut self, authority: &Authority, message: Up) -> Vec<Step> {
+        let answer = match keys::answer(authority, &message) {
+            _ if authority.is_retired(self.peer.generation) => {
+                keys::answer_retired(authority, &message)
+            }
+            None => return vec![Step::Message(self.peer.clone(), message)],
+            answer => answer,
+        };
+        let frames = answer.and_then(|answer| self.session.seal(&answer).ok());
+        frames.into_iter().flatten().map(Step::Answer).collect()
+    }
 }
 
 /// A new handshake displaces nothing until it has proved itself.
@@ -45,9 +68,17 @@ struct Slot {
 
 pub(crate) struct Sessions {
     topics: Topics,
-    key: SecretKey,
+    authority: Arc<Authority>,
     directory: Directory,
-    slots: BTreeMap<(Identity, ConnectionId), Slot>,
+    slots: BTreeMap<Place, Slot>,
+    /// Of nodes and tokens. They outlast sessions, so that a new one gains nothing.
+    allowances: BTreeMap<Identity, Allowance>,
+}
+
+type Place = (Identity, ConnectionId);
+
+fn places(identity: &Identity) -> RangeInclusive<Place> {
+    (identity.clone(), ConnectionId(0))..=(identity.clone(), ConnectionId(u64::MAX))
 }
 
 /// How many connections an identity may have, and how long a message from it may be.
@@ -62,8 +93,8 @@ fn limits(identity: &Identity) -> (usize, usize) {
 }
 
 impl Sessions {
-    pub(crate) fn new(topics: Topics, key: SecretKey, directory: Directory) -> Self {
-        Self { topics, key, directory, slots: BTreeMap::new() }
+    pub(crate) fn new(topics: Topics, authority: Arc<Authority>, directory: Directory) -> Self {
+        Self { topics, authority, directory, slots: BTreeMap::new(), allowances: BTreeMap::new() }
     }
 
     pub(crate) fn receive(
@@ -73,6 +104,13 @@ impl Sessions {
         frame: Frame,
         now: Duration,
     ) -> Vec<Step> {
+        if !matches!(identity, Identity::User(_)) && self.directory.credential(&identity).is_some()
+        {
+            let allowance = self.allowances.entry(identity.clone()).or_default();
+            if !allowance.admits_frame(&identity, &frame, now) {
+                return Vec::new();
+            }
+        }
         let at = (identity, connection);
         let unknown =
             |session| Step::Answer(Frame::Rejected { session, why: Rejection::UnknownSession });
@@ -95,7 +133,7 @@ impl Sessions {
 
     fn initiate(
         &mut self,
-        at: (Identity, ConnectionId),
+        at: Place,
         id: u32,
         noise: &[u8],
         now: Duration,
@@ -115,33 +153,32 @@ impl Sessions {
                 .ok_or(Rejection::Busy)?,
         }
         let topic = self.topics.topic(&Route::Up(identity.clone(), connection));
-        let mut accepted = session::accept(id, &topic, &self.key, noise)
-            .map_err(|_| Rejection::WrongController)?;
+        let (mut accepted, generation) =
+            self.authority.accept(id, &topic, noise).ok_or(Rejection::WrongController)?;
         if !self.directory.accepts(&identity, &accepted.peer) {
             return Err(Rejection::UnknownKey);
         }
         accepted.session.limit_incoming(max_message);
-        let peer = Peer { identity, connection, session: id, key: accepted.peer };
+        let peer = Peer { identity, connection, session: id, key: accepted.peer, generation };
         self.slots.entry(at).or_default().pending =
-            Some(Entry { peer, session: accepted.session, heard: now });
+            Some(Entry { peer, session: accepted.session, heard: now, parts: 0 });
         Ok(Some(accepted.answer))
     }
 
     /// Forgets the identity's stale handshakes, and counts its connections.
     fn make_room(&mut self, identity: &Identity, now: Duration) -> usize {
-        let own = (identity.clone(), ConnectionId(0))..=(identity.clone(), ConnectionId(u64::MAX));
         let stale = |slot: &Slot| {
             slot.live.is_none()
                 && slot.pending.as_ref().is_none_or(|entry| entry.heard + PENDING_FOR <= now)
         };
-        self.slots.extract_if(own.clone(), |_, slot| stale(slot)).for_each(drop);
-        self.slots.range(own).count()
+        self.slots.extract_if(places(identity), |_, slot| stale(slot)).for_each(drop);
+        self.slots.range(places(identity)).count()
     }
 
     /// `None` for a session that is not known, or whose key no longer is.
     fn open(
         &mut self,
-        at: &(Identity, ConnectionId),
+        at: &Place,
         id: u32,
         nonce: u64,
         ciphertext: &[u8],
@@ -154,8 +191,8 @@ impl Sessions {
         if !self.directory.accepts(&at.0, &entry.peer.key) {
             return None;
         }
-        let message = match entry.session.open(nonce, ciphertext) {
-            Ok(message) => message.map(|message| Step::Message(entry.peer.clone(), message)),
+        let message: Option<Up> = match entry.session.open(nonce, ciphertext) {
+            Ok(message) => message,
             // The handshake was a replay, and has the number of a session that the client still believes in.
             Err(SessionError::Forged) if !is_proved => return None,
             Err(SessionError::Forged | SessionError::Replayed) => return Some(Vec::new()),
@@ -164,19 +201,27 @@ impl Sessions {
                 None
             }
         };
-        entry.heard = now;
+        (entry.heard, entry.parts) = (now, entry.parts.saturating_add(1));
+        let message = message.and_then(|mut message| {
+            let parts = std::mem::take(&mut entry.parts);
+            let allowance = self.allowances.get_mut(&at.0);
+            allowance.is_none_or(|it| it.admits(&at.0, &mut message, parts, now)).then_some(message)
+        });
+        let steps = message.map(|message| entry.steps(&self.authority, message));
         let replaced = slot
             .pending
             .take_if(|entry| entry.peer.session == id)
             .and_then(|proved| slot.live.replace(proved));
         // The message comes first, so that a node's hello moves its link over with no NotReady between.
-        Some(message.into_iter().chain(replaced.map(|entry| Step::Closed(entry.peer))).collect())
+        let closed = replaced.map(|entry| Step::Closed(entry.peer));
+        Some(steps.into_iter().flatten().chain(closed).collect())
     }
 
-    /// No frames come back for a session that has ended, or whose key has been replaced.
+    /// No frames come back for a session that has ended, or whose keys no longer hold.
     pub(crate) fn seal(&mut self, peer: &Peer, message: &Down) -> Result<Vec<Frame>, SessionError> {
         let slot = self.slots.get_mut(&(peer.identity.clone(), peer.connection));
         slot.filter(|_| self.directory.accepts(&peer.identity, &peer.key))
+            .filter(|_| !self.authority.is_retired(peer.generation))
             .and_then(|slot| slot.live.as_mut())
             .filter(|entry| entry.peer == *peer)
             .map_or(Ok(Vec::new()), |entry| entry.session.seal(message))
@@ -191,139 +236,35 @@ impl Sessions {
 
     /// Ends the sessions that have sent nothing since `time`, as after a roll call.
     pub(crate) fn close_silent_since(&mut self, time: Duration) -> Vec<Peer> {
-        let silent = self.slots.extract_if(.., |_, slot| {
-            slot.live.iter().chain(&slot.pending).all(|entry| entry.heard < time)
-        });
-        silent.filter_map(|(_, slot)| Some(slot.live?.peer)).collect()
+        let is_silent =
+            |slot: &Slot| slot.live.iter().chain(&slot.pending).all(|entry| entry.heard < time);
+        close(&mut self.slots, .., is_silent)
     }
+
+    /// Ends the identity's sessions whose key is no longer its own.
+    pub(crate) fn close_revoked(&mut self, identity: &Identity) -> Vec<Peer> {
+        if self.directory.credential(identity).is_none() {
+            self.allowances.remove(identity);
+        }
+        let is_revoked = |entry: &Entry| !self.directory.accepts(identity, &entry.peer.key);
+        let is_over = |slot: &Slot| slot.live.iter().chain(&slot.pending).take(1).all(is_revoked);
+        close(&mut self.slots, places(identity), is_over)
+    }
+
+    pub(crate) fn close_retired(&mut self) -> Vec<Peer> {
+        let is_retired = |entry: &Entry| self.authority.is_retired(entry.peer.generation);
+        close(&mut self.slots, .., |slot| slot.live.as_ref().is_some_and(is_retired))
+    }
+}
+
+fn close(
+    slots: &mut BTreeMap<Place, Slot>,
+    among: impl RangeBounds<Place>,
+    is_over: impl Fn(&Slot) -> bool,
+) -> Vec<Peer> {
+    let over = slots.extract_if(among, |_, slot| is_over(slot));
+    over.filter_map(|(_, slot)| Some(slot.live?.peer)).collect()
 }
 
 #[cfg(test)]
-mod tests {
-    use skerry_protocol::Digest;
-    use skerry_protocol::session::Handshake;
-
-    use super::*;
-    use crate::directory::Credential;
-
-    const CONTROLLER: SecretKey = SecretKey([1; 32]);
-    const DEVICE: SecretKey = SecretKey([2; 32]);
-
-    struct Bench(Sessions);
-
-    impl Bench {
-        fn new() -> Self {
-            let bench = Self(Sessions::new(
-                Topics::new(&"c".parse().unwrap()),
-                CONTROLLER,
-                Directory::default(),
-            ));
-            bench.register(&DEVICE);
-            bench
-        }
-
-        fn register(&self, key: &SecretKey) {
-            self.0.directory.insert(
-                node(),
-                Credential::Keys { session: key.public().unwrap(), certificate: Digest::of(b"") },
-            );
-        }
-
-        fn send(&mut self, connection: u64, frame: Frame) -> Vec<Step> {
-            self.0.receive(node(), ConnectionId(connection), frame, Duration::ZERO)
-        }
-
-        fn initiate(&self, connection: u64, id: u32, key: &SecretKey) -> (Handshake, Frame) {
-            let topic = self.0.topics.topic(&Route::Up(node(), ConnectionId(connection)));
-            Handshake::start(id, &topic, key, &CONTROLLER.public().unwrap()).unwrap()
-        }
-
-        /// An open session, and the handshake frame that a broker could have recorded.
-        fn open(&mut self, connection: u64, id: u32) -> (Session, Frame) {
-            let (handshake, initiate) = self.initiate(connection, id, &DEVICE);
-            let steps = self.send(connection, initiate.clone());
-            let [Step::Answer(Frame::Accept { noise, .. })] = &steps[..] else {
-                panic!("{steps:?}")
-            };
-            (handshake.finish(noise).unwrap(), initiate)
-        }
-
-        fn speak(&mut self, connection: u64, session: &mut Session) -> Vec<Step> {
-            self.send(connection, session.seal(&Up::Present).unwrap().remove(0))
-        }
-    }
-
-    fn node() -> Identity {
-        "node_pi".parse().unwrap()
-    }
-
-    fn rejected(session: u32, why: Rejection) -> Step {
-        Step::Answer(Frame::Rejected { session, why })
-    }
-
-    #[test]
-    fn only_the_registered_key_speaks_for_an_identity() {
-        let mut bench = Bench::new();
-        let stranger = SecretKey([3; 32]);
-        assert_eq!(
-            bench.send(1, bench.initiate(1, 7, &stranger).1),
-            [rejected(7, Rejection::UnknownKey)]
-        );
-        let (mut session, _) = bench.open(1, 8);
-        assert!(matches!(bench.speak(1, &mut session)[..], [Step::Message(_, Up::Present)]));
-        bench.register(&stranger);
-        assert_eq!(bench.speak(1, &mut session), [rejected(8, Rejection::UnknownSession)]);
-    }
-
-    #[test]
-    fn a_replayed_handshake_does_not_disturb_the_live_session() {
-        let mut bench = Bench::new();
-        let (mut first, recorded) = bench.open(1, 1);
-        let old_message = first.seal(&Up::Present).unwrap().remove(0);
-        bench.send(1, old_message.clone());
-        let (mut second, _) = bench.open(1, 2);
-        assert!(
-            matches!(&bench.speak(1, &mut second)[..], [Step::Message(..), Step::Closed(peer)] if peer.session == 1)
-        );
-
-        bench.send(1, recorded);
-        assert_eq!(bench.send(1, old_message), [rejected(1, Rejection::UnknownSession)]);
-        assert!(matches!(bench.speak(1, &mut second)[..], [Step::Message(..)]));
-    }
-
-    #[test]
-    fn a_client_learns_of_a_false_will_even_behind_a_replay_of_its_handshake() {
-        let mut bench = Bench::new();
-        let (mut session, recorded) = bench.open(1, 1);
-        bench.speak(1, &mut session);
-        bench.send(1, Frame::Gone);
-        bench.send(1, recorded);
-        assert_eq!(bench.speak(1, &mut session), [rejected(1, Rejection::UnknownSession)]);
-    }
-
-    #[test]
-    fn a_will_ends_only_its_own_connection() {
-        let mut bench = Bench::new();
-        let ((mut old, _), (mut new, _)) = (bench.open(1, 1), bench.open(2, 2));
-        bench.speak(1, &mut old);
-        bench.speak(2, &mut new);
-        assert!(
-            matches!(&bench.send(1, Frame::Gone)[..], [Step::Answer(_), Step::Closed(peer)] if peer.connection == ConnectionId(1))
-        );
-        assert!(matches!(bench.speak(2, &mut new)[..], [Step::Message(..)]));
-    }
-
-    #[test]
-    fn an_identity_has_a_bounded_number_of_connections() {
-        let mut bench = Bench::new();
-        for connection in 0..16 {
-            bench.open(connection, 1);
-        }
-        let (_, one_more) = bench.initiate(16, 1, &DEVICE);
-        assert_eq!(bench.send(16, one_more.clone()), [rejected(1, Rejection::Busy)]);
-        assert!(matches!(
-            bench.0.receive(node(), ConnectionId(16), one_more, PENDING_FOR)[..],
-            [Step::Answer(Frame::Accept { .. })]
-        ));
-    }
-}
+mod tests;

@@ -46,7 +46,7 @@ pub(super) async fn proxy(
     let (mut sender, driver) =
         hyper::client::conn::http1::handshake(TokioIo::new(duplex)).await.map_err(failed)?;
     // It ends when the response is dropped.
-    tokio::spawn(driver.with_upgrades());
+    tokio::spawn(client.until_revoked(driver.with_upgrades()));
 
     let near = head.extensions.remove::<OnUpgrade>();
     end_to_end(&mut head.headers);
@@ -59,12 +59,12 @@ pub(super) async fn proxy(
 
     if let Some(near) = near.filter(|_| answer.status() == StatusCode::SWITCHING_PROTOCOLS) {
         let far = hyper::upgrade::on(&mut answer);
-        connection.after_upgrade(async move {
+        connection.after_upgrade(client.until_revoked(async move {
             if let Ok((near, far)) = tokio::try_join!(near, far) {
                 let (mut near, mut far) = (TokioIo::new(near), TokioIo::new(far));
                 let _ = tokio::io::copy_bidirectional(&mut near, &mut far).await;
             }
-        });
+        }));
     }
     *answer.version_mut() = http::Version::HTTP_11;
     let headers = answer.headers_mut();

@@ -200,7 +200,7 @@ impl Parcels {
             }
             Form::Code { engine, .. } => {
                 let code = fs::read(compiled)?;
-                let seal = self.authority.signing_key.sign(&CodeSeal {
+                let seal = self.authority.sign(&CodeSeal {
                     image: want.image,
                     engine,
                     code: Digest::of(&code),

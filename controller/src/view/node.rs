@@ -6,8 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use jiff::Timestamp;
 use serde_json::Value;
 use skerry_objects::disconnection::OUT_OF_SERVICE;
-use skerry_protocol::Digest;
 use skerry_protocol::pod::Transport;
+use skerry_protocol::{Digest, capability};
 
 use super::meta::Uid;
 use super::pod::PodView;
@@ -64,6 +64,8 @@ impl NodeView {
         let address =
             status["addresses"].items().iter().find(|address| address["type"] == "InternalIP");
         let taints: Vec<_> = node["spec"]["taints"].items().iter().filter_map(Taint::of).collect();
+        // It would be sent every TLS key, so the device's own word is not enough.
+        let may_serve = node["metadata"]["labels"][crate::trust::labels::INGRESS] == "true";
         Self {
             labels: node["metadata"]["labels"].string_map(),
             ready: holds("Ready"),
@@ -89,6 +91,7 @@ impl NodeView {
                 .annotation(CAPABILITIES)
                 .into_iter()
                 .flat_map(|list| list.split(','))
+                .filter(|name| may_serve || *name != capability::INGRESS)
                 .map(str::to_owned)
                 .collect(),
             block: node["spec"]["podCIDR"]
@@ -98,7 +101,10 @@ impl NodeView {
             host_address: address.map(|address| address["address"].text().to_owned()),
             peer_port: node.annotation(PEER_PORT).and_then(|text| text.parse().ok()),
             certificate: node.annotation(CERTIFICATE).and_then(|text| text.parse().ok()),
-            ingress_address: node.annotation(INGRESS_ADDRESS).and_then(|text| text.parse().ok()),
+            ingress_address: node
+                .annotation(INGRESS_ADDRESS)
+                .filter(|_| may_serve)
+                .and_then(|text| text.parse().ok()),
             no_relay: node.annotation(RELAY) == Some("false"),
         }
     }

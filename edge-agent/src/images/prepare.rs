@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skerry_protocol::keys::VerifyingKey;
+use skerry_protocol::keys::Signers;
 use skerry_protocol::parcel::{Form, MAX_UNPACKED_BYTES, Parcel, Want};
 use skerry_protocol::pod::Image;
 use skerry_protocol::status::Cause;
@@ -216,8 +216,9 @@ impl Job {
         let form =
             Form::Code { target: Target::host().triple().to_owned(), engine: engine.clone() };
         let parcel = self.fetch(form).await?;
-        let content = sealed_code(&parcel, &self.workshop.signing_key, self.image.digest, &engine)
-            .ok_or_else(|| Failure::Pull("its seal is not for this image and engine".into()))?;
+        let content =
+            sealed_code(&parcel, &self.workshop.uplink.signers(), self.image.digest, &engine)
+                .ok_or_else(|| Failure::Pull("its seal is not for this image and engine".into()))?;
         let file = self.on_shelf(move |shelf, image| shelf.unpack(image, &parcel, content)).await?;
         let code = self.on_shelf(|shelf, image| shelf.keep_code(image, file)).await?;
         let program = self.load(code).await?;
@@ -268,7 +269,7 @@ impl Job {
 }
 
 /// The digest of the code in a parcel, if the controller vouches that it is this image for this engine.
-fn sealed_code(parcel: &Parcel, key: &VerifyingKey, image: Digest, engine: &str) -> Option<Digest> {
+fn sealed_code(parcel: &Parcel, key: &impl Signers, image: Digest, engine: &str) -> Option<Digest> {
     let seal = parcel.seal.as_ref()?.verify(key).ok()?;
     (seal.image == image && seal.engine == engine).then_some(seal.code)
 }

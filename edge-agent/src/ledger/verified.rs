@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use skerry_protocol::assignment::Assignment;
-use skerry_protocol::keys::{KeyError, Signable, Signed, VerifyingKey};
+use skerry_protocol::keys::{KeyError, Signable, Signed, Signers};
 use skerry_protocol::site::Site;
 use skerry_protocol::{Held, NodeName, encode};
 
@@ -50,7 +50,7 @@ pub(crate) struct Verified<T> {
 impl<T: Signable + Addressed> Verified<T> {
     pub(crate) fn new(
         signed: Signed<T>,
-        key: &VerifyingKey,
+        key: &impl Signers,
         node: &NodeName,
     ) -> Result<Self, Unverified> {
         let content = signed.verify(key)?;

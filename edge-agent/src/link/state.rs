@@ -247,6 +247,18 @@ mod tests {
     }
 
     #[test]
+    fn row_17_a_device_that_is_refused_for_a_month_backs_off_to_a_trickle() {
+        let (mut state, mut now, mut tries) = (LinkState::new(), Duration::ZERO, 0);
+        while now < Duration::from_secs(30 * 86_400) {
+            assert_eq!(state.poll(now), Some(Connect));
+            // The jitter is at its least, so this is the most that it can try.
+            state.handle(Refused, now, 0);
+            (now, tries) = (state.deadline().unwrap(), tries + 1);
+        }
+        assert!((360..380).contains(&tries), "{tries}");
+    }
+
+    #[test]
     fn reporting() {
         let online = [(1, Established), (2, Welcomed), (3, Acknowledged(1))];
         let rows: [Row; 8] = [

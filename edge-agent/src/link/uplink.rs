@@ -1,10 +1,11 @@
 //! Fetches from the controller and asks it for relays, through whichever session is open.
 
-use std::sync::Weak;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, Weak};
 use std::time::Duration;
 
 use skerry_io::{Duplex, Sender, Streams};
+use skerry_protocol::keys::VerifyingKey;
 use skerry_protocol::parcel::{Answer, Offer, Parcel, Want};
 use skerry_protocol::stream::StreamId;
 use skerry_protocol::tunnel::Dial;
@@ -14,6 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use super::window::Window;
 use crate::clock::Clock;
+use crate::task::lock;
 
 /// Answers that wait for the slowest download: the full windows of all that run at once. One that
 /// is dropped is asked for again.
@@ -42,6 +44,7 @@ pub(crate) struct Uplink {
     session: watch::Sender<Option<Session>>,
     answers: broadcast::Sender<Down>,
     relays: AtomicU64,
+    signers: Mutex<Vec<VerifyingKey>>,
 }
 
 impl Uplink {
@@ -51,7 +54,21 @@ impl Uplink {
             session: watch::Sender::new(None),
             answers: broadcast::Sender::new(ANSWERS),
             relays: 0.into(),
+            signers: Mutex::default(),
         }
+    }
+
+    /// The key before it still counts, for a download that began before a rotation.
+    pub(super) fn trust(&self, key: VerifyingKey) {
+        let mut signers = lock(&self.signers);
+        signers.insert(0, key);
+        signers.dedup();
+        signers.truncate(2);
+    }
+
+    /// Of the seals on compiled code.
+    pub(crate) fn signers(&self) -> Vec<VerifyingKey> {
+        lock(&self.signers).clone()
     }
 
     pub(super) fn set_session(&self, session: Option<Session>) {

@@ -25,7 +25,7 @@ impl Mdns {
     /// Announces this node, and answers for it. An unspecified address stands for all that the
     /// device has, now and later.
     pub(super) fn start(own: Digest, address: SocketAddr) -> Result<Self> {
-        let (mdns, ip, name) = (Self(ServiceDaemon::new()?), address.ip(), name(own));
+        let (mdns, ip) = (Self(ServiceDaemon::new()?), address.ip());
         let wanted = match ip {
             _ if !ip.is_unspecified() => IfKind::Addr(ip),
             _ if ip.is_ipv4() => IfKind::IPv4,
@@ -34,14 +34,19 @@ impl Mdns {
         mdns.0.disable_interface(IfKind::All)?;
         mdns.0.enable_interface(wanted)?;
         mdns.0.disable_interface(vec![IfKind::LoopbackV4, IfKind::LoopbackV6])?;
+        mdns.announce(own, address)?;
+        Ok(mdns)
+    }
+
+    pub(super) fn announce(&self, own: Digest, address: SocketAddr) -> Result<()> {
+        let (ip, name) = (address.ip(), name(own));
         let (host, known) = (format!("skerry-{name}.local."), [ip]);
         let known = if ip.is_unspecified() { &[][..] } else { &known[..] };
         let mut service =
             ServiceInfo::new(&subtype(own), &name, &host, known, address.port(), None)?;
         // No other device has this certificate.
         service.set_requires_probe(false);
-        mdns.0.register(if known.is_empty() { service.enable_addr_auto() } else { service })?;
-        Ok(mdns)
+        self.0.register(if known.is_empty() { service.enable_addr_auto() } else { service })
     }
 
     pub(super) fn stop(&self) {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
@@ -25,6 +25,7 @@ use super::line::{self, Greeted};
 use super::mdns::Mdns;
 use super::peer::Peer;
 use super::{Roll, tls};
+use crate::task::lock;
 
 /// A line that carries nothing for this long is lost, and its tunnels break. Wi-Fi that roams or
 /// drops out is mostly back sooner.
@@ -41,6 +42,7 @@ const CONNECTION_ID_BYTES: usize = 8;
 
 pub(super) struct Post {
     endpoint: Endpoint,
+    caller: Mutex<ClientConfig>,
     roll: Arc<Roll>,
     pub(super) network: Network,
     pub(super) mdns: Option<Mdns>,
@@ -57,19 +59,11 @@ impl Post {
         roll: Arc<Roll>,
         network: Network,
     ) -> io::Result<Arc<Self>> {
-        let (client, server) = tls::configs(own, roll.clone()).map_err(io::Error::other)?;
-        let client = QuicClientConfig::try_from(client).map_err(io::Error::other)?;
-        let server = QuicServerConfig::try_from(server).map_err(io::Error::other)?;
-        let (mut client, mut server) =
-            (ClientConfig::new(Arc::new(client)), ServerConfig::with_crypto(Arc::new(server)));
-        client.transport_config(transport());
-        server.transport_config(transport()).max_incoming(MAX_HANDSHAKES);
-        server.incoming_buffer_size_total(1 << 20);
-
+        let (client, server) = configs(own, roll.clone())?;
         let (address, socket) = (socket.local_addr()?, socket.try_clone()?);
-        let mut endpoint =
+        let endpoint =
             Endpoint::new(endpoint_config(own), Some(server), socket, Arc::new(TokioRuntime))?;
-        endpoint.set_default_client_config(client);
+        let caller = Mutex::new(client);
         let mdns =
             (!address.ip().is_loopback()).then(|| Mdns::start(Digest::of(&own.der), address));
         let mdns = mdns.transpose().unwrap_or_else(|error| {
@@ -78,9 +72,28 @@ impl Post {
         });
         let (runtime, span, closed) =
             (Handle::current(), Span::current(), CancellationToken::new());
-        let post = Arc::new(Self { endpoint, roll, network, mdns, address, runtime, span, closed });
+        let post = Arc::new(Self {
+            endpoint,
+            caller,
+            roll,
+            network,
+            mdns,
+            address,
+            runtime,
+            span,
+            closed,
+        });
         post.spawn(post.clone().listen());
         Ok(post)
+    }
+
+    /// New lines show this certificate.
+    pub(super) fn recertify(&self, own: &ClientCertificate) -> io::Result<()> {
+        let (client, server) = configs(own, self.roll.clone())?;
+        *lock(&self.caller) = client;
+        self.endpoint.set_server_config(Some(server));
+        let announce = |mdns: &Mdns| mdns.announce(Digest::of(&own.der), self.address);
+        self.mdns.iter().try_for_each(announce).map_err(io::Error::other)
     }
 
     pub(super) fn close(&self) {
@@ -104,7 +117,8 @@ impl Post {
     }
 
     pub(super) async fn call(&self, peer: &Arc<Peer>, at: SocketAddr) -> io::Result<Greeted> {
-        let connecting = self.endpoint.connect(at, &at.ip().to_string());
+        let config = lock(&self.caller).clone();
+        let connecting = self.endpoint.connect_with(config, at, &at.ip().to_string());
         let connection = connecting.map_err(io::Error::other)?.await?;
         // DHCP may have given the address to another node of the site.
         if !self.identify(&connection).is_some_and(|other| Arc::ptr_eq(&other, peer)) {
@@ -148,6 +162,18 @@ impl Post {
         line::start(self, &peer, line::greet(connection, &self.network).await?);
         Ok(())
     }
+}
+
+fn configs(own: &ClientCertificate, roll: Arc<Roll>) -> io::Result<(ClientConfig, ServerConfig)> {
+    let (client, server) = tls::configs(own, roll).map_err(io::Error::other)?;
+    let client = QuicClientConfig::try_from(client).map_err(io::Error::other)?;
+    let server = QuicServerConfig::try_from(server).map_err(io::Error::other)?;
+    let (mut client, mut server) =
+        (ClientConfig::new(Arc::new(client)), ServerConfig::with_crypto(Arc::new(server)));
+    client.transport_config(transport());
+    server.transport_config(transport()).max_incoming(MAX_HANDSHAKES);
+    server.incoming_buffer_size_total(1 << 20);
+    Ok((client, server))
 }
 
 fn transport() -> Arc<TransportConfig> {

@@ -170,8 +170,8 @@ async fn only_a_listed_node_is_heard_and_only_for_its_own_addresses() {
     assert_eq!(outcome.unwrap_err(), NetError::Unreachable);
 
     // It has the certificate of a listed node, but not the key.
-    let der = a.peers.certificate.clone().unwrap().der;
-    let key = stranger.peers.certificate.clone().unwrap().key;
+    let der = lock(&a.peers.certificate).clone().unwrap().der;
+    let key = lock(&stranger.peers.certificate).clone().unwrap().key;
     let impostor = Device::start(1, ClientCertificate { der, key });
     impostor.knows(&[&b], &[]);
     let outcome = impostor.pod(2).connect(b.at(2, 80).into()).await;

@@ -1,21 +1,14 @@
 //! TLS between agents. A peer is known by the digest of its certificate, as the controller signed
 //! it into the site's document, so neither a chain nor a date is looked at.
 
-use std::fmt;
 use std::sync::Arc;
 
 use rustls::client::Resumption;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::NoServerSessionStorage;
-use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::version::TLS13;
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error,
-    PeerIncompatible, ServerConfig, SignatureScheme,
-};
-use skerry_io::{ClientCertificate, crypto_provider};
+use rustls::{CertificateError, ClientConfig, Error, ServerConfig};
+use skerry_io::{ClientCertificate, Verifier, crypto_provider};
 
 use super::Roll;
 
@@ -28,7 +21,10 @@ pub(super) fn configs(
     roll: Arc<Roll>,
 ) -> Result<(ClientConfig, ServerConfig), Error> {
     let provider = crypto_provider();
-    let listed = Arc::new(Listed { roll, algorithms: provider.signature_verification_algorithms });
+    let listed = Verifier::new(move |certificate, _, _| {
+        let peer = roll.with_certificate(certificate);
+        peer.map(drop).ok_or(CertificateError::ApplicationVerificationFailure.into())
+    });
     let chain = || vec![CertificateDer::from(own.der.clone())];
     let key = || PrivatePkcs8KeyDer::from(own.key.0.clone()).into();
 
@@ -48,81 +44,4 @@ pub(super) fn configs(
     server.session_storage = Arc::new(NoServerSessionStorage {});
     server.send_tls13_tickets = 0;
     Ok((client, server))
-}
-
-struct Listed {
-    roll: Arc<Roll>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl Listed {
-    fn check(&self, certificate: &CertificateDer<'_>) -> Result<(), Error> {
-        let peer = self.roll.with_certificate(certificate);
-        peer.map(drop).ok_or(CertificateError::ApplicationVerificationFailure.into())
-    }
-}
-
-impl fmt::Debug for Listed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Listed")
-    }
-}
-
-/// The part that rustls's two verifiers have in common.
-macro_rules! verify_signatures {
-    () => {
-        fn verify_tls12_signature(
-            &self,
-            _: &[u8],
-            _: &CertificateDer<'_>,
-            _: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            Err(PeerIncompatible::Tls13RequiredForQuic.into())
-        }
-
-        fn verify_tls13_signature(
-            &self,
-            message: &[u8],
-            certificate: &CertificateDer<'_>,
-            signature: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls13_signature(message, certificate, signature, &self.algorithms)
-        }
-
-        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.algorithms.supported_schemes()
-        }
-    };
-}
-
-impl ServerCertVerifier for Listed {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        self.check(certificate).map(|()| ServerCertVerified::assertion())
-    }
-
-    verify_signatures!();
-}
-
-impl ClientCertVerifier for Listed {
-    fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &[]
-    }
-
-    fn verify_client_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: UnixTime,
-    ) -> Result<ClientCertVerified, Error> {
-        self.check(certificate).map(|()| ClientCertVerified::assertion())
-    }
-
-    verify_signatures!();
 }

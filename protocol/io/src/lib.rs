@@ -10,6 +10,7 @@ mod streams;
 mod tls;
 mod traffic;
 mod url;
+mod verifier;
 
 pub use api_client::{Answer, ApiClient, CallError};
 pub use client::{Client, Credentials, Sender};
@@ -17,6 +18,10 @@ pub use connection::{Connection, Dial, Incoming, LinkError, Login, MAX_PACKET_BY
 pub use duplex::{Duplex, read_record, write_record};
 pub use skerry_protocol::initiator::Event;
 pub use streams::{Piece, Streams};
-pub use tls::{ClientCertificate, EMBEDDED_BROKER_NAME, anchors_from_pem, crypto_provider};
+pub use tls::{
+    ClientCertificate, EMBEDDED_BROKER_NAME, anchor_hint, anchor_of, anchors_from_pem,
+    crypto_provider, repin,
+};
 pub use traffic::Traffic;
 pub use url::{BrokerUrl, UrlError};
+pub use verifier::Verifier;

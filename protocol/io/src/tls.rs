@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, TrustAnchor, UnixTime};
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
-};
-use skerry_protocol::enrol::{Anchor, Trust};
+use rustls::{CertificateError, ClientConfig, Error, RootCertStore};
+use skerry_protocol::Digest;
+use skerry_protocol::enrol::{Anchor, Cluster, Trust};
 use skerry_protocol::keys::TlsKey;
+use skerry_protocol::rotation::ClusterKeys;
+
+use crate::Verifier;
 
 /// The embedded broker's certificate always has this name. It is never looked up.
 pub const EMBEDDED_BROKER_NAME: &str = "broker.skerry.invalid";
@@ -51,6 +53,26 @@ pub fn anchors_from_pem(pem: &[u8]) -> Result<Vec<Anchor>, Error> {
     if anchors.is_empty() { Err(unreadable("it has none".into())) } else { Ok(anchors) }
 }
 
+/// The CA of one generation of a cluster's keys.
+pub fn anchor_of(keys: &ClusterKeys) -> Result<Anchor, Error> {
+    anchors_from_pem(keys.ca_pem.as_bytes())?.pop().ok_or(Error::NoCertificatesPresented)
+}
+
+/// Pins another generation of the cluster's keys. An outside broker stays trusted as it was.
+pub fn repin(cluster: &mut Cluster, trust: &mut Trust, keys: &ClusterKeys) -> Result<(), Error> {
+    if let Trust::Cluster(anchor) = trust {
+        *anchor = anchor_of(keys)?;
+    }
+    (cluster.session_key, cluster.signing_key) = (keys.session_key, keys.signing_key);
+    Ok(())
+}
+
+/// Offered by ALPN, so that the embedded broker shows a certificate from the CA that this client
+/// knows, however many rotations it has missed.
+pub fn anchor_hint(anchor: &Anchor) -> Vec<u8> {
+    format!("ca-{}", &Digest::of(&anchor.public_key).hex()[..8]).into_bytes()
+}
+
 pub(crate) fn client_config(
     trust: &Trust,
     host: &str,
@@ -75,78 +97,42 @@ pub(crate) fn client_config(
     }
     let provider = crypto_provider();
     let general = |error: &dyn std::error::Error| Error::General(error.to_string());
-    let verifier = Dateless {
-        inner: WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
-            .build()
-            .map_err(|e| general(&e))?,
-        name: ServerName::try_from(name).map_err(|e| general(&e))?.to_owned(),
-    };
+    let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
+    let usual = usual.build().map_err(|e| general(&e))?;
+    let name = ServerName::try_from(name).map_err(|e| general(&e))?.to_owned();
+    let verifier = Verifier::new(move |certificate, chain, now| {
+        dateless(now, |at| usual.verify_server_cert(certificate, chain, &name, &[], at).map(drop))
+    });
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier));
-    match certificate {
+        .with_custom_certificate_verifier(verifier);
+    let mut config = match certificate {
         Some(ClientCertificate { der, key }) => builder.with_client_auth_cert(
             vec![der.clone().into()],
             PrivatePkcs8KeyDer::from(key.0.clone()).into(),
-        ),
-        None => Ok(builder.with_no_client_auth()),
+        )?,
+        None => builder.with_no_client_auth(),
+    };
+    if let Trust::Cluster(anchor) = trust {
+        config.alpn_protocols = vec![anchor_hint(anchor)];
     }
+    Ok(config)
 }
 
 /// Ordinary verification, at a time when the chain was valid.
-#[derive(Debug)]
-struct Dateless {
-    inner: Arc<WebPkiServerVerifier>,
-    name: ServerName<'static>,
-}
-
-impl ServerCertVerifier for Dateless {
-    fn verify_server_cert(
-        &self,
-        end_entity: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        _dialled: &ServerName<'_>,
-        ocsp: &[u8],
-        mut now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        let verify =
-            |at| self.inner.verify_server_cert(end_entity, intermediates, &self.name, ocsp, at);
-        for _ in 0..DATE_TRIES {
-            now = match verify(now) {
-                Err(Error::InvalidCertificate(CertificateError::NotValidYetContext {
-                    not_before,
-                    ..
-                })) => not_before,
-                Err(Error::InvalidCertificate(CertificateError::ExpiredContext {
-                    not_after,
-                    ..
-                })) => not_after,
-                verdict => return verdict,
-            };
-        }
-        verify(now)
+fn dateless(
+    mut now: UnixTime,
+    verify: impl Fn(UnixTime) -> Result<(), Error>,
+) -> Result<(), Error> {
+    for _ in 0..DATE_TRIES {
+        now = match verify(now) {
+            Err(Error::InvalidCertificate(
+                CertificateError::NotValidYetContext { not_before: valid, .. }
+                | CertificateError::ExpiredContext { not_after: valid, .. },
+            )) => valid,
+            verdict => return verdict,
+        };
     }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.inner.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.inner.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.inner.supported_verify_schemes()
-    }
+    verify(now)
 }

@@ -12,7 +12,7 @@ use crate::support::{mqtt, web};
 
 /// The agent must give up, rather than try for ever.
 #[track_caller]
-fn refused(mut agent: Agent, code: i32, phrase: &str) {
+pub(crate) fn refused(mut agent: Agent, code: i32, phrase: &str) {
     assert_eq!(agent.process.wait().code(), Some(code));
     assert!(agent.process.log().contains(phrase), "expected {phrase:?}");
 }
@@ -62,7 +62,7 @@ fn a_token_is_needed_once() {
 }
 
 #[test]
-fn of_two_devices_with_one_identity_the_first_keeps_its_pods() {
+fn row_19_of_two_devices_with_one_identity_the_first_keeps_its_pods() {
     let (cluster, mut agent) = web::one_node();
     agent.process.kill();
     run(Command::new("cp").arg("-a").arg(&agent.data_dir).arg(cluster.scratch.path("clone")), "")

@@ -324,6 +324,13 @@ fn only_a_node_that_serves_ingress_gets_its_routes_and_keys() {
     bench.core.receive(Input::Message(peer, Up::Hello(hello)));
     bench.run();
     bench.apply(&object("v1", "Secret", "key", "stringData: {tls.crt: c, tls.key: k}"));
+    // It did not ask for this when it joined, so it takes a person's word.
+    assert_eq!(plan(&mut bench, "a").ingress, Default::default());
+    bench.patch(
+        Kind::Node,
+        "a",
+        json!({ "metadata": { "labels": { "skerry.dev/ingress": "true" } } }),
+    );
     let ingress = plan(&mut bench, "a").ingress;
     for (host, path, service, port) in [
         ("a.test", "/a", "exact", None),

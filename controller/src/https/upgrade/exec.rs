@@ -46,7 +46,7 @@ pub(in crate::https) async fn exec(
     let wanted: Vec<_> = CHANNELS.into_iter().filter(asked).collect();
     let duplex = connected(client.call(Request { method: Method::Post, ..request }).await)?;
     let websocket = offer.key.is_some();
-    Ok(offer.accept(connection, move |wire| async move {
+    Ok(offer.accept(client, connection, move |wire| async move {
         if websocket {
             over_websocket(wire, &wanted, duplex, tty).await;
         } else {

@@ -47,7 +47,7 @@ pub(in crate::https) async fn port_forward(
         return Err(refusal(&trial));
     }
     let pod = Destination { client: client.clone(), request };
-    Ok(offer.accept(connection, move |wire| async move {
+    Ok(offer.accept(client, connection, move |wire| async move {
         match ports {
             Some(ports) => pod.over_numbered(wire, &ports).await,
             None => pod.over_spdy(wire).await,

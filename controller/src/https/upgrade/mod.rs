@@ -22,6 +22,7 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 pub(super) use self::exec::exec;
 pub(super) use self::forward::port_forward;
 use self::wire::Wire;
+use super::Client;
 use super::listener::Connection;
 use super::replies::refusal;
 use super::response::{self, Response};
@@ -63,8 +64,9 @@ impl Offer {
     }
 
     /// Agrees, and has `talk` run once the connection is switched.
-    fn accept<F: Future<Output = ()> + Send>(
+    fn accept<F: Future<Output = ()> + Send + 'static>(
         self,
+        client: &Client,
         connection: &Connection,
         talk: impl FnOnce(Wire) -> F + Send + 'static,
     ) -> Response {
@@ -82,11 +84,11 @@ impl Offer {
             set(UPGRADE, SPDY);
             set(SPDY_PROTOCOL, self.protocol);
         }
-        connection.after_upgrade(async move {
+        connection.after_upgrade(client.until_revoked(async move {
             if let Ok(upgraded) = self.upgrade.await {
                 wire::run(upgraded, self.key.is_some(), talk).await;
             }
-        });
+        }));
         response
     }
 }

@@ -89,11 +89,12 @@ fn a_card_with_the_deb_joins_from_its_boot_partition_is_cloned_and_is_purged() {
     controller_shows(&cluster, "skerry_node_under_voltage", "1");
 
     // An upgrade keeps the settings and the identity.
-    card.sh("echo 'label = [\"shed=north\"]' >>/etc/skerry/agent.toml").success();
+    card.sh("echo 'cpu = \"1234m\"' >>/etc/skerry/agent.toml").success();
     card.sh("dpkg --install /media/skerry-agent_*.deb").success();
     agent.restart();
-    eventually("the label from the file is on the node", || {
-        cluster.names("nodes -l shed=north").pop().ok_or_else(|| "no such node".to_owned())
+    eventually("the setting from the file is on the node", || {
+        let status = cluster.list("nodes")[0]["status"].take();
+        skerry_tests::ensure(status["allocatable"]["cpu"] == "1234m", status)
     });
 
     agent.kill();

@@ -14,10 +14,19 @@ pub(crate) struct Mosquitto {
 
 impl Mosquitto {
     pub(crate) fn start(scratch: &Scratch, address: SocketAddr, settings: &str) -> Option<Self> {
+        let listener = format!("listener {} {}", address.port(), address.ip());
+        Self::with_listeners(scratch, address, &format!("{listener}\n{settings}"))
+    }
+
+    /// One of the listeners in `settings` is at `address`.
+    pub(crate) fn with_listeners(
+        scratch: &Scratch,
+        address: SocketAddr,
+        settings: &str,
+    ) -> Option<Self> {
         let mut command = program("mosquitto")?;
         // Started by root, it would become a user who cannot read the scratch directory.
-        let settings =
-            format!("user root\nlistener {} {}\n{settings}\n", address.port(), address.ip());
+        let settings = format!("user root\n{settings}\n");
         command
             .arg("-c")
             .arg(scratch.write("mosquitto.conf", settings))

@@ -1,0 +1,75 @@
+//! `skerry node`.
+
+use anyhow::Result;
+use serde_json::Value;
+use skerry_objects::Kind;
+use skerry_protocol::NodeName;
+use skerry_protocol::api::{Method, Request};
+
+use crate::api::{Api, Query, SKERRY_API};
+use crate::config::Options;
+use crate::json::{list, name, text};
+use crate::output::{Failures, note, say};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Let in devices that joined with a token made with --require-approval
+    Approve(Names),
+    /// Shut devices out at once, and for good
+    Revoke(Names),
+    /// Have devices replace their keys, now or when they next connect
+    Rotate {
+        #[arg(required_unless_present = "all", value_name = "NAME")]
+        names: Vec<NodeName>,
+        /// Every node that a device has joined as
+        #[arg(long, conflicts_with = "names")]
+        all: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Names {
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<NodeName>,
+}
+
+pub(super) async fn run(command: Command, options: &Options) -> Result<()> {
+    let (api, mut failures) = (Api::connect(options).await?, Failures::default());
+    let (names, verb, done) = match command {
+        Command::Approve(Names { names }) => (names, "approve", "approved"),
+        Command::Revoke(Names { names }) => (names, "revoke", "revoked"),
+        Command::Rotate { names, all } => {
+            (if all { members(&api).await? } else { names }, "rotate", "is asked for new keys")
+        }
+    };
+    for name in names {
+        let request = Request::new(Method::Post, format!("{SKERRY_API}/nodes/{name}/{verb}"));
+        if let Some(answer) = failures.check(api.call(request).await) {
+            say(format_args!("node/{name} {done}"));
+            warn_of_exposure(&answer);
+        }
+    }
+    failures.finish()
+}
+
+async fn members(api: &Api) -> Result<Vec<NodeName>> {
+    let nodes = api.list(&Query::all(Kind::Node, None)).await?;
+    let has_keys =
+        |node: &&Value| !node["metadata"]["annotations"]["skerry.dev/certificate"].is_null();
+    nodes.iter().filter(has_keys).map(|node| Ok(name(node).parse()?)).collect()
+}
+
+fn warn_of_exposure(answer: &Value) {
+    let secrets = Vec::from_iter(list(&answer["secrets"]).iter().map(text));
+    if !secrets.is_empty() {
+        let secrets = secrets.join(", ");
+        note(format_args!(
+            "The device still holds these Secrets; if it is stolen, change them: {secrets}"
+        ));
+    }
+    if let Some(id) = answer["token"].as_str() {
+        note(format_args!(
+            "Its token is still valid, and may be on its card: skerry token revoke {id}"
+        ));
+    }
+}
