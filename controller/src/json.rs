@@ -144,12 +144,8 @@ pub(crate) fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
 
 /// The pod template of a workload, or of one of its revisions. Null for any other object.
 pub(crate) fn template_of(kind: Kind, object: &Value) -> &Value {
-    let holder = match kind {
-        Kind::CronJob => &object["spec"]["jobTemplate"],
-        Kind::ControllerRevision => &object["data"],
-        _ => object,
-    };
-    &holder["spec"]["template"]
+    let revision = (kind == Kind::ControllerRevision).then_some("/data/spec/template");
+    kind.pod_template().or(revision).and_then(|path| object.pointer(path)).unwrap_or(&Value::Null)
 }
 
 pub(crate) fn to_bytes(value: &Value) -> bytes::Bytes {

@@ -30,8 +30,9 @@ pub(crate) enum Work {
     Deployment(Key),
     StatefulSet(Key),
     DaemonSet(Key),
-    Job(Key),
+    /// Before a Job, which may be deleted as soon as it has ended.
     CronJob(Key),
+    Job(Key),
     /// Bound the finished pods that Jobs have left on a node.
     Finished(NodeName),
     /// Ask for the figures that the autoscalers need.

@@ -280,14 +280,11 @@ impl Driver {
                     compiles,
                     streams,
                 }));
-                self.link.tunnels.context.peers.recertify(&self.link.member.certificate());
-                self.errands.set(&capabilities, self.link.clock.now());
+                self.follow_welcome(&capabilities).await;
                 self.link.lessee.reconnected();
                 self.input(Input::Welcomed);
             }
-            Down::Welcome { capabilities } => {
-                self.errands.set(&capabilities, self.link.clock.now())
-            }
+            Down::Welcome { capabilities } => self.follow_welcome(&capabilities).await,
             Down::Notice(text) => {
                 let text = text.replace(char::is_control, " ");
                 if self.state.is_greeting() {
@@ -357,8 +354,19 @@ impl Driver {
         Ok(())
     }
 
+    async fn follow_welcome(&mut self, capabilities: &[String]) {
+        self.errands.set(capabilities, self.link.clock.now());
+        // Until it is resumed, a restored controller does not tell the peers which keys it knows.
+        if !capabilities.iter().any(|name| name == capability::HELD) {
+            self.link.tunnels.context.peers.recertify(&self.link.member.certificate());
+            if let Err(error) = self.link.member.confirm_keys().await {
+                self.cannot_keep_keys(&error);
+            }
+        }
+    }
+
     fn cannot_keep_keys(&mut self, error: &AgentError) {
-        self.complaint.raise(format!("the old keys stay in use for now: {error}"));
+        self.complaint.raise(format!("cannot store new keys for now: {error}"));
     }
 
     fn document<T: Signable + Addressed>(&mut self, signed: Signed<T>) -> Option<Verified<T>> {

@@ -11,6 +11,8 @@ pub const TRUST: &str = "trust";
 pub const KEYS: &str = "keys";
 /// Listed by a controller for as long as it waits for this node's [`crate::Up::Rekey`].
 pub const REKEY: &str = "rekey";
+/// Listed by a controller that was restored from a backup, until it is resumed.
+pub const HELD: &str = "held";
 /// Listed by a controller that answers a [`crate::parcel::Want`] for compiled code.
 pub const COMPILE: &str = "compile";
 /// Serves [`crate::site::Ingress`] routes. Listed only by an agent that was given `--ingress-address`.

@@ -27,10 +27,14 @@ pub(crate) enum Command {
         output: Option<String>,
     },
     /// Make new keys for the cluster. The old ones hold too, until they are retired
-    Rotate,
+    Rotate {
+        /// Also if that drops the only keys that some node knows
+        #[arg(long)]
+        force: bool,
+    },
     /// Stop serving anyone under the older keys
     Retire {
-        /// Also if that locks out nodes whose agents are too old to follow
+        /// Also if that ends tokens or locks out old agents, or if no backup has the newest keys
         #[arg(long)]
         force: bool,
     },
@@ -45,11 +49,13 @@ pub(super) async fn run(command: Command, options: &Options) -> Result<()> {
             let status = call(Request::new(Method::Get, format!("{SKERRY_API}/keys"))).await?;
             print(output.map_or_else(|| tables(&status), |_| format!("{status:#}\n")))
         }
-        Command::Rotate => {
-            let generation = &call(change("rotate")).await?["generation"];
+        Command::Rotate { force } => {
+            let generation =
+                &call(change("rotate").with_param("force", force)).await?["generation"];
             say(format_args!("generation {generation} of the cluster's keys created"));
             note(
-                "Next: `skerry backup`, `skerry keys refresh` for each config, and `skerry keys retire`.",
+                "Next: `skerry backup`, `skerry keys refresh` for each config, and `skerry keys retire`.\n\
+                 If a backup or cluster.keys was copied, also `skerry user revoke admin`.",
             );
             Ok(())
         }

@@ -240,6 +240,7 @@ impl Call<'_> {
             allocate::assign(self.state, key, &mut object, old)?;
         }
         if subresource.is_empty() {
+            self.warnings.extend(crate::scheduler::remark(self.state, key.kind, &object)?);
             admission::complete(self.state, key, &mut object, old)?;
         }
         match old.filter(|_| subresource == "scale") {

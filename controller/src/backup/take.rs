@@ -53,11 +53,16 @@ pub(crate) async fn take(api: &Api) -> Result<(mpsc::Receiver<Piece>, Vec<String
         Ok((core.state.store.snapshot()?, lost_images(view, &kept.digests()), kept))
     });
     let (snapshot, warnings, kept) = opened.await?;
+    let (engine, generation) = (api.engine.clone(), api.backups.authority.generation());
     let (keys, (sender, pieces)) = (api.backups.authority.file(), mpsc::channel(1));
     tokio::task::spawn_blocking(move || {
         let out = BufWriter::with_capacity(PIECE_BYTES, Pieces(&sender));
-        if let Err(error) = write(out, keys, snapshot, &kept) {
-            let _ = sender.blocking_send(Err(error.to_string()));
+        match write(out, keys, snapshot, &kept) {
+            Err(error) => drop(sender.blocking_send(Err(error.to_string()))),
+            // A full disk takes no note, and the backup is good all the same.
+            Ok(()) => drop(tokio::runtime::Handle::current().block_on(
+                engine.write(move |core| crate::trust::note_backup(&mut core.state, generation)),
+            )),
         }
         drop(slot);
     });

@@ -22,8 +22,8 @@ const LOOK_AGAIN: Duration = Duration::from_millis(20);
 /// How many connections an identity may have, and how fast it may publish on all of them together.
 fn limits(identity: &Identity) -> (usize, Rate) {
     match identity {
-        // A dead connection lingers for a keep-alive, and `doctor` or a clone may add one.
-        Identity::Node(_) => (4, Rate::per_second(1000, 2000)),
+        // A dead connection lingers for a keep-alive, and `doctor` and each clone add one.
+        Identity::Node(_) => (16, Rate::per_second(1000, 2000)),
         Identity::User(_) => (256, Rate::per_second(5000, 10_000)),
         // A pallet of devices may be switched on with one token.
         Identity::Joiner(_) => (1024, Rate::per_second(1000, 2000)),

@@ -12,7 +12,7 @@ use crate::events::Event;
 use crate::scheduler::Effect;
 use crate::state::State;
 use crate::store::Key;
-use crate::view::View;
+use crate::view::{Stage, View};
 use crate::work::Work;
 
 /// Since when each pod of a node has borne each taint, by its key.
@@ -47,7 +47,7 @@ fn plan(view: &View, name: &NodeName, before: &Exposure, now: Duration) -> Plan 
                 plan.next = Some(plan.next.map_or(at, |next| next.min(at)))
             }
             // Its owner could make no other, and it may have a result to report when it returns.
-            Some(_) if pod.is_singular() && !node.ready => {}
+            Some(_) if pod.is_singular() && (!node.ready || pod.stage == Stage::Unknown) => {}
             Some((_, taint)) => plan.evict.push((key.clone(), taint.to_string())),
             None => {}
         }

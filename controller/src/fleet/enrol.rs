@@ -12,9 +12,10 @@ use crate::authority::{Authority, certifies};
 use crate::directory::{self, Credential};
 use crate::gateway::Peer;
 use crate::state::State;
-use crate::trust::Record;
 use crate::trust::standing::{Access, Standing};
 use crate::trust::tokens::Terms;
+use crate::trust::{Record, labels};
+use crate::view::NodeView;
 
 pub(super) fn join(
     state: &mut State,
@@ -68,7 +69,9 @@ pub(super) fn join(
 fn objection(state: &State, terms: &Terms, name: &NodeName) -> Option<Refusal> {
     let other = |why: String| Some(Refusal::Other(why));
     // A Node that a person made ahead of time may have labels which the token was meant to withhold.
-    let may_claim = terms.labels.is_open() || terms.node.is_some() || terms.require_approval;
+    let is_restricted = |node: &NodeView| node.labels.keys().any(|key| labels::is_reserved(key));
+    let is_open = terms.labels.is_open() && !state.view.node(name).is_some_and(is_restricted);
+    let may_claim = is_open || terms.node.is_some() || terms.require_approval;
     match (&terms.node, state.view.node(name)) {
         _ if terms.has_expired(state.now.wall) => Some(Refusal::ExpiredToken),
         _ if terms.is_used_up() => {

@@ -68,6 +68,7 @@ impl Fleet {
         let errands = [
             (self.authority.generation() > 1).then_some(capability::KEYS),
             standing.owes_keys.then_some(capability::REKEY),
+            self.is_held().then_some(capability::HELD),
         ];
         let errands = errands.into_iter().flatten().map(str::to_owned);
         Down::Welcome { capabilities: self.capabilities.iter().cloned().chain(errands).collect() }
@@ -116,7 +117,10 @@ impl Fleet {
             _ => member(state, name)?,
         };
         let terms = standing.token.as_ref().map(|id| Terms::read(&state.store, id.as_str()));
-        let is_usable = terms.transpose()?.flatten().is_some_and(|it| it.is_usable(state.now.wall));
+        let is_usable = terms
+            .transpose()?
+            .flatten()
+            .is_some_and(|it| it.is_usable(state.now.wall) && !it.is_retired(&self.authority));
         let exposed = json!({
             "secrets": Vec::from_iter(secrets(&state.view, name).iter().map(Key::to_string)),
             "token": standing.token.as_ref().filter(|_| is_usable),

@@ -101,6 +101,9 @@ impl Fleet {
             let nodes = self.links.keys().cloned();
             state.queue.wake_all(nodes.map(Work::Assign).chain([Work::AllSites]));
             self.start_judging(state);
+            if let Err(status) = self.announce_keys(state) {
+                tracing::warn!("could not tell the devices of the resumption: {status}");
+            }
         }
     }
 

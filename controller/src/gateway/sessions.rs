@@ -12,6 +12,7 @@ use skerry_protocol::{ConnectionId, Down, Frame, Identity, Rejection, Route, Top
 use super::allowance::Allowance;
 use super::keys;
 use crate::authority::Authority;
+use crate::budget::{Bucket, Rate};
 use crate::directory::Directory;
 
 /// A handshake may be a replay, so one that no sealed frame follows is soon forgotten.
@@ -73,7 +74,11 @@ pub(crate) struct Sessions {
     slots: BTreeMap<Place, Slot>,
     /// Of nodes and tokens. They outlast sessions, so that a new one gains nothing.
     allowances: BTreeMap<Identity, Allowance>,
+    strangers: Bucket,
 }
+
+/// For all who are not registered. An outside broker still lets a revoked device publish.
+const STRANGERS: Rate = Rate::per_second(100, 2000);
 
 type Place = (Identity, ConnectionId);
 
@@ -94,7 +99,8 @@ fn limits(identity: &Identity) -> (usize, usize) {
 
 impl Sessions {
     pub(crate) fn new(topics: Topics, authority: Arc<Authority>, directory: Directory) -> Self {
-        Self { topics, authority, directory, slots: BTreeMap::new(), allowances: BTreeMap::new() }
+        let (slots, allowances, strangers) = Default::default();
+        Self { topics, authority, directory, slots, allowances, strangers }
     }
 
     pub(crate) fn receive(
@@ -104,8 +110,11 @@ impl Sessions {
         frame: Frame,
         now: Duration,
     ) -> Vec<Step> {
-        if !matches!(identity, Identity::User(_)) && self.directory.credential(&identity).is_some()
-        {
+        if self.directory.credential(&identity).is_none() {
+            if frame != Frame::Gone && !self.strangers.take(STRANGERS, 1, now) {
+                return Vec::new();
+            }
+        } else if !matches!(identity, Identity::User(_)) {
             let allowance = self.allowances.entry(identity.clone()).or_default();
             if !allowance.admits_frame(&identity, &frame, now) {
                 return Vec::new();

@@ -35,9 +35,9 @@ fn judge(view: &View, catalog: &Catalog, key: &Key) -> Verdict {
     if entry.meta.tracked && !has_job {
         return Verdict::Release(JOB_TRACKING);
     }
-    if let Some((pod, name)) =
-        entry.pod().filter(|pod| !pod.nominated).and_then(|pod| Some((pod, pod.node()?)))
-    {
+    // The scheduler ends a nomination, unless the pod is deleted.
+    let pod = entry.pod().filter(|pod| !pod.nominated || pod.deletion.is_some());
+    if let Some((pod, name)) = pod.and_then(|pod| Some((pod, pod.node()?))) {
         let given_up = view
             .node(name)
             .is_none_or(|node| node.out_of_service && !pod.demands.tolerates_out_of_service);

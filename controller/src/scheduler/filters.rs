@@ -21,6 +21,7 @@ const NODE: &[Filter] =
 /// These concern the pods around it too.
 const COMPANY: &[Filter] = &[spread, pod_affinity];
 
+const OUT: &str = "node(s) were out of service";
 /// Every taint is a reason of its own, and a fleet may have thousands.
 const MAX_REASONS: usize = 12;
 
@@ -84,6 +85,10 @@ fn readiness(subject: &Subject, it: &Candidate) -> Option<Reason> {
 
 fn taints(subject: &Subject, it: &Candidate) -> Option<Reason> {
     match subject.own.insists() {
+        // The collector would delete it again, and knows only tolerations of every value and effect.
+        _ if it.node.out_of_service && !subject.own.pod.demands.tolerates_out_of_service => {
+            Some(OUT.into())
+        }
         true => untolerated(subject.own.rules(), it.node, Effect::NoExecute),
         false => barrier(subject.own.rules(), it.node),
     }
@@ -105,7 +110,7 @@ pub(super) fn barrier(rules: &Rules, node: &NodeView) -> Option<Reason> {
 
 fn untolerated(rules: &Rules, node: &NodeView, effect: Effect) -> Option<Reason> {
     let taint = rules.untolerated(node, effect).next()?;
-    when(taint.key == OUT_OF_SERVICE, "node(s) were out of service")
+    when(taint.key == OUT_OF_SERVICE, OUT)
         .or_else(|| Some(format!("node(s) had untolerated taint {taint}").into()))
 }
 

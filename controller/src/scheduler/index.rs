@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use serde_json::Value;
+use skerry_objects::Kind;
 use skerry_protocol::NodeName;
 
 use super::rules::Rules;
+use crate::json::Labels;
 use crate::store::Key;
-use crate::view::{self, Demands, Entry, PodView, tally};
+use crate::view::{self, Demands, Entry, Gate, PodView, Uid, tally};
 
 #[derive(Default)]
 pub(crate) struct Index {
@@ -24,6 +24,23 @@ pub(crate) struct Index {
     pub(super) roaming: BTreeSet<Key>,
     /// Waiting pods that the arrival of another pod may help.
     pub(super) following: BTreeSet<Key>,
+    /// Why a pod has just had to wait, by its controller. Until something changes, that spares each of
+    /// its replicas the same search.
+    pub(super) verdicts: BTreeMap<Uid, (Likeness, String)>,
+}
+
+/// All that the search knows of a replica.
+#[derive(PartialEq, Eq)]
+pub(super) struct Likeness(Arc<Demands>, Labels, Gate, bool);
+
+impl Likeness {
+    /// With its controller. `None` for a pod whose search is its own.
+    pub(super) fn of(entry: &Entry) -> Option<(Uid, Self)> {
+        let is_plain = |pod: &&PodView| pod.destination().is_none() && !pod.has_claims;
+        let pod = entry.pod().filter(|pod| pod.awaits_node()).filter(is_plain)?;
+        let (demands, labels) = (pod.demands.clone(), entry.meta.labels.clone());
+        Some((pod.group.clone()?, Self(demands, labels, pod.gate, pod.template.is_some())))
+    }
 }
 
 impl Index {
@@ -41,14 +58,11 @@ impl Index {
     }
 
     /// Takes in every write, after the view has.
-    pub(crate) fn update(
-        &mut self,
-        key: &Key,
-        _object: Option<&Value>,
-        before: Option<&Entry>,
-        after: Option<&Entry>,
-        _uptime: Option<Duration>,
-    ) {
+    pub(crate) fn update(&mut self, key: &Key, before: Option<&Entry>, after: Option<&Entry>) {
+        let is_unplaced = |entry: &Entry| entry.pod().is_some_and(|pod| pod.placement.is_none());
+        if key.kind != Kind::Event && !before.into_iter().chain(after).all(is_unplaced) {
+            self.verdicts.clear();
+        }
         for (entry, present) in [(before, false), (after, true)] {
             if let Some(pod) = entry.and_then(Entry::pod) {
                 self.set(key, pod, present);

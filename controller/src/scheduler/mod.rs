@@ -25,10 +25,11 @@ use skerry_objects::annotations::REPLACES;
 use skerry_protocol::{NodeName, PodUid};
 
 pub(crate) use self::index::Index;
+use self::index::Likeness;
 use self::outdated::Outdated;
 use self::plan::Plan;
 use self::preempt::Allowances;
-pub(crate) use self::priority::{bootstrap, complete, is_system_class};
+pub(crate) use self::priority::{bootstrap, complete, is_system_class, remark};
 pub(crate) use self::rules::{Effect, Named, NodeSelector, Rules, Taint};
 use self::subject::{Resident, Subject};
 pub(crate) use self::wake::wake;
@@ -70,12 +71,22 @@ pub(crate) fn retry(state: &mut State) {
 }
 
 fn schedule(state: &mut State, key: &Key) -> Result<(), Status> {
+    let likeness = state.view.objects.get(key).and_then(Likeness::of);
+    if let Some((group, own)) = &likeness
+        && let Some((_, why)) = state.view.scheduling.verdicts.get(group).filter(|it| it.0 == *own)
+    {
+        return explain(state, key, &why.clone());
+    }
     match decide(state, key)? {
         None => Ok(()),
         Some(Plan::Bind { node, replaces }) => bind(state, key, &node, replaces),
         Some(Plan::Nominate { node, why }) => nominate(state, key, &node, &why),
         Some(Plan::Displace(victims)) => displace(state, key, &victims),
-        Some(Plan::Wait(why)) => explain(state, key, &why),
+        Some(Plan::Wait(why)) => {
+            let verdict = likeness.map(|(group, own)| (group, (own, why.clone())));
+            state.view.scheduling.verdicts.extend(verdict);
+            explain(state, key, &why)
+        }
     }
 }
 

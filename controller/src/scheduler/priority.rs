@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use skerry_objects::{Kind, Status};
+use skerry_objects::{Kind, Problem, Status};
 
 use crate::access::is_forbidden;
-use crate::json::Json;
+use crate::json::{Json, template_of};
 use crate::state::State;
 use crate::store::Key;
 
@@ -41,7 +41,7 @@ pub(crate) fn complete(
     old: Option<&Value>,
 ) -> Result<(), Status> {
     let refusal = match key.kind {
-        Kind::Pod if old.is_none() => rank(state, &mut object["spec"])?,
+        Kind::Pod if old.is_none() => return rank(state, &mut object["spec"]),
         Kind::PriorityClass if object["globalDefault"].is_true() => {
             let other = default_class(state)?.map(|class| class["metadata"]["name"].clone());
             other.filter(|name| *name != *key.name).map(|name| {
@@ -58,33 +58,49 @@ pub(crate) fn complete(
     })
 }
 
-/// Returns why the pod is refused, if it is.
-fn rank(state: &State, spec: &mut Value) -> Result<Option<String>, Status> {
+fn named_class(state: &State, name: &str) -> Result<Option<Value>, Status> {
+    state.store.get(&Key::cluster(Kind::PriorityClass, name))
+}
+
+/// Kubernetes refuses both of these. Manifests have them from when Skerry had no classes.
+pub(crate) fn remark(state: &State, kind: Kind, object: &Value) -> Result<Option<Problem>, Status> {
+    let spec = &(if kind == Kind::Pod { object } else { template_of(kind, object) })["spec"];
+    let name = spec["priorityClassName"].text();
+    if name.is_empty() {
+        return Ok(None);
+    }
+    Ok(match named_class(state, name)?.map(|class| class["value"].as_i64().unwrap_or(0)) {
+        None => Some(Problem::new(
+            "priorityClassName",
+            format!("has no effect: no PriorityClass with name {name} was found"),
+        )),
+        Some(value) if !spec["priority"].is_null() && spec["priority"] != value => {
+            Some(Problem::new("priority", format!("has no effect: its PriorityClass sets {value}")))
+        }
+        Some(_) => None,
+    })
+}
+
+fn rank(state: &State, spec: &mut Value) -> Result<(), Status> {
     let class = match spec["priorityClassName"].text() {
         // A number without a class is kept. It never lets the pod displace more than zero would.
-        "" if !spec["priority"].is_null() => None,
+        "" if !spec["priority"].is_null() => return Ok(()),
         "" => default_class(state)?,
-        name => match state.store.get(&Key::cluster(Kind::PriorityClass, name))? {
-            None => return Ok(Some(format!("no PriorityClass with name {name} was found"))),
-            class => class,
-        },
+        name => named_class(state, name)?,
     };
-    let Some(class) = class else { return Ok(None) };
-    let name = &class["metadata"]["name"];
-    for (field, value) in [
-        ("priorityClassName", name.clone()),
-        ("priority", class["value"].as_i64().unwrap_or(0).into()),
-        ("preemptionPolicy", class["preemptionPolicy"].as_str().unwrap_or(PREEMPTS).into()),
-    ] {
-        let given = &spec[field];
-        if !given.is_null() && *given != "" && *given != value {
-            let why =
-                format!("{field} is {given}, but its PriorityClass sets {value}; leave it out");
-            return Ok(Some(why));
+    let Some(class) = class else {
+        // Nor may a number beside a class that nobody has made.
+        if spec["priority"].as_i64() > Some(0) {
+            spec.set("preemptionPolicy", "Never".into());
         }
-        spec.set(field, value);
+        return Ok(());
+    };
+    spec.set("priorityClassName", class["metadata"]["name"].clone());
+    spec.set("priority", class["value"].as_i64().unwrap_or(0).into());
+    if spec["preemptionPolicy"] != "Never" {
+        spec.set("preemptionPolicy", class["preemptionPolicy"].as_str().unwrap_or(PREEMPTS).into());
     }
-    Ok(None)
+    Ok(())
 }
 
 /// The view lacks what this same request has written, so that is looked at too.

@@ -95,7 +95,7 @@ fn holds_resources(pod: &Value) -> bool {
     let status = &pod["status"];
     match status["phase"].text() {
         "Succeeded" | "Failed" => false,
-        "Unknown" => {
+        "Unknown" | "Pending" => {
             pod["metadata"]["deletionTimestamp"].is_null()
                 && status.condition(WRITTEN_OFF)["status"] != "True"
         }

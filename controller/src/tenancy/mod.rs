@@ -113,3 +113,8 @@ fn in_force(state: &State, kind: Kind, key: &Key) -> Result<Vec<Value>, Status> 
 fn refusal(key: &Key, why: &str) -> Status {
     Status::forbidden(format!("{}: {why}", access::is_forbidden(key))).about(key.kind, &key.name)
 }
+
+/// Of the message with which a pod was refused.
+pub(crate) fn is_over_quota(refusal: &str) -> bool {
+    refusal.contains("exceeded quota")
+}

@@ -1,6 +1,7 @@
 //! Rotating the cluster's keys, and replacing the administrator's.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skerry_io::files;
 use skerry_objects::Status;
@@ -10,7 +11,7 @@ use super::standing::{Access, Standing};
 use super::tokens::Terms;
 use super::{Desk, Record, internal};
 use crate::api::Api;
-use crate::authority::{Authority, AuthorityError, Change};
+use crate::authority::{Authority, AuthorityError, Change, MAX_GENERATIONS};
 use crate::data_dir::at;
 use crate::gateway::Command;
 use crate::json::Json;
@@ -72,19 +73,62 @@ pub(super) async fn change(api: &Api, change: Change) -> Result<Value, Status> {
     steps.await.map_err(internal)?
 }
 
+/// The newest generation that a backup holds.
+#[derive(Serialize, Deserialize)]
+struct BackedUp {
+    generation: u32,
+}
+
+impl Record for BackedUp {
+    const ROWS: &'static str = "_keys/backup";
+}
+
+pub(crate) fn note_backup(state: &mut State, generation: u32) -> Result<(), Status> {
+    if generation == 1 { Ok(()) } else { BackedUp { generation }.write(&mut state.store, "") }
+}
+
+/// A sentence that ends in the names, if there are any.
+fn naming<'a>(what: &str, names: impl Iterator<Item = &'a Value>) -> Option<String> {
+    let names = Vec::from_iter(names.map(Json::text));
+    let shown = names[..names.len().min(NAMES_SHOWN)].join(", ");
+    (!names.is_empty()).then(|| format!("{what}: {shown} ({} in all)", names.len()))
+}
+
+fn unless_forced(force: bool, reasons: impl Iterator<Item = String>) -> Result<(), Status> {
+    let reasons = Vec::from_iter(reasons.filter(|_| !force)).join(". ");
+    if reasons.is_empty() {
+        return Ok(());
+    }
+    Err(Status::new(409, "Conflict", format!("{reasons}. See to that first, or add --force")))
+}
+
+pub(super) async fn rotate(api: &Api, force: bool) -> Result<Value, Status> {
+    let status = status(api).await?;
+    let dropped = &status["generations"][MAX_GENERATIONS - 1]["number"];
+    let lost = status["nodes"].items().iter().filter(|node| node["generation"] == *dropped);
+    let what = "These nodes know only the oldest keys, which would go, and would have to join anew";
+    unless_forced(force, naming(what, lost.map(|node| &node["name"])).into_iter())?;
+    change(api, Change::Rotate).await
+}
+
 pub(super) async fn retire(api: &Api, force: bool) -> Result<Value, Status> {
     let status = status(api).await?;
-    let is_lost = |node: &&Value| node["state"] == "CannotRotate";
-    let lost = Vec::from_iter(status["nodes"].items().iter().filter(is_lost));
-    if !lost.is_empty() && !force {
-        let names = Vec::from_iter(lost.iter().take(NAMES_SHOWN).map(|node| node["name"].text()));
-        let why = format!(
-            "the agents of these nodes cannot follow a rotation, and would be locked out until they are upgraded: {} ({} in all). Upgrade them first, or add --force",
-            names.join(", "),
-            lost.len()
-        );
-        return Err(Status::new(409, "Conflict", why));
-    }
+    let stuck = status["nodes"].items().iter().filter(|node| node["state"] == "CannotRotate");
+    let reasons = [
+        naming(
+            "The agents of these nodes would be locked out until they are upgraded",
+            stuck.map(|node| &node["name"]),
+        ),
+        naming(
+            "These tokens would end, also on cards that wait on a shelf",
+            status["tokens"].items().iter(),
+        ),
+        (status["backedUp"] != true).then(|| {
+            "No device could follow a restore, since no `skerry backup` holds the newest keys"
+                .into()
+        }),
+    ];
+    unless_forced(force, reasons.into_iter().flatten())?;
     change(api, Change::Retire).await?;
     Ok(status)
 }
@@ -102,8 +146,9 @@ fn describe(state: &State, authority: &Authority) -> Result<Value, Status> {
         let generation = standing.generation.unwrap_or(1);
         let condition = match (generation == newest, standing.can_rotate) {
             _ if standing.access == Access::Revoked => continue,
-            (false, false) => "CannotRotate",
-            (false, true) => "Behind",
+            // Before its first hello, nothing is known of its agent.
+            (false, false) if standing.labels.is_some() => "CannotRotate",
+            (false, _) => "Behind",
             (true, _) if standing.owes_keys => "OwesKeys",
             (true, _) => continue,
         };
@@ -120,6 +165,7 @@ fn describe(state: &State, authority: &Authority) -> Result<Value, Status> {
     });
     Ok(json!({
         "generations": Vec::from_iter(generations),
+        "backedUp": BackedUp::read(&state.store, "")?.map_or(1, |it| it.generation) >= newest,
         "nodes": nodes,
         "tokens": Vec::from_iter(tokens.map(|(id, _)| id)),
     }))

@@ -17,6 +17,7 @@ use skerry_protocol::enrol::BrokerAccess;
 use skerry_protocol::{IdError, NodeName};
 use tokio::sync::Mutex;
 
+pub(crate) use self::keys::note_backup;
 pub(crate) use self::record::Record;
 use crate::api::{Api, Reply, body};
 use crate::authority::{Authority, Change};
@@ -64,7 +65,9 @@ async fn route(api: &Api, request: &Request, parts: &[&str]) -> Result<Reply, St
         _ if request.param("dryRun").is_some() => {
             return Err(Status::bad_request("this call has no dry run"));
         }
-        (Method::Get, ["tokens"]) => api.engine.read(|core, _| tokens::list(&core.state)).await?,
+        (Method::Get, ["tokens"]) => {
+            api.engine.read(|core, _| tokens::list(&core.state, &core.authority)).await?
+        }
         (Method::Delete, ["tokens", id]) => {
             let id = id.parse().map_err(bad_name)?;
             api.engine.write(move |core| tokens::revoke(&mut core.state, &id)).await?;
@@ -80,7 +83,7 @@ async fn route(api: &Api, request: &Request, parts: &[&str]) -> Result<Reply, St
             done.await?
         }
         (Method::Get, ["keys"]) => keys::status(api).await?,
-        (Method::Post, ["keys", "rotate"]) => keys::change(api, Change::Rotate).await?,
+        (Method::Post, ["keys", "rotate"]) => keys::rotate(api, request.flag("force")).await?,
         (Method::Post, ["keys", "retire"]) => keys::retire(api, request.flag("force")).await?,
         (Method::Post, ["keys", "admin"]) => keys::change(api, Change::ReplaceAdmin).await?,
         _ => {

@@ -15,6 +15,7 @@ use super::labels::{self, LabelTerms};
 use super::{Record, internal};
 use crate::addresses::Addresses;
 use crate::api::Api;
+use crate::authority::Authority;
 use crate::directory::{self, Credential};
 use crate::json::{Json, Labels};
 use crate::state::State;
@@ -51,6 +52,10 @@ impl Terms {
 
     pub(crate) fn is_used_up(&self) -> bool {
         self.max_uses.is_some_and(|most| self.uses >= most.get())
+    }
+
+    pub(crate) fn is_retired(&self, authority: &Authority) -> bool {
+        authority.is_retired(self.generation.unwrap_or(1))
     }
 
     pub(crate) fn is_usable(&self, now: Timestamp) -> bool {
@@ -143,7 +148,7 @@ pub(crate) fn issue(
     directory::register(state, Identity::Joiner(token.id.clone()), credential)
 }
 
-pub(super) fn list(state: &State) -> Result<Value, Status> {
+pub(super) fn list(state: &State, authority: &Authority) -> Result<Value, Status> {
     let stamp = |millis| Some(format!("{:.0}", Timestamp::from_millisecond(millis).ok()?));
     let mut all = Terms::all(&state.store)?;
     all.sort_by_key(|(_, terms)| terms.created_millis);
@@ -151,6 +156,7 @@ pub(super) fn list(state: &State) -> Result<Value, Status> {
         let condition = match (terms.has_expired(state.now.wall), terms.is_used_up()) {
             (_, true) => "UsedUp",
             (true, _) => "Expired",
+            _ if terms.is_retired(authority) => "Retired",
             _ => "Valid",
         };
         let mut item = json!({

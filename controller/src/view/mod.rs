@@ -29,9 +29,7 @@ pub(crate) use node::{
     CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, NodeView,
     OWNED_ANNOTATIONS, PEER_PORT, Usage, tally,
 };
-pub(crate) use pod::{
-    DISRUPTION_TARGET, Demands, Gate, Placement, PodView, Stage, Template, WRITTEN_OFF,
-};
+pub(crate) use pod::{DISRUPTION_TARGET, Demands, Gate, PodView, Stage, Template, WRITTEN_OFF};
 pub(crate) use policy::{PolicyView, Rule};
 pub(crate) use service::{
     FROM_PODS, MANAGED_BY, SERVICE_NAME, ServiceView, SliceView, Target, WrittenEndpoint,
@@ -129,7 +127,7 @@ impl View {
             self.objects.insert(key.clone(), entry);
         }
         let (old, new) = (before.as_ref(), self.objects.get(key));
-        self.scheduling.update(key, object, old, new, uptime);
+        self.scheduling.update(key, old, new);
         self.disruption.update(key, object, &self.objects);
         self.volumes.update(key, object, old, new, uptime);
         self.tenancy.update(key, object, old, new, uptime);

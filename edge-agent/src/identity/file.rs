@@ -60,8 +60,8 @@ pub(super) struct Rotations {
     pub accepted: Vec<ClusterKeys>,
     /// Of every such list. One of them may have signed what is in the cache.
     pub signers: Vec<VerifyingKey>,
-    /// The device's keys before its present ones, with their certificate.
-    pub previous: Option<(Keys, Vec<u8>)>,
+    /// The device's other keys with their certificates, the last used first.
+    pub previous: Vec<(Keys, Vec<u8>)>,
 }
 
 fn copies(path: &Path) -> [PathBuf; 2] {

@@ -14,6 +14,9 @@ use skerry_protocol::{Digest, Identity, NodeName};
 use super::file::{self, IdentityFile, Keys, Membership, Rotations};
 use crate::AgentError;
 
+/// Of its own earlier keys, any of which a backup may hold.
+const MAX_PREVIOUS: usize = 8;
+
 #[derive(Clone)]
 pub(crate) struct Member {
     pub(crate) name: NodeName,
@@ -25,7 +28,10 @@ pub(crate) struct Member {
     rotations: Rotations,
     /// Which of the accepted generations it tries.
     pin: usize,
-    falls_back: bool,
+    /// Which of its own keys it tries: 0 for the present ones, and then each of the previous.
+    fallback: usize,
+    /// What it uses is not on the disk yet.
+    is_unsaved: bool,
 }
 
 impl Member {
@@ -43,17 +49,26 @@ impl Member {
             key: keys.session.clone(),
             login: Login::Anonymous,
         };
-        let (path, pin, falls_back) = (path.to_owned(), 0, false);
-        let mut member =
-            Self { name, credentials, path, keys, membership, rotations, pin, falls_back };
+        let (path, pin, fallback, is_unsaved) = (path.to_owned(), 0, 0, false);
+        let mut member = Self {
+            name,
+            credentials,
+            path,
+            keys,
+            membership,
+            rotations,
+            pin,
+            fallback,
+            is_unsaved,
+        };
         member.choose();
         member
     }
 
     fn own(&self) -> (&Keys, &Vec<u8>) {
-        match &self.rotations.previous {
-            Some((keys, certificate)) if self.falls_back => (keys, certificate),
-            _ => (&self.keys, &self.membership.certificate),
+        match self.fallback.checked_sub(1).and_then(|at| self.rotations.previous.get(at)) {
+            Some((keys, certificate)) => (keys, certificate),
+            None => (&self.keys, &self.membership.certificate),
         }
     }
 
@@ -94,7 +109,7 @@ impl Member {
 
     /// The controller does not know the device's keys that were tried.
     pub(crate) fn try_other_keys(&mut self) {
-        self.falls_back = !self.falls_back;
+        self.fallback = (self.fallback + 1) % (self.rotations.previous.len() + 1);
         self.choose();
     }
 
@@ -108,25 +123,52 @@ impl Member {
             next.rotations.accepted = list;
         }
         next.pin = 0;
-        self.commit(next).await?;
+        let is_retired = next.rotations.accepted.iter().all(|keys| keys.session_key != before);
+        if let Err(error) = self.commit(next.clone()).await {
+            if !is_retired {
+                return Err(error);
+            }
+            // With a full disk, only the new keys let anyone in who could make room.
+            *self = Self { is_unsaved: true, ..next };
+            self.choose();
+        }
         Ok(self.credentials.cluster.session_key != before)
     }
 
     /// The controller has registered `keys` beside those in use.
     pub(crate) async fn rekey(&mut self, keys: Keys, der: Vec<u8>) -> Result<(), AgentError> {
-        let (mut next, (old_keys, old_der)) = (self.clone(), self.own());
-        next.rotations.previous = Some((old_keys.clone(), old_der.clone()));
-        (next.keys, next.membership.certificate, next.falls_back) = (keys, der, false);
+        let mut next = self.clone();
+        next.promote();
+        let old = (next.keys, next.membership.certificate);
+        next.rotations.previous.insert(0, old);
+        next.rotations.previous.truncate(MAX_PREVIOUS);
+        (next.keys, next.membership.certificate) = (keys, der);
         self.commit(next).await
     }
 
+    /// The keys in use have been welcomed, so they are the ones to show its peers after a reboot.
+    pub(crate) async fn confirm_keys(&mut self) -> Result<(), AgentError> {
+        let mut next = self.clone();
+        next.promote();
+        self.commit(next).await
+    }
+
+    fn promote(&mut self) {
+        if let Some(at) = std::mem::take(&mut self.fallback).checked_sub(1) {
+            let (keys, der) = self.rotations.previous.remove(at);
+            let keys = std::mem::replace(&mut self.keys, keys);
+            let der = std::mem::replace(&mut self.membership.certificate, der);
+            self.rotations.previous.insert(0, (keys, der));
+        }
+    }
+
     async fn commit(&mut self, next: Self) -> Result<(), AgentError> {
-        if (&next.keys, &next.rotations) != (&self.keys, &self.rotations) {
+        if self.is_unsaved || (&next.keys, &next.rotations) != (&self.keys, &self.rotations) {
             let Self { keys, membership, rotations, .. } = next.clone();
             let file = IdentityFile { keys, membership: Some(membership), rotations };
             file::save(&self.path, file).await?;
         }
-        *self = next;
+        *self = Self { is_unsaved: false, ..next };
         self.choose();
         Ok(())
     }
@@ -199,7 +241,16 @@ mod tests {
 
         drop(dir);
         assert!(member.rekey(Keys::generate().unwrap(), vec![4]).await.is_err());
-        assert!(member.pin(vec![generation(2)]).await.is_err());
+        assert!(member.pin(vec![generation(2), generation(1)]).await.is_err());
         assert_eq!(tries(&member), (1, 1));
+        // Once the old ones are retired, it goes on with the new, and stores them when it can.
+        assert!(member.pin(vec![generation(2)]).await.unwrap());
+        assert!(member.pin(Vec::new()).await.is_err());
+        std::fs::create_dir(path.parent().unwrap()).unwrap();
+        member.confirm_keys().await.unwrap();
+        let mut member = rebooted(&path);
+        std::fs::remove_dir_all(path.parent().unwrap()).unwrap();
+        let all = [(); 4].map(|()| (tries(&member), member.try_other_keys()).0);
+        assert_eq!(all, [(2, 1), (2, 3), (2, 2), (2, 1)]);
     }
 }

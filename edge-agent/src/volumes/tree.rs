@@ -59,7 +59,8 @@ pub(super) fn survey(root: &Path) -> impl Iterator<Item = Option<fs::Metadata>> 
                     Err(error) => error,
                 },
             };
-            if error.kind() != io::ErrorKind::NotFound {
+            // A disk's `lost+found` is root's. A guest can hide nothing so, since it cannot set a mode.
+            if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) {
                 return Some(None);
             }
         }

@@ -305,7 +305,7 @@ fn a_node_is_taken_out_of_service_and_back() {
         "node/solo tainted\n"
     );
     assert!(cluster.skerry("describe node solo").success().contains(TAINT));
-    cluster.skerry("taint node solo gpu=yes:NoSchedule").failure(&["out-of-service"]);
+    cluster.skerry("taint node solo gpu=yes:Sometimes").failure(&["NoSchedule"]);
     cluster.skerry(&format!("taint node solo {TAINT}-")).success();
     assert!(cluster.get("node solo")["spec"]["taints"].is_null());
 

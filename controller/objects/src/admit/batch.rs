@@ -54,6 +54,8 @@ pub(super) fn check_job(job: &Field, is_new: bool, report: &mut Report) {
         if is_new && selector.is_set() {
             let why = "`selector` not auto-generated; leave it out, or set `manualSelector: true`";
             report.invalid(&selector, why);
+        } else if selector.is_set() {
+            workload::check_selects(&selector, &spec.get("template"), report);
         }
     }
     if let (Some(count @ 1..), "Indexed") =

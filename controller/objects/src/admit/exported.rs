@@ -32,7 +32,12 @@ pub(super) fn strip(kind: Kind, object: &mut Value, report: &mut Report) {
         (Kind::Service, Some(spec)) => foreign_address(spec, report),
         // These taints only mirror the node's conditions and `unschedulable`.
         (Kind::Node, Some(spec)) => {
-            drop_items(spec, "taints", |taint| MIRRORED_TAINTS.contains(&text(&taint["key"])));
+            let is_mirror = |taint: &Value| MIRRORED_TAINTS.contains(&text(&taint["key"]));
+            if list(&spec["taints"]).iter().any(is_mirror) {
+                let why = "a taint that mirrors the node's state is left out; cordon the node, or use a key of your own";
+                report.warn("spec.taints", why);
+            }
+            drop_items(spec, "taints", is_mirror);
         }
         _ => {}
     }

@@ -19,20 +19,32 @@ pub(super) fn check(spec: &Field, report: &mut Report) {
         check_node_selector(&required, report);
     }
     for preferred in nodes.get(PREFERRED).items() {
-        weight(&preferred, report);
-        node_term(&preferred.get("preference"), report);
+        leniently(report, |report| {
+            weight(&preferred, report);
+            node_term(&preferred.get("preference"), report);
+        });
     }
     for pods in ["podAffinity", "podAntiAffinity"].map(|name| affinity.get(name)) {
         pods.get(REQUIRED).items().for_each(|term| pod_term(&term, report));
         for preferred in pods.get(PREFERRED).items() {
-            weight(&preferred, report);
-            pod_term(&preferred.get("podAffinityTerm"), report);
+            leniently(report, |report| {
+                weight(&preferred, report);
+                pod_term(&preferred.get("podAffinityTerm"), report);
+            });
         }
     }
     spread(&spec.get("topologySpreadConstraints"), report);
     spec.get("tolerations").items().for_each(|item| toleration(&item, report));
-    report.check(&spec.get("priorityClassName"), names::dns_subdomain);
     report.one_of(&spec.get("preemptionPolicy"), PREEMPTION_POLICIES);
+}
+
+/// For what Kubernetes refuses and an earlier release stored. A stored template must go on making pods.
+fn leniently(report: &mut Report, check: impl FnOnce(&mut Report)) {
+    let mut own = Report::default();
+    check(&mut own);
+    for problem in own.errors.into_iter().chain(own.warnings) {
+        report.warn(&problem.field, problem.message);
+    }
 }
 
 fn weight(preferred: &Field, report: &mut Report) {
@@ -122,19 +134,20 @@ fn spread(constraints: &Field, report: &mut Report) {
 fn toleration(toleration: &Field, report: &mut Report) {
     let [key, operator, value, effect] =
         ["key", "operator", "value", "effect"].map(|name| toleration.get(name));
-    report.check(&key, names::label_key);
     report.one_of(&operator, &["Equal", "Exists"]);
-    report.check(&value, names::label_value);
     report.one_of(&effect, EFFECTS);
-    match operator.text() {
-        "Exists" if value.is_set() => {
+    leniently(report, |report| {
+        report.check(&key, names::label_key);
+        report.check(&value, names::label_value);
+        if operator.text() == "Exists" && value.is_set() {
             report.invalid(&operator, "value must be empty when `operator` is 'Exists'");
         }
-        "" | "Equal" if !key.is_set() => report.invalid(
+    });
+    if operator.text() != "Exists" && !key.is_set() {
+        report.invalid(
             &operator,
             "operator must be Exists when `key` is empty, which means \"match all values and all keys\"",
-        ),
-        _ => {}
+        );
     }
     if toleration.get("tolerationSeconds").is_set() && effect.text() != "NoExecute" {
         report.invalid(&effect, "effect must be 'NoExecute' when `tolerationSeconds` is set");
@@ -147,7 +160,7 @@ pub(super) fn check_taints(spec: &Field, report: &mut Report) {
     for taint in spec.get("taints").items() {
         let (key, effect) = (taint.get("key"), taint.get("effect"));
         report.demand(&key, names::label_key);
-        report.check(&taint.get("value"), names::label_value);
+        leniently(report, |report| report.check(&taint.get("value"), names::label_value));
         report.choose(&effect, EFFECTS);
         if !seen.insert((key.text(), effect.text())) {
             report.duplicate(&key);

@@ -15,10 +15,6 @@ pub(super) fn settled(nodes: &[&str]) -> Bench {
     bench
 }
 
-pub(super) fn cut(bench: &mut Bench, node: &str) {
-    bench.unplug(node);
-}
-
 /// The node of each pod that is not being deleted, or `-`.
 fn placed(bench: &mut Bench) -> String {
     let pods = bench
@@ -56,7 +52,7 @@ fn an_unreachable_pod_is_replaced_and_on_its_return_the_newer_copy_goes() {
     let mut bench = settled(&["a", "b"]);
     bench.apply(&deployment(1, V1));
     let original = names(&bench.list(Kind::Pod));
-    cut(&mut bench, "a");
+    bench.unplug("a");
     bench.wait(29);
     assert_eq!(placed(&mut bench), "a");
     bench.wait(1);
@@ -74,7 +70,7 @@ fn an_unreachable_pod_is_replaced_and_on_its_return_the_newer_copy_goes() {
 fn a_replacement_that_found_no_node_never_reaches_the_returning_one() {
     let mut bench = settled(&["a"]);
     bench.apply(&deployment(1, V1));
-    cut(&mut bench, "a");
+    bench.unplug("a");
     bench.wait(30);
     assert_eq!(placed(&mut bench), "-a");
     let received = bench.device("a").assignments_received;
@@ -94,7 +90,7 @@ fn a_toleration_sets_the_wait() {
             "tolerations: [{{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute{seconds}}}]"
         );
         bench.apply(&with_pod_spec(deployment(1, V1), &tolerations));
-        cut(&mut bench, "a");
+        bench.unplug("a");
         bench.wait(299);
         assert_eq!(placed(&mut bench), after_299);
         bench.wait(1);
@@ -106,7 +102,7 @@ fn a_toleration_sets_the_wait() {
 fn nothing_is_replaced_without_a_broker_or_while_most_nodes_are_gone() {
     let mut bench = settled(&["a", "b", "c", "d"]);
     bench.apply(&deployment(4, V1));
-    ["a", "b", "c"].into_iter().for_each(|node| cut(&mut bench, node));
+    ["a", "b", "c"].into_iter().for_each(|node| bench.unplug(node));
     bench.wait(599);
     assert_eq!(placed(&mut bench), "abcd");
     bench.core.receive(Input::BrokerLost);
@@ -125,7 +121,7 @@ fn a_leased_pod_is_replaced_only_after_lease_grace_and_margin_from_its_last_gran
     bench.apply(&leased());
     bench.wait(20);
     assert_eq!((renew(&mut bench, "a"), renew(&mut bench, "b")), (1, 0));
-    cut(&mut bench, "a");
+    bench.unplug("a");
     // Neither deleting the pod nor deleting its node cuts the wait short.
     let pod = names(&bench.list(Kind::Pod)).remove(0);
     bench.delete(Kind::Pod, &pod);
@@ -142,7 +138,7 @@ fn a_leased_pod_is_replaced_only_after_lease_grace_and_margin_from_its_last_gran
 fn a_lease_is_waited_out_also_when_its_deployment_is_deleted_and_applied_again() {
     let mut bench = settled(&["a", "b"]);
     bench.apply(&leased());
-    cut(&mut bench, "a");
+    bench.unplug("a");
     bench.delete(Kind::Deployment, "web");
     bench.apply(&leased().replace("app:v1", "app:v2"));
     bench.wait(99);
@@ -155,7 +151,7 @@ fn a_lease_is_waited_out_also_when_its_deployment_is_deleted_and_applied_again()
 fn a_restarted_controller_counts_a_lease_from_its_own_start() {
     let mut bench = settled(&["a", "b"]);
     bench.apply(&leased());
-    cut(&mut bench, "a");
+    bench.unplug("a");
     bench.wait(90);
     let mut bench = bench.restart();
     bench.connect("b");
@@ -169,7 +165,7 @@ fn a_restarted_controller_counts_a_lease_from_its_own_start() {
 fn a_node_out_of_service_loses_its_pods_at_once() {
     let mut bench = settled(&["a", "b"]);
     bench.apply(&deployment(2, V1));
-    cut(&mut bench, "a");
+    bench.unplug("a");
     bench.patch(Kind::Node, "a", json!({ "spec": { "taints": [{ "key": "node.kubernetes.io/out-of-service", "effect": "NoExecute" }] } }));
     assert_eq!((placed(&mut bench).as_str(), bench.list(Kind::Pod).len()), ("bb", 2));
     bench.connect("a");
@@ -184,7 +180,7 @@ fn a_rollout_passes_an_unreachable_pod_and_swaps_it_on_its_return() {
         |image| deployment(4, &format!("{image}, ports: [{{containerPort: 80, hostPort: 80}}]"));
     bench.apply(&version(V1));
     let stranded = bench.device("a").assignment.as_ref().unwrap().pods[0].uid;
-    cut(&mut bench, "a");
+    bench.unplug("a");
     bench.apply(&version(V2));
     assert_eq!(placed(&mut bench), "-abcd");
     assert_eq!(pinned(&mut bench).iter().filter(|it| **it == digest("v1")).count(), 1);
@@ -198,7 +194,7 @@ fn a_rollout_passes_an_unreachable_pod_and_swaps_it_on_its_return() {
 fn an_unreachable_pod_is_retired_once_its_successor_is_ready_elsewhere() {
     let mut bench = settled(&["a", "b"]);
     bench.apply(&deployment(2, V1));
-    cut(&mut bench, "a");
+    bench.unplug("a");
     bench.apply(&deployment(2, V2));
     assert_eq!(placed(&mut bench), "bb");
     assert_eq!(
@@ -289,7 +285,7 @@ fn a_singular_pod_outlasts_silence_and_taints_and_goes_only_with_its_node() {
             let mut bench = super::volumes::fleet(&["a", "b"]);
             bench.apply(manifest);
             let original = bench.list(Kind::Pod)[0]["metadata"]["uid"].take();
-            cut(&mut bench, "a");
+            bench.unplug("a");
             bench.patch(Kind::Node, "a", taint("heat"));
             bench.wait(120);
             assert_eq!(layout(&mut bench), "one@a", "{manifest}");
@@ -315,7 +311,7 @@ fn a_singular_pod_with_a_lease_is_replaced_when_that_has_run_out() {
         let mut bench = settled(&["a", "b"]);
         let annotated = "labels: {app: one}, annotations: {skerry.dev/stop-after-disconnect: 60s}";
         bench.apply(&manifest.replace("labels: {app: one}", annotated));
-        cut(&mut bench, "a");
+        bench.unplug("a");
         bench.wait(99);
         assert_eq!(layout(&mut bench), "one@a", "{manifest}");
         bench.wait(30);
@@ -327,7 +323,7 @@ fn a_singular_pod_with_a_lease_is_replaced_when_that_has_run_out() {
 fn a_taint_that_a_singular_pod_missed_takes_effect_on_its_return() {
     let mut bench = settled(&["a", "b"]);
     bench.apply(&singular()[1]);
-    cut(&mut bench, "a");
+    bench.unplug("a");
     bench.patch(
         Kind::Node,
         "a",

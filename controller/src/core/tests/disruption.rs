@@ -1,6 +1,6 @@
 //! Budgets, evictions and taints.
 
-use super::absence::{cut, settled};
+use super::absence::settled;
 use super::scheduling::{layout, pod, sized, workload};
 use super::*;
 use crate::api::{Route, mutate};
@@ -55,7 +55,7 @@ fn a_budget_follows_its_pods_and_their_workload_and_is_then_quiet() {
     let mut bench = bench.restart();
     assert_eq!((standing(&mut bench).as_str(), bench.commits), ("8 1 4 3 SufficientPods", commits));
     bench.connect("a");
-    cut(&mut bench, "a");
+    bench.unplug("a");
     assert_eq!(standing(&mut bench), "8 1 2 1 SufficientPods");
 }
 

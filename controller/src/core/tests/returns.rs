@@ -1,6 +1,6 @@
 //! Nodes that come back, and versions that come back, at moments that the simulator found.
 
-use super::absence::{V1, V2, cut, settled};
+use super::absence::{V1, V2, settled};
 use super::*;
 
 const MISSING: &str = "image: 'app:typo'";
@@ -23,7 +23,7 @@ fn the_stand_in_goes_although_that_leaves_the_pods_less_spread() {
     bench.apply(&deployment(3, V1));
     let original = live(&mut bench);
     bench.connect("c");
-    cut(&mut bench, "b");
+    bench.unplug("b");
     bench.wait(30);
     assert_eq!(bench.spread(), [2, 1, 1]);
     bench.connect("b");
@@ -35,10 +35,10 @@ fn the_stand_in_goes_although_another_pod_has_just_been_cut_off() {
     let mut bench = settled(&["a", "b", "c"]);
     bench.apply(&deployment(2, V1));
     let original = live(&mut bench);
-    cut(&mut bench, "a");
+    bench.unplug("a");
     bench.wait(30);
     assert_eq!(bench.spread(), [1, 1, 1]);
-    cut(&mut bench, "b");
+    bench.unplug("b");
     bench.connect("a");
     assert_eq!(live(&mut bench), original);
 }
@@ -52,7 +52,7 @@ fn a_stand_in_for_a_deleted_pod_becomes_an_ordinary_one() {
     let mut bench = settled(&["a", "b"]);
     bench.apply(&deployment(1, V1));
     let original = live(&mut bench);
-    cut(&mut bench, "a");
+    bench.unplug("a");
     bench.wait(30);
     assert_eq!(marked(&mut bench), 1);
     bench.delete(Kind::Pod, &original[0]);
@@ -74,7 +74,7 @@ fn a_successor_that_never_started_passes_its_predecessor_on() {
 fn going_back_makes_anew_a_pod_that_has_already_given_way() {
     let mut bench = settled(&["a", "b"]);
     bench.apply(&on_host_port(2, V1));
-    cut(&mut bench, "b");
+    bench.unplug("b");
     bench.wait(30);
     bench.apply(&on_host_port(2, V2));
     bench.apply(&on_host_port(2, V1));
@@ -90,7 +90,7 @@ fn going_back_keeps_the_unreachable_pod_of_that_version() {
     let mut bench = settled(&["a", "b"]);
     bench.apply(&(deployment(1, V1) + NO_SURGE));
     let original = live(&mut bench);
-    cut(&mut bench, "a");
+    bench.unplug("a");
     bench.wait(30);
     bench.apply(&(deployment(1, MISSING) + NO_SURGE));
     bench.apply(&(deployment(1, V1) + NO_SURGE));
@@ -103,7 +103,7 @@ fn recreate_does_not_wait_to_stage_a_pod_that_has_run_all_along() {
     let version = |image| on_host_port(2, image) + "  strategy: {type: Recreate}";
     let mut bench = settled(&["a", "b"]);
     bench.apply(&version(V1));
-    cut(&mut bench, "b");
+    bench.unplug("b");
     bench.apply(&version(V2));
     bench.device("a").slow = true;
     bench.apply(&version(V1));

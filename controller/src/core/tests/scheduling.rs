@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::absence::{cut, settled};
+use super::absence::settled;
 use super::disruption::{budget, evict};
 use super::*;
 use crate::work::Work;
@@ -95,16 +95,18 @@ fn a_class_gives_a_pod_its_priority() {
     );
     assert_eq!(bench.apply(&pod("b-default", &any)), ["unchanged"]);
 
-    for (manifest, why) in [
-        (class("second", "value: 1, globalDefault: true"), "usual is already marked as default"),
-        (pod("p", &format!("priorityClassName: typo, {any}")), "no PriorityClass with name typo"),
-        (
-            pod("p", &format!("priorityClassName: usual, priority: 6, {any}")),
-            "its PriorityClass sets 5",
-        ),
+    let answer = refusal(&mut bench, &class("second", "value: 1, globalDefault: true"));
+    assert!(answer.contains("usual is already marked as default"), "{answer}");
+    for (name, class, expected, why) in [
+        ("f-typo", "typo", json!(["typo", 6, "Never"]), "no PriorityClass with name typo"),
+        ("g-other", "usual", json!(["usual", 5, "PreemptLowerPriority"]), "PriorityClass sets 5"),
     ] {
-        let answer = refusal(&mut bench, &manifest);
-        assert!(answer.contains(why), "{answer}");
+        let manifest = pod(name, &format!("priorityClassName: {class}, priority: 6, {any}"));
+        let object = skerry_objects::manifest::parse(manifest.as_bytes()).unwrap().remove(0).value;
+        let warning = crate::scheduler::remark(&bench.core.state, Kind::Pod, &object).unwrap();
+        assert!(warning.unwrap().message.contains(why));
+        bench.apply(&manifest);
+        assert_eq!(bench.list(Kind::Pod).last().map(rank), Some(expected));
     }
     let system = Bench::request(Method::Delete, Kind::PriorityClass, "system-cluster-critical");
     assert_eq!(bench.call(system).0, 403);
@@ -187,7 +189,7 @@ fn a_nomination_ends_when_its_node_will_not_do_or_room_turns_up() {
     bench.devices.values_mut().for_each(|device| device.slow = true);
     bench.apply(&urgent("web", 500));
     assert_eq!(layout(&mut bench), "one@a two@b web?a");
-    cut(&mut bench, "a");
+    bench.unplug("a");
     assert_eq!(layout(&mut bench), "one@a two@b web?b");
     bench.delete(Kind::Node, "b");
     assert_eq!(layout(&mut bench), "one@a web");
@@ -241,7 +243,7 @@ fn disturb(bench: &mut Bench, rng: &mut fastrand::Rng, context: &str) -> Option<
         1 => spec(
             json!({ "taints": (rng.u8(..3) == 0).then(|| [json!({ "key": "k", "effect": "NoExecute" })]) }),
         ),
-        2 => cut(bench, node),
+        2 => bench.unplug(node),
         3 => bench.device(node).deaf = true,
         4..=6 => {
             bench.device(node).slow = rng.u8(..3) == 0;

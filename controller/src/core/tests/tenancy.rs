@@ -206,3 +206,27 @@ fn a_limit_range_bounds_containers_pods_and_claims() {
     }
     bench.apply(&(claim("c", "", "1Mi") + &pod("p", "", "")));
 }
+
+#[test]
+fn a_rollout_ends_under_a_quota_that_is_full() {
+    for (kind, fields) in [
+        ("Deployment", "replicas: 4"),
+        ("Deployment", "replicas: 4, strategy: {type: Recreate}"),
+        ("DaemonSet", "minReadySeconds: 1"),
+    ] {
+        let mut bench = Bench::with_nodes(&["a", "b", "c", "d"]);
+        bench.apply(&quota("hard: {pods: 4}"));
+        for image in ["app:v1", "app:v2"] {
+            bench.apply(&format!(
+                "{{apiVersion: apps/v1, kind: {kind}, metadata: {{name: web}}, spec: {{{fields}, \
+                 selector: {{matchLabels: {{app: web}}}}, template: {{metadata: {{labels: {{app: web}}}}, \
+                 spec: {{containers: [{{name: main, image: '{image}'}}]}}}}}}}}"
+            ));
+            bench.wait(120);
+            let pods = bench.list(Kind::Pod);
+            let images =
+                Vec::from_iter(pods.iter().map(|it| &it["spec"]["containers"][0]["image"]));
+            assert_eq!(images, [image; 4], "{kind} with {fields}");
+        }
+    }
+}

@@ -12,7 +12,7 @@ use skerry_protocol::{Backoff, NodeName};
 
 use self::plan::{Daemon, Device, Fit, Health, Strategy};
 use super::history::{History, Revision};
-use super::ownership::{claim, is_ending};
+use super::ownership::{claim, controlled, is_ending};
 use super::pods::{self, Availability, BURST};
 use crate::json::{Json, hundredths};
 use crate::scheduler::{Effect, Rules};
@@ -95,7 +95,17 @@ impl DaemonSets {
             plan.delete.iter().map(|&(at, pod)| places[at].pods[pod].clone()).collect();
         pods::delete(state, key, &doomed)?;
         let new = plan.create.iter().take(BURST).map(|&at| (bound_for(&pod, &places[at].name), 1));
+        let count = |state: &State| controlled(&state.view, &set, Kind::Pod).count();
+        let before = count(state);
         let refused = pods::create(state, key, Work::DaemonSet(key.clone()), new)?;
+        // With no room in a quota for both, the old pod goes first, on one device at a time.
+        let is_blocked = refused.as_deref().is_some_and(crate::tenancy::is_over_quota);
+        if is_blocked && doomed.is_empty() && plan::is_at_rest(&devices) {
+            let next = plan.create.iter().find(|at| !places[**at].pods.is_empty());
+            if let Some(&at) = next.filter(|_| count(state) == before) {
+                return pods::delete(state, key, &places[at].pods);
+            }
+        }
         // After a change it is woken again, and sums up then.
         if !doomed.is_empty() || (!plan.create.is_empty() && refused.is_none()) {
             return Ok(());
@@ -163,7 +173,10 @@ fn observe(
         pods.sort_by_key(|(_, pod)| &pod.created);
         let node = view.node(name);
         let fit = match node.filter(|node| rules.wants(name, node)) {
-            Some(node) if !rules.tolerates(node, Effect::NoExecute) => Fit::Unwanted,
+            Some(node) if !rules.tolerates(node, Effect::NoExecute) => match node.ready {
+                true => Fit::Unwanted,
+                false => Fit::Tolerated,
+            },
             Some(node) if !rules.tolerates(node, Effect::NoSchedule) => Fit::Tolerated,
             Some(_) => Fit::Wanted,
             None => Fit::Unwanted,

@@ -55,6 +55,15 @@ pub(super) struct Plan {
     pub delete: Vec<(usize, usize)>,
 }
 
+/// No device within reach is in the middle of an update.
+pub(super) fn is_at_rest(devices: &[Device]) -> bool {
+    let is_busy = |pod: &Daemon| {
+        pod.health == Health::Leaving || (pod.current && pod.health != Health::Available)
+    };
+    let mut reachable = devices.iter().filter(|it| it.connected && it.fit == Fit::Wanted);
+    reachable.all(|it| it.pods.len() == 1 && !it.pods.iter().any(is_busy))
+}
+
 /// How a device bears on the rollout's budget.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Standing {

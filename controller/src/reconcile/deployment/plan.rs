@@ -25,7 +25,7 @@ pub(super) struct Set {
     pub rescaled: bool,
     /// Some pod of it may still run, counting those that are being deleted.
     pub occupied: bool,
-    /// Recreate must wait for one of those. It does not wait for an unreachable pod, but for a lease.
+    /// Recreate must wait for one of those. It does not wait for an unreachable pod, but for a lease or a claim.
     pub in_the_way: bool,
     /// Of an old set: its pods that keep a pod of the current set stopped, having replaced it.
     pub displacing: u64,
@@ -33,6 +33,8 @@ pub(super) struct Set {
     pub gated: bool,
     /// That is done, wherever it can be.
     pub staged: bool,
+    /// A quota has no room for its next pod, so an old one must make way unprepared, as in Kubernetes.
+    pub over_quota: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -137,7 +139,7 @@ fn recreate(goal: Goal, current: Set, old: &[Set], plan: &mut Plan) {
     plan.gated =
         !already_runs && old.iter().any(|set| set.in_the_way || (set.replicas > 0 && !set.gated));
     for (set, replicas) in old.iter().zip(&mut plan.old) {
-        if already_runs || current.staged || set.gated || goal.replicas == 0 {
+        if already_runs || current.staged || current.over_quota || set.gated || goal.replicas == 0 {
             *replicas = 0;
         }
     }
@@ -146,7 +148,7 @@ fn recreate(goal: Goal, current: Set, old: &[Set], plan: &mut Plan) {
 fn roll(goal: Goal, surge: u64, current: Set, old: &[Set], plan: &mut Plan) {
     let old_total: u64 = old.iter().map(|set| set.replicas).sum();
     let available = current.available.min(current.replicas);
-    let unproven = available == 0 && surge > 0;
+    let unproven = available == 0 && surge > 0 && !current.over_quota;
     let mut room = goal.replicas.saturating_add(surge).saturating_sub(old_total + current.replicas);
     // Scaling up in a stalled rollout must add pods that work, though not to a set that is cut below.
     if let Some(working) = old

@@ -14,6 +14,7 @@ use crate::reconcile::ownership::reference_to;
 use crate::reconcile::replica_set;
 use crate::state::State;
 use crate::store::Key;
+use crate::tenancy;
 use crate::view::{Gate, PodView, Stage};
 
 /// On a set: the replicas that its Deployment had when it was last sized.
@@ -100,8 +101,12 @@ pub(super) fn observe(state: &State, set: &Value, goal: Goal) -> Set {
         available: set["status"]["availableReplicas"].count().into(),
         rescaled: set.annotation(DESIRED).is_some_and(|text| text != goal.replicas.to_string()),
         occupied: pods().next().is_some(),
-        in_the_way: pods()
-            .any(|pod| pod.gate == Gate::Open && (pod.lease().is_some() || !view.is_cut_off(pod))),
+        in_the_way: pods().any(|pod| {
+            let is_single = pod.lease().is_some() || pod.has_claims;
+            pod.gate == Gate::Open && (is_single || !view.is_cut_off(pod))
+        }),
+        over_quota: pods().next().is_none()
+            && tenancy::is_over_quota(set["status"].condition("ReplicaFailure")["message"].text()),
         displacing: 0,
         gated: set.annotation(GATED).is_some(),
         staged: set.annotation(GATED).is_some()

@@ -103,7 +103,11 @@ impl Timers {
             true => controlled(&state.view, job, Kind::Pod).cloned().collect(),
             false => claim(state, key, job, Kind::Pod)?,
         };
-        let (keys, workers) = observe(state, owned)?;
+        let (keys, mut workers) = observe(state, owned)?;
+        if spec["template"]["spec"]["restartPolicy"] != "OnFailure" {
+            // They are a sidecar's, and no failure of the work.
+            workers.iter_mut().for_each(|worker| worker.restarts = 0);
+        }
         let ended = |progress| workers.iter().any(|worker| worker.progress == progress);
         if ended(Progress::Succeeded) {
             (self.backoff, self.not_before) = (AFTER_FAILURE, now);

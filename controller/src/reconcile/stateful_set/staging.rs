@@ -30,12 +30,15 @@ pub(super) fn is_stager(set: &Set, key: &Key, entry: &Entry) -> bool {
 pub(super) fn survey(state: &mut State, set: &mut Set, owned: &[Key]) -> Result<(), Status> {
     for key in owned {
         let Some((ordinal, stager)) = ordinal(set, key).zip(state.view.pod(key)) else { continue };
+        // With a `nodeName`, the next one would go to the same silent node.
+        let is_tied = !set.object["spec"]["template"]["spec"]["nodeName"].text().is_empty();
+        let is_away = state.view.is_cut_off(stager);
         let is_sound = stager.stage != Stage::Finished
             && stager.deletion.is_none()
-            && !state.view.is_cut_off(stager)
+            && (is_tied || !is_away)
             && revision_of(&state.view, key) == Some(set.latest.label());
         match set.members.get_mut(&ordinal).filter(|pod| set.goal.replaces(ordinal, pod)) {
-            Some(member) if is_sound => member.staged |= stager.gate == Gate::Staged,
+            Some(member) if is_sound => member.staged |= stager.gate == Gate::Staged && !is_away,
             // It has never run, so there is nothing to wait for.
             _ => drop(delete_object(state, key, Some(0), Propagation::Background)?),
         }

@@ -93,7 +93,9 @@ impl Rules {
         node: &'a NodeView,
         effect: Effect,
     ) -> impl Iterator<Item = &'a Taint> {
-        node.tainted(effect).filter(|taint| self.patience(taint).is_none())
+        // A pod that would be evicted at once is not placed there first.
+        let repels = |taint| matches!(self.patience(taint), None | Some(Patience::Seconds(0)));
+        node.tainted(effect).filter(move |taint| repels(taint))
     }
 
     /// A NoSchedule taint that Kubernetes derives from a node's state.

@@ -290,7 +290,7 @@ fn the_broker_and_its_door_refuse_what_is_past_their_limits() {
     };
     Runtime::new().unwrap().block_on(async {
         let mut thieves = Vec::new();
-        for _ in 0..5 {
+        for _ in 0..17 {
             thieves.push(Thief::connect(&device).await);
         }
         assert!(is_closed(&mut thieves[0]).await);

@@ -155,7 +155,10 @@ fn row_18_a_device_that_misses_rotations_catches_up_and_one_that_cannot_is_named
     cluster.restart_controller();
     cluster.wait_for_ready_nodes(2);
     laptop.skerry("keys retire").failure(&["skerry keys refresh"]);
-    cluster.skerry("keys retire").failure(&["herd-0", "--force"]);
+    cluster.skerry("keys retire").failure(&["herd-0", "tokens", "skerry backup", "--force"]);
+    cluster.skerry("backup fleet.bak").success();
+    let refusal = cluster.skerry("keys retire");
+    assert!(refusal.stderr.contains("herd-0") && !refusal.stderr.contains("backup"), "{refusal}");
     let retired = cluster.skerry("keys retire --force");
     assert!(retired.stderr.contains("Node herd-0 is locked out"), "{retired}");
     cluster.wait_for_node("herd-0", false);

@@ -170,6 +170,12 @@ fn placement_that_makes_no_sense_is_refused() {
         Kind::PriorityClass,
         "metadata: {name: system-node-critical}, value: 2000001000",
     ));
+    for (object, field, words) in [
+        (affinity("nodeAffinity", "preferred", "[{weight: 101}]"), "weight", "1 and 100"),
+        (pod("", "tolerations: [{key: a, operator: Exists, value: b}]"), "operator", "empty"),
+    ] {
+        assert_one(&admitted(object, None).warnings, field, words);
+    }
     assert_refused([
         (nodes(""), "nodeSelectorTerms", "at least one"),
         (nodes("{matchExpressions: [{key: a, operator: in, values: [b]}]}"), "operator", "\"In\"?"),
@@ -179,12 +185,10 @@ fn placement_that_makes_no_sense_is_refused() {
             "key",
             "metadata.name",
         ),
-        (affinity("nodeAffinity", "preferred", "[{weight: 101}]"), "weight", "1 and 100"),
         (affinity("podAffinity", "required", "[{labelSelector: {}}]"), "topologyKey", "Required"),
         (spread("maxSkew: 0"), "maxSkew", "greater"),
         (spread("minDomains: 2"), "minDomains", "DoNotSchedule"),
         (spread("matchLabelKeys: [a]"), "matchLabelKeys", "labelSelector"),
-        (pod("", "tolerations: [{key: a, operator: Exists, value: b}]"), "operator", "empty"),
         (pod("", "tolerations: [{effect: NoSchedule}]"), "operator", "must be Exists"),
         (pod("", "tolerations: [{key: a, tolerationSeconds: 1}]"), "effect", "NoExecute"),
         (tainted("{key: a}"), "effect", "Required"),

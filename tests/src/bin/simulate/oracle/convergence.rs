@@ -50,7 +50,8 @@ impl Oracle {
             "{name} is {phase}; ready: {is_ready}; runs: {runs}"
         );
         demand!(Convergence, !holds(object, "DisruptionTarget"), "{name} still does not count");
-        if object["spec"]["volumes"].as_array().into_iter().flatten().any(|it| it["name"] == "etc") {
+        if object["spec"]["volumes"].as_array().into_iter().flatten().any(|it| it["name"] == "etc")
+        {
             let wanted = self.get("configmaps", CONFIG_MAP).map(|it| text(&it["data"]["value"]));
             let source = Source::ConfigMap(CONFIG_MAP.into());
             let data = devices[device].agent().and_then(|agent| agent.data(uid, &source));

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Checked, Oracle, count, demand, holds, image, text};
 use crate::users::{CRON, DAEMONS, JOB, NODE_MILLICORES, QUOTA_MILLICORES, STATEFUL};
 
-pub(super) fn millicores(pod: &Value) -> u64 {
+fn millicores(pod: &Value) -> u64 {
     let request = text(&pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]);
     match request.strip_suffix('m') {
         Some(millicores) => millicores.parse().unwrap(),
@@ -22,9 +22,12 @@ impl Oracle {
         let owner = text(&metadata["ownerReferences"][0]["uid"]);
         match text(&labels["app"]) {
             STATEFUL => Some(text(&metadata["name"]).to_owned()),
-            JOB | CRON => Some(format!("{owner}/{}", labels["batch.kubernetes.io/job-completion-index"])),
+            JOB | CRON => {
+                Some(format!("{owner}/{}", labels["batch.kubernetes.io/job-completion-index"]))
+            }
             DAEMONS => {
-                let bounds = &self.get("daemonsets", DAEMONS)?["spec"]["updateStrategy"]["rollingUpdate"];
+                let bounds =
+                    &self.get("daemonsets", DAEMONS)?["spec"]["updateStrategy"]["rollingUpdate"];
                 (bounds["maxSurge"] == 0).then(|| format!("{owner}/{}", pod["spec"]["affinity"]))
             }
             _ => None,
@@ -38,10 +41,15 @@ impl Oracle {
 
         // A pod and the one that is to take its place are not both counted.
         let (mut taken, mut total) = (BTreeMap::<&str, u64>::new(), 0);
-        for pod in self.all("pods").filter(|pod| !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")) {
+        for pod in self
+            .all("pods")
+            .filter(|pod| !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed"))
+        {
             let notes = &pod["metadata"]["annotations"];
             let is_waiting = !notes["skerry.dev/gated"].is_null()
-                || text(&notes["skerry.dev/replaces"]).parse().is_ok_and(|uid| self.pods[&uid].stored);
+                || text(&notes["skerry.dev/replaces"])
+                    .parse()
+                    .is_ok_and(|uid| self.pods[&uid].stored);
             let is_leaving = !pod["metadata"]["deletionTimestamp"].is_null();
             if !is_waiting && !is_leaving {
                 total += millicores(pod);
@@ -56,15 +64,31 @@ impl Oracle {
     }
 
     pub(super) fn others_agree(&self, nodes: usize) -> Checked {
-        let pods_of = |app: &'static str| self.all("pods").filter(move |pod| pod["metadata"]["labels"]["app"] == app);
+        let pods_of = |app: &'static str| {
+            self.all("pods").filter(move |pod| pod["metadata"]["labels"]["app"] == app)
+        };
         for (plural, app, wanted, fields) in [
-            ("daemonsets", DAEMONS, Some(nodes as u64), ["updatedNumberScheduled", "numberAvailable"]),
-            ("statefulsets", STATEFUL, self.stateful_replicas, ["updatedReplicas", "availableReplicas"]),
+            (
+                "daemonsets",
+                DAEMONS,
+                Some(nodes as u64),
+                ["updatedNumberScheduled", "numberAvailable"],
+            ),
+            (
+                "statefulsets",
+                STATEFUL,
+                self.stateful_replicas,
+                ["updatedReplicas", "availableReplicas"],
+            ),
         ] {
             let Some(set) = self.get(plural, app) else { continue };
             let (found, template) = (pods_of(app).count() as u64, &set["spec"]["template"]);
             demand!(Convergence, Some(found) == wanted, "{app} has {found} pods, not {wanted:?}");
-            demand!(Convergence, pods_of(app).all(|pod| image(pod) == image(template)), "{app} has a pod of an old version");
+            demand!(
+                Convergence,
+                pods_of(app).all(|pod| image(pod) == image(template)),
+                "{app} has a pod of an old version"
+            );
             for field in fields {
                 let said = count(&set["status"][field]);
                 demand!(Convergence, said == found, "{app} has {field} {said}, not {found}");
@@ -72,7 +96,8 @@ impl Oracle {
         }
         for job in self.all("jobs") {
             let (name, status) = (&job["metadata"]["name"], &job["status"]);
-            let is_done = holds(job, "Complete") && status["succeeded"] == job["spec"]["completions"];
+            let is_done =
+                holds(job, "Complete") && status["succeeded"] == job["spec"]["completions"];
             demand!(Convergence, is_done, "job {name} is not complete: {status}");
         }
         let kept = self.all("jobs").filter(|job| job["metadata"]["name"] != JOB).count();

@@ -25,7 +25,6 @@ pub(super) struct Pod {
     started: bool,
     /// What no two pods may hold at once: see [`Oracle::post`].
     pub post: Option<String>,
-    pub millicores: u64,
     leased: bool,
     once: bool,
     recreated: bool,
@@ -100,7 +99,6 @@ impl Oracle {
                 recreated: deployment
                     .is_some_and(|it| it["spec"]["strategy"]["type"] == "Recreate"),
                 post: self.post(object),
-                millicores: super::others::millicores(object),
                 ..Pod::default()
             }
         });
@@ -109,7 +107,9 @@ impl Oracle {
             deployment.is_some_and(|it| image(&it["spec"]["template"]) != known.image);
         let pod = Pod {
             superseded: known.superseded || is_outdated,
-            node: text(&object["spec"]["nodeName"]).to_owned(),
+            node: (object["spec"]["nodeName"].as_str())
+                .unwrap_or(text(&object["status"]["nominatedNodeName"]))
+                .to_owned(),
             stored: true,
             completed: known.completed || matches!(phase, "Succeeded" | "Failed"),
             gated: !metadata["annotations"]["skerry.dev/gated"].is_null(),

@@ -38,7 +38,9 @@ impl Oracle {
         let last: std::collections::BTreeMap<_, _> =
             changes.into_iter().map(|change| (change.row, change.after)).collect();
         let runs = last.iter().filter(|(row, after)| {
-            row.starts_with(&format!("jobs/default/{CRON}-")) && after.is_some() && !self.rows.contains_key(*row)
+            row.starts_with(&format!("jobs/default/{CRON}-"))
+                && after.is_some()
+                && !self.rows.contains_key(*row)
         });
         demand!(NoStorm, runs.count() <= 1, "the CronJob starts several runs at once");
         for (row, after) in last {
@@ -55,7 +57,11 @@ impl Oracle {
         for (promise, Reply { code, body }) in replies {
             // Users do delete what is gone, create what is still there, and evict against a budget.
             let body = String::from_utf8_lossy(&body);
-            demand!(Durability, matches!(code, ..300 | 404 | 409 | 429) || body.contains("exceeded quota"), "refused: {body}");
+            demand!(
+                Durability,
+                matches!(code, ..300 | 404 | 409 | 429) || body.contains("exceeded quota"),
+                "refused: {body}"
+            );
             if let (Promise::Holds(row, _) | Promise::Gone(row), ..300) = (&promise, code) {
                 self.promises.insert(row.clone(), promise);
             }

@@ -4,7 +4,9 @@
 use serde_json::{Value, json};
 use skerry_protocol::api::{Method, Request};
 
-use super::{BROKEN_IMAGE, GOOD_IMAGES, MISSING_IMAGE, apply_request, collection, delete, pod_spec};
+use super::{
+    BROKEN_IMAGE, GOOD_IMAGES, MISSING_IMAGE, apply_request, collection, delete, pod_spec,
+};
 use crate::device::node_name;
 use crate::env::Env;
 use crate::host::Host;
@@ -42,13 +44,19 @@ fn template(env: &mut Env, app: &str, millicores: u64) -> Value {
 fn daemon_set(env: &mut Env) -> Value {
     let (mut template, surge) = (template(env, DAEMONS, 100), env.rng.u8(..2));
     if surge == 0 {
-        template["spec"]["containers"][0]["ports"] = json!([{ "containerPort": 80, "hostPort": 9000 }]);
+        template["spec"]["containers"][0]["ports"] =
+            json!([{ "containerPort": 80, "hostPort": 9000 }]);
     }
-    object("apps/v1", "DaemonSet", DAEMONS, json!({
-        "selector": { "matchLabels": { "app": DAEMONS } },
-        "updateStrategy": { "rollingUpdate": { "maxSurge": surge, "maxUnavailable": 1 - surge } },
-        "template": template,
-    }))
+    object(
+        "apps/v1",
+        "DaemonSet",
+        DAEMONS,
+        json!({
+            "selector": { "matchLabels": { "app": DAEMONS } },
+            "updateStrategy": { "rollingUpdate": { "maxSurge": surge, "maxUnavailable": 1 - surge } },
+            "template": template,
+        }),
+    )
 }
 
 fn stateful_set(env: &mut Env) -> Value {
@@ -62,27 +70,38 @@ fn stateful_set(env: &mut Env) -> Value {
         let claim = json!({ "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Mi" } } });
         let fate = env.pick(&["Retain", "Delete"]);
         spec["volumeClaimTemplates"] = json!([{ "metadata": { "name": "data" }, "spec": claim }]);
-        spec["persistentVolumeClaimRetentionPolicy"] = json!({ "whenScaled": fate, "whenDeleted": fate });
+        spec["persistentVolumeClaimRetentionPolicy"] =
+            json!({ "whenScaled": fate, "whenDeleted": fate });
     }
     object("apps/v1", "StatefulSet", STATEFUL, spec)
 }
 
 fn job(env: &mut Env) -> Value {
-    object("batch/v1", "Job", JOB, json!({
-        "completions": env.rng.u8(1..=4),
-        "parallelism": env.rng.u8(1..=3),
-        "completionMode": "Indexed",
-        "backoffLimit": 100,
-        "template": template(env, JOB, 2500),
-    }))
+    object(
+        "batch/v1",
+        "Job",
+        JOB,
+        json!({
+            "completions": env.rng.u8(1..=4),
+            "parallelism": env.rng.u8(1..=3),
+            "completionMode": "Indexed",
+            "backoffLimit": 100,
+            "template": template(env, JOB, 2500),
+        }),
+    )
 }
 
 fn cron_job(env: &mut Env) -> Value {
-    object("batch/v1", "CronJob", CRON, json!({
-        "schedule": "* * * * *",
-        "concurrencyPolicy": env.pick(&["Allow", "Forbid", "Replace"]),
-        "jobTemplate": { "spec": { "backoffLimit": 100, "template": template(env, CRON, 100) } },
-    }))
+    object(
+        "batch/v1",
+        "CronJob",
+        CRON,
+        json!({
+            "schedule": "* * * * *",
+            "concurrencyPolicy": env.pick(&["Allow", "Forbid", "Replace"]),
+            "jobTemplate": { "spec": { "backoffLimit": 100, "template": template(env, CRON, 100) } },
+        }),
+    )
 }
 
 fn write(env: &Env, host: &mut Host, object: &Value) {
@@ -100,7 +119,12 @@ fn cordon(env: &Env, host: &mut Host, node: usize, cordoned: bool) {
 
 impl Others {
     pub(super) fn new(env: &mut Env, nodes: usize) -> Self {
-        let all = [("daemonsets", daemon_set(env)), ("statefulsets", stateful_set(env)), ("jobs", job(env)), ("cronjobs", cron_job(env))];
+        let all = [
+            ("daemonsets", daemon_set(env)),
+            ("statefulsets", stateful_set(env)),
+            ("jobs", job(env)),
+            ("cronjobs", cron_job(env)),
+        ];
         Self { nodes, workloads: all.into_iter().filter(|_| env.chance(50)).collect() }
     }
 
@@ -111,11 +135,29 @@ impl Others {
         let rules = [
             class,
             object("v1", "LimitRange", "least", json!({ "limits": limits })),
-            object("v1", "ResourceQuota", "most", json!({ "hard": { "requests.cpu": format!("{QUOTA_MILLICORES}m") } })),
-            object("policy/v1", "PodDisruptionBudget", STATEFUL, json!({ "maxUnavailable": 1, "selector": { "matchLabels": { "app": STATEFUL } } })),
-            object("autoscaling/v2", "HorizontalPodAutoscaler", STATEFUL, json!({ "scaleTargetRef": target, "maxReplicas": 3 })),
+            object(
+                "v1",
+                "ResourceQuota",
+                "most",
+                json!({ "hard": { "requests.cpu": format!("{QUOTA_MILLICORES}m") } }),
+            ),
+            object(
+                "policy/v1",
+                "PodDisruptionBudget",
+                STATEFUL,
+                json!({ "maxUnavailable": 1, "selector": { "matchLabels": { "app": STATEFUL } } }),
+            ),
+            object(
+                "autoscaling/v2",
+                "HorizontalPodAutoscaler",
+                STATEFUL,
+                json!({ "scaleTargetRef": target, "maxReplicas": 3 }),
+            ),
         ];
-        rules.iter().chain(self.workloads.iter().map(|(_, it)| it)).for_each(|it| write(env, host, it));
+        rules
+            .iter()
+            .chain(self.workloads.iter().map(|(_, it)| it))
+            .for_each(|it| write(env, host, it));
     }
 
     pub(super) fn act(&mut self, env: &mut Env, host: &mut Host, oracle: &Oracle) {
@@ -133,14 +175,17 @@ impl Others {
                 let mut pods = oracle.pod_names();
                 pods.retain(|pod| pod.starts_with(&name));
                 if !pods.is_empty() {
- evict(env, host, &pods);
- }
- return;
+                    evict(env, host, &pods);
+                }
+                return;
             }
             ("jobs", 3..6) => spec["parallelism"] = env.rng.u8(1..=3).into(),
             ("jobs" | "cronjobs", _) => spec["suspend"] = env.chance(40).into(),
             ("statefulsets", 3..5) => spec["replicas"] = env.rng.u8(0..=3).into(),
-            (_, 9) => spec["template"]["spec"]["containers"][0]["image"] = env.pick(&[BROKEN_IMAGE, MISSING_IMAGE]).into(),
+            (_, 9) => {
+                spec["template"]["spec"]["containers"][0]["image"] =
+                    env.pick(&[BROKEN_IMAGE, MISSING_IMAGE]).into()
+            }
             _ => spec["template"]["spec"]["containers"][0]["image"] = env.pick(&GOOD_IMAGES).into(),
         }
         write(env, host, workload);
@@ -172,7 +217,8 @@ impl Others {
 fn evict(env: &mut Env, host: &mut Host, pods: &[String]) {
     let name = env.pick(pods);
     env.trace("user", format_args!("evicts {name}"));
-    let body = json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": name } });
+    let body =
+        json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": name } });
     let request = Request::new(Method::Post, format!("{}/{name}/eviction", collection("pods")));
     host.request(request.with_body("", body.to_string()), Promise::Accepted);
 }
