@@ -23,6 +23,12 @@ pub(crate) struct Snapshot {
     pub(crate) is_starting: bool,
 }
 
+impl Snapshot {
+    pub(crate) fn statuses(&self) -> Vec<PodStatus> {
+        self.pods.iter().map(|(_, status)| &**status).chain(&self.erasures).cloned().collect()
+    }
+}
+
 pub(crate) struct Board {
     clock: Clock,
     snapshot: Mutex<Arc<Snapshot>>,
@@ -82,13 +88,12 @@ impl Board {
 
     pub(crate) fn status(&self, sequence: u64, totals: Totals) -> NodeStatus {
         let snapshot = self.snapshot();
-        let pods = snapshot.pods.iter().map(|(_, status)| &**status).chain(&snapshot.erasures);
         NodeStatus {
             sequence,
             now: moment(self.clock.now()),
             assignment: snapshot.assignment.map(|held| held.version),
             site: snapshot.site.map(|held| held.version),
-            pods: pods.cloned().collect(),
+            pods: snapshot.statuses(),
             events: lock(&self.events).outgoing(sequence),
             pressures: snapshot.pressures.clone(),
             totals,

@@ -14,7 +14,7 @@ use crate::state::State;
 use crate::store::Key;
 use crate::view::{Stage, View};
 
-const PROTECTION: &str = "kubernetes.io/pvc-protection";
+pub(super) const PROTECTION: &str = "kubernetes.io/pvc-protection";
 
 pub(super) enum Verdict {
     Bind(Key),

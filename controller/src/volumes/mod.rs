@@ -16,6 +16,7 @@ use skerry_protocol::NodeName;
 pub(crate) use self::device::{backing, erasures, take_status};
 pub(crate) use self::index::{Index, wake};
 pub(crate) use self::placement::{bind, placement};
+use crate::api::add_finalizer;
 use crate::json::Json;
 use crate::state::State;
 use crate::store::Key;
@@ -53,18 +54,22 @@ pub(crate) fn perform(state: &mut State, task: &Task) -> Result<(), Status> {
     }
 }
 
-/// Gives a new claim the default class, and lets one grow only where that can be done.
+/// Protects what is new, gives a claim the default class, and lets one grow only where that can be done.
 pub(crate) fn complete(
     state: &State,
     key: &Key,
     object: &mut Value,
     old: Option<&Value>,
 ) -> Result<(), Status> {
+    if key.kind == Kind::PersistentVolume && old.is_none() {
+        add_finalizer(object, volume::PROTECTION);
+    }
     if key.kind != Kind::PersistentVolumeClaim {
         return Ok(());
     }
     let index = &state.view.volumes;
     let Some(old) = old else {
+        add_finalizer(object, claim::PROTECTION);
         if object["spec"]["storageClassName"].is_null() {
             object["spec"].set("storageClassName", index.default_class().into());
         }

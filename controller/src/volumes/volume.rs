@@ -11,7 +11,7 @@ use crate::state::State;
 use crate::store::Key;
 use crate::view::View;
 
-const PROTECTION: &str = "kubernetes.io/pv-protection";
+pub(super) const PROTECTION: &str = "kubernetes.io/pv-protection";
 /// In place of an epoch, on a volume that was written with a claim that this store never had.
 const FOREIGN: &str = "unconfirmed";
 

@@ -9,7 +9,7 @@ use skerry_protocol::assignment::Assignment;
 use skerry_protocol::initiator::{Event, Initiator};
 use skerry_protocol::keys::{Signable, Signed};
 use skerry_protocol::site::Site;
-use skerry_protocol::status::{Cause, NodeStatus, PodStatus};
+use skerry_protocol::status::{Cause, NodeStatus};
 use skerry_protocol::{
     Backoff, Digest, Down, Frame, Held, Hello, Identity, Millicores, Rejection, Resources, Route,
     Topics, Up, capability,
@@ -126,7 +126,7 @@ impl Link {
                     now: moment(now),
                     assignment: snapshot.assignment.map(|held| held.version),
                     site: snapshot.site.map(|held| held.version),
-                    pods: snapshot.pods.iter().map(|(_, it)| PodStatus::clone(it)).collect(),
+                    pods: snapshot.statuses(),
                     ..NodeStatus::default()
                 };
                 self.send(Up::Status(status), effects);

@@ -30,8 +30,9 @@ fn no_text_of_a_device_is_stored_with_its_control_characters() {
     let mut bench = Bench::with_nodes(&["a"]);
     bench.apply(&deployment(1, "image: 'app:v1'"));
     let (cause, peer) = (Cause::new(HOSTILE, HOSTILE), bench.peer("a"));
-    bench.device("a").peer = peer.clone();
-    let Up::Hello(mut hello) = Bench::hello(Some(bench.device("a")), 1) else { unreachable!() };
+    let earlier = std::mem::replace(&mut bench.device("a").peer, peer.clone());
+    bench.core.receive(Input::Closed(earlier));
+    let Up::Hello(mut hello) = Bench::hello(Some(bench.device("a")), 99) else { unreachable!() };
     for text in [
         &mut hello.agent_version,
         &mut hello.architecture,

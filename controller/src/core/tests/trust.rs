@@ -207,7 +207,7 @@ fn a_revoked_node_leaves_its_site_and_its_secrets_are_named() {
     assert_eq!(bench.device("b").site.as_ref().unwrap().plan.peers, []);
     // A hello that was already on its way.
     assert_eq!(hello(&mut bench, "a", 0, "").1, []);
-    bench.wait(31);
+    bench.wait(100);
     assert_eq!((readiness(&mut bench)[0].as_str(), bench.spread()[1]), ("Unknown", 2));
 }
 

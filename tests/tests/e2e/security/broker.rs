@@ -84,11 +84,13 @@ impl Relay {
         relay
     }
 
-    /// Every sealed message comes altered first, then as it was, and then a second time.
+    /// Every sealed message comes altered first, then as it was, and then a second time. Altering a
+    /// session's first would only keep it from opening, as dropping it would.
     fn deliver(&mut self, client: usize, packet: &[u8], message: Option<Message>) {
         let (socket, topics) = &mut self.clients[client];
-        let is_sealed =
-            |(_, payload): &&Message| matches!(decode(payload), Ok(Frame::Sealed { .. }));
+        let is_sealed = |(_, payload): &&Message| {
+            matches!(decode(payload), Ok(Frame::Sealed { nonce: 1.., .. }))
+        };
         let again = message.as_ref().filter(is_sealed).map(publish_packet).unwrap_or_default();
         let mut altered = again.clone();
         altered.iter_mut().nth_back(17).into_iter().for_each(|byte| *byte ^= 1);

@@ -88,8 +88,11 @@ impl Thief {
     async fn assignment(&mut self, (device, hello): &(Credentials, Up)) -> Assignment {
         let Up::Hello(mut hello) = hello.clone() else { panic!() };
         hello.capabilities = [capability::PODS, capability::INGRESS].map(String::from).into();
+        (hello.allocatable.pods, hello.allocatable.containers) = (1, 1);
         let verified = |answer| match answer {
-            Down::Assignment(signed) => signed.verify(&device.cluster.signing_key).ok(),
+            Down::Assignment(signed) => {
+                signed.verify(&device.cluster.signing_key).ok().filter(|it| !it.pods.is_empty())
+            }
             _ => None,
         };
         self.ask(Up::Hello(hello), verified).await

@@ -278,5 +278,8 @@ impl Users {
 fn delete(env: &Env, host: &mut Host, plural: &str, name: &str) {
     env.trace("user", format_args!("deletes {plural}/{name}"));
     let request = Request::new(Method::Delete, format!("{}/{name}", collection(plural)));
-    host.request(request, Promise::Gone(format!("{plural}/default/{name}")));
+    // These come again under the same name, by writes that carry no promise of their own.
+    let returns = [DAEMONS, STATEFUL, JOB, CRON].iter().any(|it| name.starts_with(it));
+    let gone = Promise::Gone(format!("{plural}/default/{name}"));
+    host.request(request, if returns { Promise::Accepted } else { gone });
 }
