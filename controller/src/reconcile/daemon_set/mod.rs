@@ -181,7 +181,9 @@ fn observe(
             Some(_) => Fit::Wanted,
             None => Fit::Unwanted,
         };
-        let is_live = |uid| pods.iter().any(|(_, pod)| pod.uid == uid && pod.is_active());
+        // Also one that is being deleted: a device keeps that running until its successor can start.
+        let is_live =
+            |uid| pods.iter().any(|(_, pod)| pod.uid == uid && pod.stage != Stage::Finished);
         let daemons = pods.iter().map(|(key, pod)| Daemon {
             current: revision_of(view, key) == Some(latest.label()),
             challenger: pod.placement.as_ref().is_none_or(|it| it.replaces.is_some_and(is_live)),
