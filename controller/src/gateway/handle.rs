@@ -6,7 +6,7 @@ use skerry_protocol::query::Query;
 use skerry_protocol::stream::StreamId;
 use skerry_protocol::tunnel::Target;
 use skerry_protocol::{Down, decode};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
 use super::Peer;
 use crate::api::Reply;
@@ -17,6 +17,8 @@ const MAX_ANSWER_BYTES: usize = 1 << 20;
 pub(crate) enum Command {
     Send(Peer, Down),
     Dismiss(Peer),
+    /// What was queued before it has been sent.
+    Release([OwnedSemaphorePermit; 2]),
     Reply(Peer, StreamId, Reply),
     Query(Peer, Query, mpsc::Sender<Piece>),
     Connect(Peer, Target, oneshot::Sender<Duplex>),

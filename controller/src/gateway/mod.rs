@@ -9,6 +9,7 @@ mod plain;
 mod relay;
 pub(crate) mod roll;
 pub(crate) mod sessions;
+mod turns;
 mod uplink;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -30,11 +31,15 @@ use self::relay::Relay;
 use self::roll::{Duty, Roll};
 pub(crate) use self::sessions::Peer;
 use self::sessions::{Sessions, Step};
+use self::turns::Turns;
 use self::uplink::Signal;
 use crate::api::{Api, Content, Reply};
 use crate::core::Input;
 use crate::directory::Directory;
 use crate::engine;
+
+/// Packets read for each one sent, at most. What is over a limit must be dropped faster than it comes.
+const READ_AT_ONCE: usize = 16;
 
 pub(crate) struct Options {
     pub dial: Dial,
@@ -59,6 +64,7 @@ struct Gateway {
     publisher: Option<Publisher>,
     /// What waits for room in the core's queue. Nothing is read from the broker meanwhile.
     for_core: VecDeque<Input>,
+    turns: Turns,
     started: Instant,
     roll: Roll,
     repeat_roll: bool,
@@ -71,7 +77,7 @@ struct Exchanges {
 }
 
 pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver<Command>) {
-    let (signal, mut signals) = mpsc::channel(1);
+    let (signal, mut signals) = mpsc::channel(READ_AT_ONCE);
     let uplink = uplink::run(options.dial, options.url, options.connection, signal);
     let core = api.engine.commands.clone();
     let (authority, directory) = (api.trust.authority.clone(), options.directory.clone());
@@ -86,6 +92,7 @@ pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver
         relay: Relay::default(),
         publisher: None,
         for_core: VecDeque::new(),
+        turns: Turns::default(),
         started: Instant::now(),
         roll: Roll::Idle,
         repeat_roll: options.outside_broker,
@@ -100,7 +107,10 @@ pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver
                 let peers = gateway.sessions.close_revoked(&identity);
                 gateway.end(peers);
             },
-            Some(signal) = signals.recv(), if gateway.for_core.is_empty() => gateway.signal(signal),
+            Some(signal) = signals.recv(), if gateway.for_core.is_empty() => {
+                let more = std::iter::from_fn(|| signals.try_recv().ok()).take(READ_AT_ONCE - 1);
+                std::iter::once(signal).chain(more).for_each(|signal| gateway.signal(signal));
+            },
             permit = core.reserve(), if !gateway.for_core.is_empty() => match (permit, gateway.for_core.pop_front()) {
                 (Ok(permit), Some(input)) => permit.send(engine::Command::Input(input)),
                 // The core has stopped, and whoever runs the controller knows.
@@ -180,6 +190,9 @@ impl Gateway {
                         tokio::spawn(self.relay.clone().carry(self.api.clone(), peer, dial, near));
                     }
                 }
+                Step::Message(peer, fetch @ Up::Fetch { .. }) => {
+                    self.turns.submit(&self.api, peer, fetch)
+                }
                 Step::Message(peer, message) => {
                     self.for_core.push_back(Input::Message(peer, message))
                 }
@@ -247,6 +260,7 @@ impl Gateway {
                 let peers = self.sessions.close_retired();
                 self.end(peers);
             }
+            Command::Release(turn) => drop(turn),
             Command::Dismiss(peer) => self.dismiss(&peer),
             Command::Reply(peer, id, reply) => self.reply(&peer, id, reply),
             Command::Query(peer, _, sink) if !self.sessions.is_live(&peer) => {
