@@ -39,7 +39,7 @@ impl Resource {
 
     pub(super) fn quantity(self, amount: u64) -> String {
         match self {
-            Self::Cpu if amount % 1000 != 0 => format!("{amount}m"),
+            Self::Cpu if !amount.is_multiple_of(1000) => format!("{amount}m"),
             Self::Cpu => (amount / 1000).to_string(),
             Self::Memory => amount.to_string(),
         }
