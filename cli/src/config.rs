@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use skerry_controller::{Kubeconfig, KubeconfigError};
+use skerry_io::BrokerUrl;
 use skerry_io::files::{create_private_dir, write_private};
 use skerry_objects::manifest;
 
@@ -33,6 +34,15 @@ pub(crate) struct Options {
     /// Act as a member of this group; may be repeated
     #[arg(long, global = true, value_name = "GROUP", requires = "as_user")]
     pub as_group: Vec<String>,
+    /// Reach the config's broker at this address, such as wss://HOST:443 [default: $SKERRY_VIA]
+    #[arg(long, global = true, value_name = "URL")]
+    pub via: Option<String>,
+    /// Go through this HTTP proxy: http://[USER:PASSWORD@]HOST:PORT [default: $SKERRY_PROXY]
+    #[arg(long, global = true, value_name = "URL")]
+    pub proxy: Option<String>,
+    /// The CA of a proxy that inspects TLS [default: $SKERRY_EXTRA_CA]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub extra_ca: Option<PathBuf>,
 }
 
 /// Names the dev cluster that was started last.
@@ -48,7 +58,17 @@ impl Options {
     }
 
     pub(crate) fn load(&self) -> Result<(PathBuf, Kubeconfig)> {
-        self.read(Kubeconfig::parse)
+        let (path, mut config) = self.read(Kubeconfig::parse)?;
+        let or_variable = |flag: &Option<String>, name| {
+            flag.clone().or(env::var(name).ok().filter(|it| !it.is_empty()))
+        };
+        if let Some(url) = or_variable(&self.via, "SKERRY_VIA") {
+            url.parse::<BrokerUrl>()?.expose().clone_into(&mut config.credentials.broker.url);
+        }
+        let ca = self.extra_ca.clone().or(or_variable(&None, "SKERRY_EXTRA_CA").map(PathBuf::from));
+        let proxy = or_variable(&self.proxy, "SKERRY_PROXY");
+        config.credentials.detour = skerry_agent::detour(proxy.as_deref(), ca.as_deref())?;
+        Ok((path, config))
     }
 
     /// Gives the config in use, and the context that was asked for, to `parse`.

@@ -52,6 +52,8 @@ enum Command {
     Controller(server::controller::Args),
     /// Bring back a controller from a backup, and list what its devices would stop
     Restore(server::restore::Args),
+    /// Put back the store from before an upgrade of the controller, for the earlier release
+    Downgrade(server::downgrade::Args),
     #[command(flatten)]
     Client(client::Command),
     #[command(hide = true)]
@@ -78,6 +80,7 @@ fn main() -> ExitCode {
         Command::Dev(args) => run(server(), server::dev::run(args)),
         Command::Controller(args) => run(server(), server::controller::run(args)),
         Command::Restore(args) => run(server(), server::restore::run(args)),
+        Command::Downgrade(args) => server::downgrade::run(args),
         Command::Client(command) => run(Builder::new_current_thread(), command.run(&options)),
     })
 }

@@ -52,8 +52,8 @@ pub(crate) fn progress(kind: Kind, object: &Value) -> Progress {
             Progress::Waiting(format!("Waiting for {subject} rollout to finish: {what}..."))
         }
         None => {
-            let offline =
-                Some(condition(object, "NodesOffline")).filter(|it| it["status"] == "True");
+            let offline = ["NodesOffline", "SitesOffline"].map(|it| condition(object, it));
+            let offline = offline.into_iter().find(|it| it["status"] == "True");
             let remark =
                 offline.map(|it| format!("; {}", text(&it["message"]))).unwrap_or_default();
             Progress::Done(format!("{subject} successfully rolled out{remark}"))
@@ -63,7 +63,12 @@ pub(crate) fn progress(kind: Kind, object: &Value) -> Progress {
 
 fn remaining_replicas(kind: Kind, set: &Value) -> Option<String> {
     let status = &set["status"];
-    let (wanted, total) = (number(&set["spec"]["replicas"]), number(&status["replicas"]));
+    let (mut wanted, total) = (number(&set["spec"]["replicas"]), number(&status["replicas"]));
+    if set["metadata"]["annotations"][skerry_objects::annotations::PER_SITE] == "true" {
+        // In mid-rollout the status's sum includes the surge, so it only counts where pods are missing.
+        let sum = number(&status["availableReplicas"]) + number(&status["unavailableReplicas"]);
+        wanted = if sum > total { sum } else { wanted };
+    }
     let updated = if kind == Kind::Deployment { number(&status["updatedReplicas"]) } else { total };
     let available = number(&status["availableReplicas"]);
     if updated < wanted {

@@ -39,8 +39,7 @@ impl Wasm {
         if path.metadata().is_ok_and(|file| file.len() > MAX_IMAGE_BYTES) {
             return Err(WasmError::TooLarge);
         }
-        let beside = SIGNATURES.map(|suffix| path.with_added_extension(suffix));
-        let signature = beside.into_iter().find(|file| file.is_file());
+        let signature = signature_beside(path);
         Ok(Self { signature, ..Self::new(path, read_up_to(path, MAX_IMAGE_BYTES)?.into())? })
     }
 
@@ -59,6 +58,13 @@ impl Wasm {
     pub(crate) fn reference(&self) -> String {
         format!("{}@{}", self.name, self.digest)
     }
+}
+
+pub(crate) fn signature_beside(path: &Path) -> Option<PathBuf> {
+    SIGNATURES
+        .into_iter()
+        .map(|suffix| path.with_added_extension(suffix))
+        .find(|file| file.is_file())
 }
 
 fn advice(bytes: &[u8]) -> &'static str {

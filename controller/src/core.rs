@@ -19,10 +19,10 @@ use crate::output::Output;
 use crate::reconcile::autoscaler::{Autoscalers, Readings};
 use crate::reconcile::cron_job::CronJobs;
 use crate::reconcile::daemon_set::DaemonSets;
-use crate::reconcile::deployment::Deployments;
+use crate::reconcile::deployment::{Deployments, per_site};
 use crate::reconcile::images::Images;
 use crate::reconcile::job::{self, Jobs};
-use crate::reconcile::{garbage, replica_set, stateful_set};
+use crate::reconcile::{garbage, locality, replica_set, stateful_set};
 use crate::state::State;
 use crate::store::{Change, Key, Store, StoreError};
 use crate::time::Now;
@@ -150,6 +150,7 @@ impl Core {
         match work {
             Work::Collect(key) => garbage::collect(state, key)?,
             Work::Silence(node) => self.fleet.review(state, node)?,
+            Work::Locality(key) => locality::reconcile(state, key)?,
             Work::Pin(key) => self.images.pin(state, key)?,
             Work::PinAll => {
                 state.queue.wake_all(state.view.unpinned.iter().cloned().map(Work::Pin))
@@ -158,6 +159,13 @@ impl Core {
             Work::ScheduleAll => scheduler::retry(state),
             Work::Schedule(task) => scheduler::perform(state, task)?,
             Work::ReplicaSet(key) => replica_set::reconcile(state, key)?,
+            Work::Deployment(key) if state.view.per_site.contains(key) => {
+                state.queue.wake(Work::PerSite(key.clone()))
+            }
+            Work::PerSite(key) if state.view.per_site.contains(key) => {
+                per_site::reconcile(state, key)?
+            }
+            Work::PerSite(_) => {}
             Work::Deployment(key) => self.deployments.reconcile(state, key)?,
             Work::StatefulSet(key) => stateful_set::reconcile(state, key)?,
             Work::DaemonSet(key) => self.daemon_sets.reconcile(state, key)?,
@@ -190,6 +198,8 @@ impl Core {
                 self.fleet.plan(state, &self.network, &site, Some(node))?
             }
             Work::Assign(node) => self.fleet.assign(state, node)?,
+            Work::Upgrade => self.fleet.rollout.advance(state)?,
+            Work::Orders(node) => self.fleet.give_orders(state, node)?,
             Work::Link(node) => self.fleet.tend(state, node)?,
         }
         Ok(())

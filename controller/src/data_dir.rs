@@ -17,6 +17,7 @@ pub(crate) struct DataDir {
     pub keys: PathBuf,
     pub store: PathBuf,
     pub images: PathBuf,
+    pub agents: PathBuf,
     pub audit: PathBuf,
     /// Unless the operator keeps it elsewhere.
     secrets_key: PathBuf,
@@ -65,6 +66,7 @@ impl DataDir {
             keys: dir.join("cluster.keys"),
             store: dir.join("store.redb"),
             images: dir.join("images"),
+            agents: dir.join("agents"),
             audit: dir.join("audit"),
             secrets_key: dir.join("secrets.key"),
             admin_conf: dir.join("admin.conf"),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use skerry_protocol::parcel::Form;
 use tokio::runtime::Handle;
 
 use crate::api::metrics;
@@ -29,7 +30,8 @@ impl Effects {
             Output::Send(peer, message) => send(peer, message),
             Output::Dismiss(peer) => self.gateway.submit_blocking(Command::Dismiss(peer)),
             Output::Offer(peer, want) => {
-                if !self.blobs.path(&want.image).exists() {
+                let is_image = !matches!(want.form, Form::Agent { .. });
+                if is_image && !self.blobs.path(&want.image).exists() {
                     // The node keeps asking, so nothing is lost if the queue is full.
                     let _ = self
                         .engine

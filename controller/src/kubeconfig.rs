@@ -190,6 +190,7 @@ impl Kubeconfig {
                 url: text(door, "broker")?.to_owned(),
                 trust: trust.map_err(damaged("broker-trust"))?,
             },
+            detour: Default::default(),
             identity: Identity::User(text(login, "user")?.parse().map_err(damaged("user"))?),
             key: SecretKey(key(login, "key")?),
             login: Login::Certificate(ClientCertificate {

@@ -38,6 +38,7 @@ mod telemetry;
 mod tenancy;
 mod time;
 mod trust;
+mod upkeep;
 mod view;
 mod volumes;
 mod wake;

@@ -11,7 +11,7 @@ use skerry_objects::Status;
 use skerry_protocol::enrol::{BrokerAccess, Trust};
 use skerry_protocol::{Digest, Route, Topics, capability};
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
@@ -175,6 +175,7 @@ impl Controller {
             (Directory::default(), GatewayHandle::new(), Engine::new());
         let images = data.images.clone();
         let blobs = Blobs::open(&images).map_err(at(&images))?;
+        let agents = Blobs::open_programs(&data.agents).map_err(at(&data.agents))?;
         let effects = Effects {
             runtime: tokio::runtime::Handle::current(),
             engine: engine.clone(),
@@ -183,7 +184,7 @@ impl Controller {
             blobs: blobs.clone(),
             parcels: Parcels::open(
                 images.join("parcels"),
-                blobs.clone(),
+                [blobs.clone(), agents.clone()],
                 authority.clone(),
                 gateway.clone(),
                 config.compiler.clone(),
@@ -195,7 +196,8 @@ impl Controller {
                 signers.clone(),
             )),
         };
-        let capabilities = config.compiler.iter().map(|_| capability::COMPILE.to_owned()).collect();
+        let compiles = config.compiler.iter().map(|_| capability::COMPILE);
+        let capabilities = compiles.chain([capability::ORDERS]).map(str::to_owned).collect();
         let thread = engine::Thread {
             commands,
             store: data.locate_store(config.secrets_key.as_deref()),
@@ -215,9 +217,10 @@ impl Controller {
             directory: directory.clone(),
             controller: Digest::of(&certificate.der),
         };
+        let (to_broker, visitors) = mpsc::channel(1);
         let (reach, embedded) = match &config.outside_broker {
             Some(outside) => (outside_reach(outside)?, None),
-            None => embedded_broker(&config, &authority, rules)
+            None => embedded_broker(&config, &authority, rules, visitors)
                 .await
                 .map(|(reach, serve)| (reach, Some(serve)))?,
         };
@@ -233,6 +236,7 @@ impl Controller {
             engine,
             gateway,
             blobs,
+            agents,
             signers,
             backups: Backups::new(authority.clone()),
             audit,
@@ -263,6 +267,7 @@ impl Controller {
 
         let dial = Dial {
             broker: access(&reach.controller),
+            detour: Default::default(),
             login: Login::Certificate(certificate),
             client_id: authority.client_id(),
             keep_alive: KEEP_ALIVE,
@@ -282,7 +287,8 @@ impl Controller {
             Ok(connection) => Some(connection),
         };
         api.trust.write_admin_files()?;
-        let behind = https::Door::new(api.clone(), directory.clone(), config.limits);
+        let to_broker = outside.is_none().then_some(to_broker);
+        let behind = https::Door::new(api.clone(), directory.clone(), config.limits, to_broker);
         controller.tasks.spawn(https::serve(door.listener, door.tls, behind));
 
         let options = gateway::Options {
@@ -388,6 +394,7 @@ async fn embedded_broker(
     config: &Config,
     authority: &Authority,
     rules: broker::Rules,
+    visitors: mpsc::Receiver<broker::Visitor>,
 ) -> Result<(Reach, impl Future<Output = ()> + use<>), StartError> {
     let listen_error = |source| StartError::Listen { address: config.mqtt_listen, source };
     let listener = TcpListener::bind(config.mqtt_listen).await.map_err(listen_error)?;
@@ -401,7 +408,7 @@ async fn embedded_broker(
         trust: authority.broker_trust(),
         bound: Some(bound),
     };
-    Ok((reach, broker::serve(listener, authority.broker_tls(addresses.names)?, rules)))
+    Ok((reach, broker::serve(listener, authority.broker_tls(addresses.names)?, rules, visitors)))
 }
 
 async fn open_door(

@@ -96,9 +96,16 @@ fn by_kind(
             pod(view, key, before.and_then(Entry::pod), after.and_then(Entry::pod), queue)
         }
         Detail::Node(name, _) => {
-            queue.wake(Work::Silence(name.clone()));
+            queue.wake_all([Work::Silence(name.clone()), Work::Upgrade]);
             queue.wake_all(view.all(Kind::DaemonSet).filter_map(|(set, _)| reconciler(set)));
+            queue.wake_all(view.per_site.iter().cloned().map(Work::PerSite));
+            let is_relabelled = before.map(|it| &it.meta.labels) != after.map(|it| &it.meta.labels);
             for pod in view.pods_on.get(name) {
+                if is_relabelled
+                    && view.pod(pod).is_some_and(|it| it.demands.rules.follows_labels())
+                {
+                    queue.wake(Work::Locality(pod.clone()));
+                }
                 queue.wake(Work::Collect(pod.clone()));
                 // A rollout does not wait for a node that has just become unreachable.
                 let set = view.controller_of(pod, Kind::ReplicaSet);
@@ -129,6 +136,11 @@ fn pod(
 ) {
     if view.unpinned.contains(key) {
         queue.wake(Work::Pin(key.clone()));
+    }
+    let is_bound = |pod: &&PodView| pod.placement.is_some() && !pod.nominated;
+    let [was, is] = [before, after].map(|pod| pod.filter(is_bound).map(|it| &it.demands.rules));
+    if was != is && is.is_some_and(|rules| rules.follows_labels()) {
+        queue.wake(Work::Locality(key.clone()));
     }
     queue.wake_all(after.and_then(PodView::node).cloned().map(Work::Silence));
     let finished = after.filter(|pod| pod.stage == Stage::Finished);

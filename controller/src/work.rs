@@ -18,6 +18,8 @@ pub(crate) enum Work {
     Collect(Key),
     /// See to the pods of a node that may be unreachable.
     Silence(NodeName),
+    /// Follow a change to the labels of a pod's node.
+    Locality(Key),
     /// Resolve a pod's images.
     Pin(Key),
     /// Wake every pod that waits for an image.
@@ -28,6 +30,8 @@ pub(crate) enum Work {
     Schedule(scheduler::Task),
     ReplicaSet(Key),
     Deployment(Key),
+    /// After the Deployments of its sites, so that it sums them up once.
+    PerSite(Key),
     StatefulSet(Key),
     DaemonSet(Key),
     /// Before a Job, which may be deleted as soon as it has ended.
@@ -57,6 +61,10 @@ pub(crate) enum Work {
     Plan(NodeName),
     /// Derive what a node should run, and send what has changed.
     Assign(NodeName),
+    /// Choose the nodes that upgrade their agents now.
+    Upgrade,
+    /// Tell a node its brokers and its agent.
+    Orders(NodeName),
     /// See to a link's timers.
     Link(NodeName),
 }

@@ -5,9 +5,10 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
+use skerry_io::Detour;
 use skerry_podnet::Network;
 use skerry_protocol::status::Cause;
-use skerry_sandbox::Sandbox;
+use skerry_sandbox::{Options, Proxy, Sandbox};
 use tokio::sync::{Notify, mpsc, watch};
 use tracing::Instrument;
 
@@ -16,12 +17,13 @@ use crate::cache::Cache;
 use crate::clock::{Clock, seconds};
 use crate::data_dir::DataDir;
 use crate::hello::hello;
+use crate::host::Host;
 use crate::identity::{self, Member};
 use crate::images::Images;
 use crate::last_stop::{Marker, Shutdown};
 use crate::ledger::Ledger;
 use crate::lessee::Lessee;
-use crate::link::{Health, Inbox, Link, Tunnels, Uplink};
+use crate::link::{Dispatch, Health, Inbox, Link, Tunnels, Uplink};
 use crate::local::{Desk, Joined};
 use crate::logs::{Destination, Outlet};
 use crate::node::Node;
@@ -29,6 +31,7 @@ use crate::peers::{Peers, Relay};
 use crate::pod::{Context, NodeFacts};
 use crate::queries::Queries;
 use crate::task::{Task, blocking};
+use crate::upgrade::{self, Launch, Upgrader};
 use crate::volumes::Places;
 use crate::{AgentError, PodLogs, RunArgs, ingress, intake, machine, metrics};
 
@@ -40,6 +43,14 @@ pub async fn run(
 ) -> Result<(), AgentError> {
     let (clock, path, mut shutdown) = (Clock::start(), args.data_dir.clone(), pin!(shutdown));
     let data_dir = blocking(move || DataDir::open(&path)).await?;
+    let args = Arc::new(args);
+    if !matches!(args.launch, Some(Launch::OnTrial(_))) {
+        let args = args.clone();
+        blocking(move || upgrade::recover(&args)).await;
+    }
+    if let Err(error) = args.detour() {
+        tracing::warn!("{error}");
+    }
     let places = Places::new(&data_dir, &args.allow_paths)?;
     let desk =
         Arc::new(Desk { clock, health: Arc::new(Health::new(clock)), joined: OnceLock::new() });
@@ -72,7 +83,7 @@ pub async fn run(
 }
 
 async fn serve(
-    args: &RunArgs,
+    args: &Arc<RunArgs>,
     data_dir: &DataDir,
     places: Places,
     member: Member,
@@ -91,7 +102,10 @@ async fn serve(
     })
     .await?;
     let floor = machine::floor(args);
-    let sandbox = blocking(move || Sandbox::on(floor, skerry_sandbox::Options::default())).await?;
+    let Detour { proxy, extra_roots } = member.credentials.detour.clone();
+    let proxy = proxy.map(|server| Arc::new(Proxy::new(server, &args.no_proxy)));
+    let sandbox =
+        blocking(move || Sandbox::on(floor, Options { extra_roots, proxy, threads: None })).await?;
     let destination = match args.pod_logs {
         PodLogs::Memory => None,
         PodLogs::Disk => Some(Destination::Files(data_dir.logs())),
@@ -130,13 +144,17 @@ async fn serve(
     let (deliveries, new_deliveries) = watch::channel(None);
     let intake = intake::run(uplink.clone(), ledger.documents.clone(), inbox.offers(), deliveries);
     let images = Images::new(data_dir.images(), args, sandbox, uplink.clone(), changed);
+    let (host, dispatch) = (Arc::new(Host::new(args.clone())), Arc::<Dispatch>::default());
+    let parts = (images.workshop.clone(), board.clone(), dispatch.clone());
+    let upgrader = Upgrader::new(data_dir.root(), args.launch.as_ref(), parts).await;
     let queries = Queries {
+        host: host.clone(),
         roster: context.roster.clone(),
         board: board.clone(),
         health: health.clone(),
         last_sample: Arc::default(),
     };
-    let tunnels = Tunnels { context: context.clone() };
+    let tunnels = Tunnels { context: context.clone(), host };
     let cached = ledger.assignment.as_ref().map_or(0, |assignment| assignment.content.pods.len());
     tracing::info!("started; pods in the cache: {cached}");
     tracing::info!("last stop: {}", last_stop.message.escape_debug());
@@ -172,6 +190,7 @@ async fn serve(
         lessee,
         inbox,
         sites,
+        dispatch,
     };
     // None of these ends but by a panic, and an agent that lacked one would only seem to work.
     let tasks = [
@@ -180,6 +199,7 @@ async fn serve(
         Task::spawn(link.run()),
         Task::spawn(ingress),
         Task::spawn(metrics),
+        Task::spawn(upgrader.run(args.launch.clone())),
     ];
     let tasks = futures::future::join_all(tasks.map(Task::join));
     tokio::join!(node.run(new_deliveries, new_sites, new_restarts), tasks);

@@ -4,9 +4,11 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use skerry_protocol::{Millicores, NodeName};
+use skerry_io::Detour;
+use skerry_protocol::{Millicores, NodeName, enrol};
 
 use crate::link::keep_alive;
+use crate::upgrade::Launch;
 
 /// The two are where the packages' service has them.
 pub const DATA_DIR: &str = "/var/lib/skerry-agent";
@@ -39,9 +41,27 @@ pub struct RunArgs {
     /// A label for the node; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     pub labels: Vec<(String, String)>,
-    /// Use this broker instead of the one in the token
+    /// The number by which the device was registered ahead of time [default: the board's]
+    #[arg(long, value_name = "TEXT")]
+    pub serial_number: Option<String>,
+    /// Use this broker instead of the one in the token; wss://HOST:PORT is the API's port
     #[arg(long, value_name = "URL")]
     pub broker: Option<String>,
+    /// An HTTP proxy for the link and for pods' requests, as http://USER:PASSWORD@HOST:PORT
+    #[arg(long, value_name = "URL")]
+    pub proxy: Option<String>,
+    /// A domain or address that pods reach without the proxy, or * for all; may be repeated
+    #[arg(long, value_name = "DOMAIN")]
+    pub no_proxy: Vec<String>,
+    /// Also trust these CA certificates, as that of a proxy which inspects TLS
+    #[arg(long, value_name = "FILE")]
+    pub extra_ca: Option<PathBuf>,
+    /// Let `skerry node tunnel` reach this port of the device; may be repeated [default: none]
+    #[arg(long = "allow-tunnel", value_name = "[IP:]PORT", value_parser = crate::host::tunnel_address)]
+    pub allow_tunnels: Vec<SocketAddr>,
+    /// Take no new agent from `skerry upgrade`, and run the installed one
+    #[arg(long)]
+    pub no_upgrades: bool,
     /// Spare a metered link: a long keep-alive (270 s unless given), which shortens if it must
     #[arg(
         long,
@@ -100,6 +120,12 @@ pub struct RunArgs {
     /// The most memory that compiling one image may take [default: two thirds of the machine's, up to 4Gi]
     #[arg(long, value_name = "BYTES", value_parser = memory)]
     pub compile_memory: Option<u64>,
+    /// The file that the settings were read from.
+    #[arg(skip)]
+    pub settings_file: Option<PathBuf>,
+    /// `None` for an agent that cannot be upgraded.
+    #[arg(skip)]
+    pub launch: Option<Launch>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -133,7 +159,13 @@ impl RunArgs {
             join: None,
             join_file: None,
             labels: Vec::new(),
+            serial_number: None,
             broker: None,
+            proxy: None,
+            no_proxy: Vec::new(),
+            extra_ca: None,
+            allow_tunnels: Vec::new(),
+            no_upgrades: false,
             metered: None,
             host_address: None,
             peer_port: PEER_PORT,
@@ -151,7 +183,24 @@ impl RunArgs {
             journal_socket: JOURNAL_SOCKET.into(),
             compile: Compile::default(),
             compile_memory: None,
+            settings_file: None,
+            launch: None,
         }
+    }
+
+    pub(crate) fn detour(&self) -> Result<Detour, crate::DetourError> {
+        crate::detour(self.proxy.as_deref(), self.extra_ca.as_deref())
+    }
+
+    /// A device whose file of certificates is lost must still run its pods, and may not need it.
+    pub(crate) fn detour_if_any(&self) -> Detour {
+        self.detour().or_else(|_| crate::detour(self.proxy.as_deref(), None)).unwrap_or_default()
+    }
+
+    pub(crate) fn serial(&self) -> Option<String> {
+        self.serial_number
+            .as_deref()
+            .map_or_else(crate::machine::serial_number, enrol::serial_number)
     }
 
     pub(crate) fn pod_limit(&self) -> u32 {

@@ -87,11 +87,20 @@ pub(crate) async fn compile(
     layout: Layout,
     memory: u64,
 ) -> Result<(), CompileError> {
+    compile_with(&crate::upgrade::own_program(), [wasm, out], target, layout, memory).await
+}
+
+/// `program` may be of another release, so these arguments never change.
+pub(crate) async fn compile_with(
+    program: &Path,
+    [wasm, out]: [&Path; 2],
+    target: Option<&str>,
+    layout: Layout,
+    memory: u64,
+) -> Result<(), CompileError> {
     let _turn = TURN.acquire().await;
-    // An upgrade may have replaced the file, and the code must suit the engine that runs now.
-    let program = std::env::current_exe().ok().filter(|path| path.exists());
     let failed = |error: io::Error| CompileError::Failed(error.to_string());
-    let mut child = tokio::process::Command::new(program.unwrap_or("/proc/self/exe".into()))
+    let mut child = tokio::process::Command::new(program)
         .args(["compile", &format!("--memory={memory}")])
         .args(target.map(|target| format!("--target={target}")))
         .args((layout == Layout::Compact).then_some("--compact"))

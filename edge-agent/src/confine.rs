@@ -34,6 +34,9 @@ pub(crate) enum Unconfined {
 pub fn confine(args: &RunArgs) {
     // A rule needs its directory. Without it, the start is about to fail with the real cause.
     if create_private_dir(&args.data_dir).is_ok() {
+        if !args.no_upgrades {
+            let _ = create_private_dir(&args.data_dir.join(crate::upgrade::DIR));
+        }
         match agent(args) {
             Ok(()) => tracing::info!("confined by Landlock"),
             Err(why) => tracing::warn!("not confined: {why}"),

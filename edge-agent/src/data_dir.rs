@@ -6,17 +6,36 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use skerry_io::files::{SCRATCH_PREFIX, create_private_dir};
+use skerry_protocol::{Digest, Hasher};
 
 use crate::AgentError;
 
 pub(crate) const LOCK: &str = "agent.lock";
 pub(crate) const IDENTITY: &str = "identity";
+pub(crate) const CACHE: &str = "cache.redb";
+pub(crate) const FALLBACK: &str = "fallback-v1";
 
 /// Whether the agent makes an entry of this name, besides its lock. The directory may hold others.
 pub(crate) fn is_own(name: &str) -> bool {
-    let files =
-        [IDENTITY, "identity.copy", "cache.redb", "cache.damaged", "last-run", "agent.sock"];
-    let versioned = ["fallback-v1", "images-v1", "pods-v1", "logs-v1", "reserve-v1", "volumes-v1"];
+    let files = [
+        IDENTITY,
+        "identity.copy",
+        "brokers",
+        "brokers.copy",
+        CACHE,
+        "cache.damaged",
+        "last-run",
+        "agent.sock",
+    ];
+    let versioned = [
+        FALLBACK,
+        crate::upgrade::DIR,
+        "images-v1",
+        "pods-v1",
+        "logs-v1",
+        "reserve-v1",
+        "volumes-v1",
+    ];
     files.contains(&name) || versioned.contains(&name)
 }
 
@@ -53,11 +72,11 @@ impl DataDir {
     }
 
     pub(crate) fn cache(&self) -> PathBuf {
-        self.root.join("cache.redb")
+        self.root.join(CACHE)
     }
 
     pub(crate) fn fallback(&self) -> PathBuf {
-        self.root.join("fallback-v1")
+        self.root.join(FALLBACK)
     }
 
     pub(crate) fn last_run(&self) -> PathBuf {
@@ -91,6 +110,12 @@ pub fn other_owner(dir: &Path) -> Option<(u32, u32)> {
 /// Opens a file to read and write, and makes it with mode 0600 if it is new.
 pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+pub(crate) fn digest_of(path: &Path) -> io::Result<Digest> {
+    let mut hasher = Hasher::default();
+    io::copy(&mut io::BufReader::with_capacity(64 << 10, File::open(path)?), &mut hasher)?;
+    Ok(hasher.finish())
 }
 
 /// The names in a directory with their paths. One that cannot be read has none.
@@ -138,7 +163,7 @@ pub(crate) fn file_name(name: &str) -> String {
     if name.len() <= 96 && name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain) {
         name.to_owned()
     } else {
-        skerry_protocol::Digest::of(name.as_bytes()).hex()
+        Digest::of(name.as_bytes()).hex()
     }
 }
 

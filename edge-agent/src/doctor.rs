@@ -176,11 +176,15 @@ fn board(vitals: Vitals) -> Option<Finding> {
 
 /// Those of the device, or else those with which it would join.
 fn credentials(args: &RunArgs) -> Result<(Credentials, String), AgentError> {
+    let detour = args.detour()?;
     if let Some(member) = identity::peek(&args.data_dir.join(IDENTITY), args)? {
         return Ok((member.credentials, format!("joined as {}", member.name)));
     }
     let credentials = Credentials::joiner(&identity::token(args)?, SecretKey::generate()?);
-    Ok((credentials, format!("has a token, and will ask to join as {}", identity::name(args)?)))
+    Ok((
+        Credentials { detour, ..credentials },
+        format!("has a token, and will ask to join as {}", identity::name(args)?),
+    ))
 }
 
 /// Opens a session and says nothing in it, so an agent that runs meanwhile keeps its own.

@@ -46,6 +46,8 @@ pub enum AgentError {
     #[error(transparent)]
     Url(#[from] UrlError),
     #[error(transparent)]
+    Detour(#[from] crate::DetourError),
+    #[error(transparent)]
     Key(#[from] KeyError),
     #[error("cannot join as {0}: {1}")]
     Refused(NodeName, Refusal),

@@ -1,5 +1,6 @@
 //! Who the device is, and how it comes to be someone.
 
+pub(crate) mod brokers;
 mod file;
 mod member;
 
@@ -14,7 +15,7 @@ use self::file::{IdentityFile, Membership, Rotations, load, save};
 pub(crate) use self::member::Member;
 use crate::clock::Clock;
 use crate::data_dir::DataDir;
-use crate::join::Patience;
+use crate::join::{Applicant, Patience};
 use crate::link::Health;
 use crate::{AgentError, RunArgs, join, machine, settings, systemd};
 
@@ -67,17 +68,25 @@ async fn establish_with(
     save(&path, file.clone()).await?;
     // The rest of the boot must not wait for a network.
     systemd::ready();
-    let certificate = join::join(&token, &name, &file.keys, health, patience).await?;
+    let applicant = Applicant { token: &token, name, keys: &file.keys, args };
+    let (name, certificate) = join::join(applicant, health, patience).await?;
     let JoinToken { cluster, broker, .. } = token;
-    let membership = Membership { name, cluster, broker: broker.clone(), certificate };
+    let membership = Membership { name, cluster, broker, certificate };
+    // They would be those of an identity that was deleted by hand.
+    brokers::copies(&path).iter().for_each(|path| crate::data_dir::remove(path));
     save(&path, IdentityFile { membership: Some(membership.clone()), ..file.clone() }).await?;
     tracing::info!("joined the cluster {} as {}", membership.cluster.name, membership.name);
-    Ok(Member::new(&path, (file.keys, membership, file.rotations), broker))
+    Member::new(&path, (file.keys, membership, file.rotations), args)
 }
 
 /// The member that the device is, if it has joined. This writes nothing.
 pub(crate) fn peek(path: &Path, args: &RunArgs) -> Result<Option<Member>, AgentError> {
     member(path, args, file::peek(path)?)
+}
+
+/// Whether an agent of this release would start from it as a member.
+pub(crate) fn is_readable(path: &Path) -> bool {
+    file::read(path).is_ok_and(|file| file.is_some_and(|it| it.membership.is_some()))
 }
 
 /// The token that the settings give, by way of the broker that they name.
@@ -103,7 +112,7 @@ pub(crate) fn shared_name(args: &RunArgs) -> Option<NodeName> {
 
 /// The name under which the device would join.
 pub(crate) fn name(args: &RunArgs) -> Result<NodeName, AgentError> {
-    let own = || node_name(&machine::host_name(), machine::serial_number().as_deref());
+    let own = || node_name(&machine::host_name(), args.serial().as_deref());
     args.name.clone().map_or_else(own, Ok)
 }
 
@@ -120,8 +129,7 @@ fn member(
     let Some(IdentityFile { keys, membership: Some(membership), rotations }) = file else {
         return Ok(None);
     };
-    let broker = through(args, membership.broker.clone())?;
-    Ok(Some(Member::new(path, (keys, membership, rotations), broker)))
+    Member::new(path, (keys, membership, rotations), args).map(Some)
 }
 
 fn warn_of_ignored(args: &RunArgs, member: &Member) {

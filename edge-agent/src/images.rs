@@ -1,5 +1,7 @@
 //! Turns the digests that pods name into code that is ready to start.
 
+mod ahead;
+mod fetch;
 mod prepare;
 mod shelf;
 
@@ -16,9 +18,10 @@ use tokio::sync::{Notify, Semaphore, watch};
 use crate::link::Uplink;
 use crate::task::{Task, blocking};
 use crate::{Compile, RunArgs, compiler, machine};
+pub(crate) use ahead::Engine;
 use prepare::Job;
-pub(crate) use prepare::size;
-use shelf::Shelf;
+pub(crate) use prepare::{Failure, size};
+pub(crate) use shelf::Shelf;
 
 /// Two, so that a small image need not wait for a large one. More would only share the link.
 const DOWNLOADS_AT_ONCE: usize = 2;
@@ -49,10 +52,10 @@ impl PartialEq for Code {
 }
 
 /// What the jobs of all images share.
-struct Workshop {
-    shelf: Shelf,
+pub(crate) struct Workshop {
+    shelf: Arc<Shelf>,
     sandbox: Sandbox,
-    uplink: Arc<Uplink>,
+    pub(crate) uplink: Arc<Uplink>,
     asks_for_code: bool,
     compile_memory: u64,
     downloads: Semaphore,
@@ -60,7 +63,7 @@ struct Workshop {
 }
 
 pub(crate) struct Images {
-    workshop: Arc<Workshop>,
+    pub(crate) workshop: Arc<Workshop>,
     jobs: BTreeMap<Digest, (watch::Receiver<ImageState>, Task)>,
 }
 
@@ -79,7 +82,7 @@ impl Images {
             Compile::Controller => true,
         };
         let workshop = Workshop {
-            shelf: Shelf::new(dir, &sandbox.fingerprint()),
+            shelf: Arc::new(Shelf::new(dir, &sandbox.fingerprint())),
             sandbox,
             uplink,
             asks_for_code,

@@ -19,6 +19,7 @@ pub enum Shutdown {
     Signal(&'static str),
     /// The program that the agent is a part of.
     Owner,
+    Upgrade,
 }
 
 impl From<()> for Shutdown {
@@ -32,6 +33,7 @@ impl Shutdown {
         let by = match self {
             Self::Signal(name) => name,
             Self::Owner => "the program that ran it",
+            Self::Upgrade => "an upgrade",
         };
         Cause::new("Stopped", format!("the agent was stopped by {by}"))
     }

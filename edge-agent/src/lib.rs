@@ -10,6 +10,7 @@ pub mod settings;
 #[doc(hidden)]
 pub mod simulation;
 pub mod systemd;
+pub mod upgrade;
 
 mod agent;
 mod args;
@@ -18,6 +19,7 @@ mod cache;
 mod clock;
 mod confine;
 mod data_dir;
+mod detour;
 mod doctor;
 mod error;
 mod events;
@@ -25,6 +27,7 @@ mod eviction;
 #[cfg(test)]
 mod fixtures;
 mod hello;
+mod host;
 mod identity;
 mod images;
 mod ingress;
@@ -57,6 +60,7 @@ pub use agent::run;
 pub use args::{Compile, DATA_DIR, PodLogs, RunArgs};
 pub use confine::confine;
 pub use data_dir::other_owner;
+pub use detour::{DetourError, detour};
 pub use doctor::doctor;
 pub use error::AgentError;
 pub use identity::join_once;

@@ -4,6 +4,8 @@ mod errands;
 mod health;
 mod inbox;
 pub(crate) mod keep_alive;
+mod orders;
+mod scout;
 pub(crate) mod simulation;
 mod state;
 mod tunnels;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skerry_io::{BrokerUrl, Client, Event, LinkError, Streams};
+use skerry_protocol::enrol::BrokerAccess;
 use skerry_protocol::keys::{Signable, Signed};
 use skerry_protocol::site::Site;
 use skerry_protocol::{Down, Held, Hello, Refusal, Rejection, Up, capability};
@@ -32,6 +35,9 @@ use errands::Errands;
 pub(crate) use health::{Health, LinkReport, NO_CONTROLLER};
 pub(crate) use inbox::Inbox;
 use keep_alive::{KeepAlive, Sign};
+pub(crate) use orders::Dispatch;
+use orders::Reporter;
+use scout::{Need, Scout};
 pub(crate) use state::RECONNECT;
 use state::{Input, LinkState, Output};
 pub(crate) use tunnels::Tunnels;
@@ -57,6 +63,7 @@ pub(crate) struct Link {
     pub(crate) inbox: Arc<Inbox>,
     /// The newest that has arrived.
     pub(crate) sites: watch::Sender<Option<Arc<Verified<Site>>>>,
+    pub(crate) dispatch: Arc<Dispatch>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -83,20 +90,22 @@ struct Driver {
     /// The assignment that was committed when the session began.
     held: Option<Held>,
     errands: Errands,
+    reporter: Reporter,
+    scout: Scout,
     /// The connection is to give way to a new one.
     is_outdated: bool,
 }
 
 impl Link {
     pub(crate) async fn run(self) {
-        let url = self.member.credentials.broker.url.parse::<BrokerUrl>();
-        let broker = url.map_or_else(|_| "the broker".to_owned(), |url| url.to_string());
         let mut driver = Driver {
             state: self.metered.map_or_else(LinkState::new, LinkState::metered),
             keep_alive: KeepAlive::new(self.metered),
             retiring: None,
+            broker: shown(&self.member.credentials.broker),
+            reporter: Reporter::new(),
+            scout: Scout::new(self.health.traffic.clone()),
             link: self,
-            broker,
             complaint: Complaint::default(),
             bad_document: Complaint::default(),
             streams: None,
@@ -105,8 +114,18 @@ impl Link {
             is_outdated: false,
         };
         loop {
-            driver.link.clock.until(driver.state.deadline()).await;
-            if driver.state.poll(driver.link.clock.now()) == Some(Output::Connect) {
+            let clock = driver.link.clock;
+            let connects = tokio::select! {
+                () = clock.until(driver.state.deadline()) => {
+                    driver.state.poll(clock.now()) == Some(Output::Connect)
+                }
+                Some(broker) = driver.scout.found() => {
+                    driver.move_to(broker);
+                    driver.input(Input::SessionLost);
+                    true
+                }
+            };
+            if connects {
                 let ending = loop {
                     match driver.connection().await {
                         Ok(old) => driver.retiring = Some(old),
@@ -119,7 +138,26 @@ impl Link {
     }
 }
 
+fn shown(broker: &BrokerAccess) -> String {
+    broker.url.parse::<BrokerUrl>().map_or_else(|_| "the broker".to_owned(), |url| url.to_string())
+}
+
 impl Driver {
+    fn look(&mut self, need: Need) {
+        self.scout.look(need, self.link.member.other_brokers(need == Need::Better));
+    }
+
+    fn move_to(&mut self, broker: BrokerAccess) {
+        self.broker = shown(&broker);
+        tracing::info!("the controller answers at {}; moving there", self.broker);
+        self.link.member.use_broker(broker);
+    }
+
+    fn update_report(&mut self) {
+        let Link { member, dispatch, clock, .. } = &self.link;
+        self.reporter.update(member.stored_brokers, &self.broker, dispatch, clock.now());
+    }
+
     fn input(&mut self, input: Input) {
         self.state.handle(input, self.link.clock.now(), fastrand::u64(..));
     }
@@ -127,6 +165,7 @@ impl Driver {
     fn end_session(&mut self) {
         self.streams = None;
         self.errands.set(&[], Duration::ZERO);
+        self.reporter.end_session(&self.link.dispatch);
         self.link.uplink.set_session(None);
     }
 
@@ -134,13 +173,14 @@ impl Driver {
         self.end_session();
         self.retiring = None;
         match ending {
-            Ending::Link(LinkError::Untrusted(_))
+            Ending::Link(LinkError::Untrusted(_) | LinkError::Intercepted(_))
             | Ending::Rejected(Rejection::WrongController) => self.link.member.try_other_pins(),
             Ending::Link(LinkError::Refused(_)) | Ending::Rejected(Rejection::UnknownKey) => {
                 self.link.member.try_other_keys()
             }
             _ => {}
         }
+        self.look(Need::Any);
         let (input, outlook) = match ending {
             Ending::Link(
                 LinkError::Unreachable(_)
@@ -164,15 +204,17 @@ impl Driver {
         self.link.health.down(ending, self.state.deadline().map(|at| at.saturating_sub(now)));
     }
 
-    /// Returns the connection when it is time to try one with a longer keep-alive, or new keys.
+    /// Returns the connection when it is time to try one with a longer keep-alive, new keys or another broker.
     async fn connection(&mut self) -> Result<Client, Ending> {
         let Link { clock, health, member, .. } = &self.link;
         let (clock, interval, traffic) =
             (*clock, self.keep_alive.interval(), health.traffic.clone());
         health.connecting(&self.broker, interval);
-        let mut client =
-            Client::connect_counted(&member.credentials, interval, CONNECT_WITHIN, traffic).await?;
+        let connecting =
+            Client::connect_counted(&member.credentials, interval, CONNECT_WITHIN, traffic);
+        let (mut client, mut steps) = (connecting.await?, self.link.dispatch.step.subscribe());
         health.down(NO_CONTROLLER, None);
+        self.look(Need::Maybe);
         self.keep_alive.observe(Sign::Connected, clock.now());
         loop {
             let deadline = self.state.deadline().filter(|_| !self.is_hushed());
@@ -188,6 +230,16 @@ impl Driver {
                     for message in self.errands.due(clock.now(), || self.link.member.held_keys()) {
                         client.sender().send(&message).map_err(LinkError::from)?;
                     }
+                }
+                () = clock.until(self.reporter.deadline()) => {
+                    if let Some(report) = self.reporter.due(clock.now()) {
+                        client.sender().send(&Up::Report(report)).map_err(LinkError::from)?;
+                    }
+                }
+                Ok(()) = steps.changed() => self.update_report(),
+                Some(broker) = self.scout.found() => {
+                    self.move_to(broker);
+                    self.is_outdated = true;
                 }
                 event = client.next() => self.event(event?, &client).await?,
             }
@@ -238,6 +290,7 @@ impl Driver {
         match event {
             Event::Established => {
                 self.end_session();
+                self.look(Need::Better);
                 self.link.health.down("waiting for the controller's welcome", None);
                 self.held = self.link.inbox.begin_session().await;
                 let sender = client.sender();
@@ -254,6 +307,7 @@ impl Driver {
             }
             Event::Rejected(why) => return Err(Ending::Rejected(why)),
             Event::ControllerGone => {
+                self.look(Need::Maybe);
                 self.link.health.controller_left(client.sender());
                 self.complaint
                     .raise("the controller has left the broker. Pods keep running".into());
@@ -349,13 +403,24 @@ impl Driver {
                 }
             }
             Down::Lease { asked, pods } => self.link.lessee.grant(asked, &pods),
-            Down::Joined(_) | Down::Response { .. } => {}
+            Down::Orders { seen, orders } => {
+                self.reporter.take(seen, &orders, &self.link.dispatch);
+                if let Err(error) = self.link.member.learn_brokers(orders.brokers).await {
+                    self.complaint
+                        .raise(format!("cannot store the controller's addresses: {error}"));
+                }
+                self.look(Need::Better);
+                self.update_report();
+            }
+            Down::Joined(_) | Down::Enrolled { .. } | Down::Response { .. } => {}
         }
         Ok(())
     }
 
     async fn follow_welcome(&mut self, capabilities: &[String]) {
         self.errands.set(capabilities, self.link.clock.now());
+        self.reporter.is_wanted = capabilities.iter().any(|name| name == capability::ORDERS);
+        self.update_report();
         // Until it is resumed, a restored controller does not tell the peers which keys it knows.
         if !capabilities.iter().any(|name| name == capability::HELD) {
             self.link.tunnels.context.peers.recertify(&self.link.member.certificate());

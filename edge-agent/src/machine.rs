@@ -117,11 +117,7 @@ pub(crate) fn serial_number() -> Option<String> {
 
 fn serial(device_tree: &str, cpuinfo: &str) -> Option<String> {
     let listed = cpuinfo.lines().find_map(|line| line.strip_prefix("Serial")).unwrap_or_default();
-    [device_tree, listed].into_iter().find_map(|text| {
-        let plain = text.replace(|c: char| !c.is_ascii_alphanumeric(), "").to_lowercase();
-        // A board without a number gives zeros.
-        Some(plain.trim_start_matches('0').to_owned()).filter(|number| !number.is_empty())
-    })
+    [device_tree, listed].into_iter().find_map(skerry_protocol::enrol::serial_number)
 }
 
 pub(crate) fn kernel() -> String {

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use clap::Parser;
 use skerry_agent::settings::Settings;
+use skerry_agent::upgrade::{self, Launch, Role};
 use skerry_agent::{AgentError, LocalCommand, ResetArgs, RunArgs, Shutdown, compiler, systemd};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
 
 /// Threads for the disk. A card does one thing at a time, so more would only cost memory.
 const DISK_THREADS: usize = 8;
@@ -51,7 +53,7 @@ enum Command {
 type Outcome = Result<(), Box<dyn Error>>;
 
 fn main() -> ExitCode {
-    let outcome = match SETTINGS.parse().unwrap_or_else(|error| error.exit()) {
+    let outcome = match SETTINGS.parse().unwrap_or_else(despite) {
         Command::Compile(args) => return compiler::child_main(args),
         Command::Run(args) => as_owner(&args.data_dir).and_then(|()| run(*args)),
         Command::Join { token, args } => join(RunArgs { join: token.or(args.join), ..*args }),
@@ -65,6 +67,17 @@ fn main() -> ExitCode {
         return BAD_SETTINGS.into();
     }
     ExitCode::FAILURE
+}
+
+/// Around an upgrade, the settings may be meant for a later release than this program. Exits otherwise.
+fn despite(error: clap::Error) -> Command {
+    match SETTINGS.parse_known() {
+        Ok(Command::Run(args)) if upgrade::is_one_of_two(&args) => {
+            eprintln!("warning: this release passes over a setting: {}", error.to_string().trim());
+            Command::Run(args)
+        }
+        _ => error.exit(),
+    }
 }
 
 /// Under sudo, starts this command again as the user whose data directory it is.
@@ -112,21 +125,72 @@ fn reset(args: ResetArgs) -> Outcome {
     Ok(())
 }
 
-fn run(args: RunArgs) -> Outcome {
+fn run(mut args: RunArgs) -> Outcome {
     skerry_agent::init_logging();
-    skerry_agent::confine(&args);
+    let (role, (switch, mut switches)) = (Role::of_process(), mpsc::channel(1));
+    match role {
+        Role::Check => {
+            say(&upgrade::engine(&args));
+            return Ok(());
+        }
+        Role::Installed(installed) => {
+            args.settings_file = SETTINGS.named_file();
+            skerry_agent::confine(&args);
+            if !args.no_upgrades {
+                upgrade::follow(&args, installed);
+            }
+        }
+        _ => {}
+    }
+    let installed = match role {
+        Role::Keeper(installed, attempt) => {
+            return block_on(async {
+                upgrade::keep(&args, (installed, attempt), stop_signal()?).await
+            });
+        }
+        Role::OnTrial(attempt) => {
+            args.launch = Some(Launch::OnTrial(attempt));
+            None
+        }
+        Role::Installed(it) | Role::Settled(it)
+            if !args.no_upgrades && cfg!(target_os = "linux") =>
+        {
+            args.launch = Some(Launch::Settled(it, switch));
+            Some(it)
+        }
+        _ => None,
+    };
+    let mut next = None;
     block_on(async {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
+        let stopped = stop_signal()?;
         let shutdown = async {
             tokio::select! {
-                _ = terminate.recv() => Shutdown::Signal("SIGTERM"),
-                _ = interrupt.recv() => Shutdown::Signal("SIGINT"),
-                // The link and every supervisor run on this thread, so it turns only if they can.
-                never = systemd::feed_watchdog(async || {}) => never,
+                signal = stopped => signal,
+                Some(attempt) = switches.recv() => {
+                    next = Some(attempt);
+                    Shutdown::Upgrade
+                }
             }
         };
         Outcome::Ok(skerry_agent::run(args, shutdown).await?)
+    })?;
+    if let Some((installed, attempt)) = installed.zip(next) {
+        upgrade::hand_over(installed, attempt)?;
+    }
+    Ok(())
+}
+
+/// It feeds systemd's watchdog meanwhile.
+fn stop_signal() -> std::io::Result<impl Future<Output = Shutdown>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => Shutdown::Signal("SIGTERM"),
+            _ = interrupt.recv() => Shutdown::Signal("SIGINT"),
+            // The link and every supervisor run on this thread, so it turns only if they can.
+            never = systemd::feed_watchdog(async || {}) => never,
+        }
     })
 }
 

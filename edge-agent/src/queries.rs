@@ -13,10 +13,11 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use crate::board::{Board, Snapshot};
+use crate::host::Host;
 use crate::link::Health;
-use crate::machine;
 use crate::pod::Roster;
 use crate::task::lock;
+use crate::{logging, machine};
 
 /// Processor time is sampled at both ends of a window, so nothing is measured while nobody asks.
 /// The last question's sample opens it if that is of this age. An autoscaler asks every 15 s, and so
@@ -35,18 +36,24 @@ pub(crate) struct Queries {
     pub(crate) roster: Arc<Roster>,
     pub(crate) board: Arc<Board>,
     pub(crate) health: Arc<Health>,
+    pub(crate) host: Arc<Host>,
     pub(crate) last_sample: Arc<Mutex<Option<Sample>>>,
 }
 
 impl Queries {
     /// The work ends when the receiver is dropped.
     pub(crate) fn answer(&self, query: Query) -> mpsc::Receiver<Piece> {
-        let (Self { roster, board, health, last_sample }, (out, answer)) =
+        let (Self { roster, board, health, host, last_sample }, (out, answer)) =
             (self.clone(), mpsc::channel(1));
         tokio::spawn(async move {
             let work = async {
                 let last = match query {
                     Query::Logs(query) => logs(&roster, &query, &out).await.err().map(Err),
+                    Query::AgentLog { follow, tail_lines } => {
+                        logging::serve(follow, tail_lines, &out).await;
+                        None
+                    }
+                    Query::Doctor => host.doctor(&out).await.err().map(Err),
                     Query::Pods => Some(Ok(encode(&pods(&board.snapshot())).into())),
                     Query::Usage => {
                         Some(Ok(encode(&usage(&roster, &health, &last_sample).await).into()))

@@ -39,19 +39,37 @@ type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 impl Settings {
     /// What [`Parser::try_parse`] does, with the environment and the file.
     pub fn parse<T: Parser>(&self) -> Result<T, clap::Error> {
-        self.parse_from(std::env::args_os().collect(), &|name| std::env::var_os(name))
+        self.parse_from(std::env::args_os().collect(), &|name| std::env::var_os(name), false)
+    }
+
+    /// Passes over the keys in the file that this release does not know.
+    pub fn parse_known<T: Parser>(&self) -> Result<T, clap::Error> {
+        self.parse_from(std::env::args_os().collect(), &|name| std::env::var_os(name), true)
+    }
+
+    /// The file that is named in place of the default one, if any.
+    pub fn named_file(&self) -> Option<PathBuf> {
+        let (words, flag) = (Vec::from_iter(std::env::args_os()), format!("--{FILE_FLAG}"));
+        let apart = words.windows(2).find(|pair| pair[0] == *flag).map(|pair| pair[1].clone());
+        let joined = || {
+            words.iter().find_map(|word| {
+                Some(word.to_str()?.strip_prefix(&flag)?.strip_prefix('=')?.into())
+            })
+        };
+        apart.or_else(joined).or_else(|| std::env::var_os(self.variable(FILE_FLAG))).map(Into::into)
     }
 
     fn parse_from<T: Parser>(
         &self,
         mut words: Vec<OsString>,
         environment: Environment,
+        skips_unknown: bool,
     ) -> Result<T, clap::Error> {
         let command = self.commands.iter().fold(T::command(), |command, name| {
             command.mut_subcommand(name, |subcommand| subcommand.arg(self.file_flag()))
         });
         let added = self
-            .missing_flags(&command, &words, environment)
+            .missing_flags(&command, &words, environment, skips_unknown)
             .map_err(|why| clap::Error::raw(ErrorKind::InvalidValue, why + "\n"))?;
         let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
         words.splice(end..end, added.iter().flat_map(|(_, flags)| flags.clone()));
@@ -93,6 +111,7 @@ impl Settings {
         command: &Command,
         words: &[OsString],
         environment: Environment,
+        skips_unknown: bool,
     ) -> Result<Vec<(String, Vec<OsString>)>, String> {
         // A required flag may be yet to come. Any other fault shows again in the real parse.
         let typed = command.clone().ignore_errors(true).try_get_matches_from(words).ok();
@@ -114,7 +133,10 @@ impl Settings {
 
         let named = typed.get_one::<PathBuf>(FILE_FLAG).cloned().or(set(FILE_FLAG).map(Into::into));
         let default = || Some(PathBuf::from(self.default_file)).filter(|file| file.exists());
-        let in_file = named.or_else(default).map(|path| file::read(&path, &keys)).transpose()?;
+        let in_file = named
+            .or_else(default)
+            .map(|path| file::read(&path, &keys, skips_unknown))
+            .transpose()?;
         let mut in_file = in_file.unwrap_or_default();
 
         let mut added = Vec::new();

@@ -19,3 +19,9 @@ pub const COMPILE: &str = "compile";
 pub const INGRESS: &str = "ingress";
 /// Keeps persistent volumes: knows [`crate::pod::Source::Claim`] and the kinds that go with it.
 pub const VOLUMES: &str = "volumes";
+/// Listed by a controller that answers [`crate::Up::Report`].
+pub const ORDERS: &str = "orders";
+/// Follows an [`crate::upkeep::Upgrade`].
+pub const UPGRADE: &str = "upgrade";
+/// Answers for the device itself: [`crate::query::Query::AgentLog`], `Doctor`, and a tunnel to its host.
+pub const HOST: &str = "host";

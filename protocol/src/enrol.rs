@@ -123,6 +123,14 @@ pub struct Joined {
     pub certificate: Vec<u8>,
 }
 
+/// A board's serial number as it is compared: without case, separators or leading zeros, which a
+/// spreadsheet drops. A board without a number gives zeros.
+pub fn serial_number(text: &str) -> Option<String> {
+    let plain = text.replace(|c: char| !c.is_ascii_alphanumeric(), "").to_lowercase();
+    let number = plain.strip_prefix("0x").unwrap_or(&plain).trim_start_matches('0');
+    (!number.is_empty()).then(|| number.to_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -19,6 +19,7 @@ use crate::site::{Route, *};
 use crate::status::*;
 use crate::stream::*;
 use crate::tunnel::*;
+use crate::upkeep::{Orders, Report, Step, Upgrade};
 use crate::*;
 
 const DIGEST: Digest = Digest([0xd1; 32]);
@@ -269,6 +270,20 @@ fn ups() -> Vec<Up> {
         Up::Relay { id: ID, dial: dial() },
         Up::AskKeys { held: DIGEST },
         Up::Rekey(DeviceKeys { session_key: PublicKey([1; 32]), tls_public_key: vec![6] }),
+        Up::Report(Report {
+            orders: DIGEST,
+            brokers: DIGEST,
+            via: s("v"),
+            upgrade: Some((1, Step::Failed(s("f")))),
+        }),
+        Up::Enrol {
+            join: Join {
+                secret: token().secret,
+                name: "n".parse().unwrap(),
+                tls_public_key: vec![1],
+            },
+            serial: Some(s("s")),
+        },
     ]
 }
 
@@ -330,6 +345,14 @@ fn downs() -> Vec<Down> {
         }]),
         Down::Rekeyed { session_key: PublicKey([1; 32]), certificate: vec![2] },
         Down::Notice(s("n")),
+        Down::Orders {
+            seen: DIGEST,
+            orders: Orders {
+                brokers: vec![token().broker],
+                upgrade: Some(Upgrade { id: 1, agent: DIGEST, within_seconds: 2, soak_seconds: 3 }),
+            },
+        },
+        Down::Enrolled { name: "n".parse().unwrap(), certificate: vec![1] },
     ]
 }
 
@@ -416,6 +439,12 @@ fn wire_types_keep_their_bytes() {
     lines.extend(
         downs().iter().enumerate().map(|(index, down)| line(&format!("down-{index}"), down)),
     );
+    let of_the_host = (
+        [Step::Fetching, Step::Compiling, Step::Waiting, Step::Trying, Step::Done],
+        [Query::AgentLog { follow: true, tail_lines: Some(1) }, Query::Doctor],
+        (Target::Host { port: 2 }, Form::Agent { base: Some(DIGEST) }),
+    );
+    lines.push(line("host", &of_the_host));
     let actual = lines.concat();
     assert!(actual.lines().eq(include_str!("golden.txt").lines()), "the bytes are now:\n{actual}");
 }

@@ -20,6 +20,7 @@ pub mod site;
 pub mod status;
 pub mod stream;
 pub mod tunnel;
+pub mod upkeep;
 
 mod backoff;
 mod codec;

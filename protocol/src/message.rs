@@ -17,7 +17,8 @@ use crate::site::Site;
 use crate::status::{Cause, Moment, NodeStatus};
 use crate::stream::{StreamFrame, StreamId};
 use crate::tunnel::{Dial, Target};
-use crate::{Digest, Millicores, PodUid, Version};
+use crate::upkeep::{Orders, Report};
+use crate::{Digest, Millicores, NodeName, PodUid, Version};
 
 /// To the controller.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +64,14 @@ pub enum Up {
     },
     /// From a node that is asked for new keys. Answered by [`Down::Rekeyed`].
     Rekey(DeviceKeys),
+    /// From a node whose welcome lists [`crate::capability::ORDERS`]. Answered by [`Down::Orders`].
+    Report(Report),
+    /// Like [`Up::Join`], from a device that takes the name which its token or its board's serial number
+    /// stands for. Answered by [`Down::Enrolled`] or [`Down::Refused`].
+    Enrol {
+        join: Join,
+        serial: Option<String>,
+    },
 }
 
 /// From the controller.
@@ -125,6 +134,15 @@ pub enum Down {
     },
     /// For the device's log. In place of a welcome, it says why there is none yet.
     Notice(String),
+    /// `seen` is the [`crate::upkeep::digest`] of the node's last report.
+    Orders {
+        seen: Digest,
+        orders: Orders,
+    },
+    Enrolled {
+        name: NodeName,
+        certificate: Vec<u8>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

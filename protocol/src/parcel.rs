@@ -33,6 +33,8 @@ pub enum Form {
     /// Code compiled for a target triple. It is offered only if the controller's engine would have
     /// exactly this fingerprint.
     Code { target: String, engine: String },
+    /// The program of an [`crate::upkeep::Upgrade`]. `base` is the one that runs.
+    Agent { base: Option<Digest> },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,6 +13,10 @@ pub enum Query {
     Usage,
     /// Answered with an encoded list of [`PodSummary`], for the pods that the node has now.
     Pods,
+    /// Answered with the agent's own latest lines.
+    AgentLog { follow: bool, tail_lines: Option<u64> },
+    /// Answered with the lines of `skerry-agent doctor`, and then an error if a check has failed.
+    Doctor,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -55,6 +55,8 @@ pub enum Target {
     /// A fresh instance of the container's image with these arguments, inside the pod. The asker
     /// writes its standard input, and reads records of encoded [`Output`]. It fails like `Port`.
     Exec { pod: PodUid, container: String, command: Vec<String> },
+    /// A TCP port of the device itself, if its own settings allow that. It fails like `Port`.
+    Host { port: u16 },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

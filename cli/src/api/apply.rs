@@ -14,6 +14,10 @@ pub(crate) enum Mode {
     DryRun,
     /// A dry run whose results hold the objects.
     Compare,
+    /// Sets the documents' fields, removes none, and leaves no record for a later apply.
+    Overlay {
+        dry_run: bool,
+    },
 }
 
 /// What became of one document.
@@ -62,7 +66,15 @@ impl Api {
     pub(crate) async fn apply_in(&self, documents: &[&Value], mode: Mode) -> Result<Outcome> {
         let request = Request::new(Method::Post, format!("{SKERRY_API}/apply"))
             .with_param("namespace", &self.namespace)
-            .with_param("dryRun", if mode == Mode::Store { "" } else { "All" })
+            .with_param(
+                "dryRun",
+                if matches!(mode, Mode::Store | Mode::Overlay { dry_run: false }) {
+                    ""
+                } else {
+                    "All"
+                },
+            )
+            .with_param("overlay", matches!(mode, Mode::Overlay { .. }))
             .with_param("objects", mode == Mode::Compare)
             .with_body(JSON, json!({ "items": documents }).to_string());
         let answer = self.exchange(request).await?;

@@ -19,6 +19,7 @@ use tokio::sync::mpsc;
 
 pub(crate) use self::apply::{Applied, Mode, Refusal};
 pub(crate) use self::query::{Query, check_segment};
+pub(crate) use self::upload::MAX_SIGNATURE_BYTES;
 pub(crate) use self::watch::Change;
 use crate::config::Options;
 use crate::json::text;

@@ -1,7 +1,9 @@
-//! Sending a Wasm file to the controller's image store.
+//! Sending a Wasm file, or an agent, to the controller.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
 use serde::Deserialize;
+use skerry_protocol::Digest;
 use skerry_protocol::api::{Method, Request};
 
 use super::progress::Progress;
@@ -15,7 +17,7 @@ const PIECE_BYTES: usize = 256 * 1024;
 const MAX_SETBACKS: u32 = 8;
 const CONFLICT: u16 = 409;
 /// A bundle with a certificate and a proof of inclusion takes about 10 kB.
-const MAX_SIGNATURE_BYTES: u64 = 256 << 10;
+pub(crate) const MAX_SIGNATURE_BYTES: u64 = 256 << 10;
 
 #[derive(Deserialize)]
 struct Blob {
@@ -38,7 +40,7 @@ impl Api {
             wasm.name
         );
         if !blob.complete {
-            self.send_pieces(wasm, &path, blob, show_progress).await?;
+            self.send_pieces((&wasm.name, &wasm.bytes), &path, blob, show_progress).await?;
         }
         // Also for a file that is signed already, since this may be by the cluster's next key.
         let Some(file) = wasm.signature.as_ref().filter(|_| signed.is_some()) else {
@@ -54,19 +56,31 @@ impl Api {
         sent.with_context(|| format!("cannot use the signature {}", file.display()))
     }
 
+    pub(crate) async fn upload_agent(
+        &self,
+        name: &str,
+        digest: Digest,
+        bytes: &Bytes,
+    ) -> Result<()> {
+        let path = format!("{SKERRY_API}/agents/{digest}");
+        let blob = Blob::deserialize(self.call(Request::new(Method::Get, &path)).await?)?;
+        let show_progress = !blob.complete;
+        self.send_pieces((name, bytes), &path, blob, show_progress).await
+    }
+
     async fn send_pieces(
         &self,
-        wasm: &Wasm,
+        (name, bytes): (&str, &Bytes),
         path: &str,
         mut blob: Blob,
         show_progress: bool,
     ) -> Result<()> {
-        let (size, inquire) = (wasm.bytes.len(), || self.call(Request::new(Method::Get, path)));
-        let mut progress = show_progress.then(|| Progress::start(&wasm.name, size, blob.received));
+        let (size, inquire) = (bytes.len(), || self.call(Request::new(Method::Get, path)));
+        let mut progress = show_progress.then(|| Progress::start(name, size, blob.received));
         let (mut furthest, mut setbacks) = (0, 0);
         while !blob.complete {
             let offset = blob.received.min(size);
-            let piece = wasm.bytes.slice(offset..size.min(offset + PIECE_BYTES));
+            let piece = bytes.slice(offset..size.min(offset + PIECE_BYTES));
             let request = Request::new(Method::Put, path)
                 .with_param("offset", offset)
                 .with_param("size", size)
@@ -80,7 +94,7 @@ impl Api {
             })?;
             setbacks = if blob.received > furthest { 0 } else { setbacks + 1 };
             if setbacks > MAX_SETBACKS {
-                bail!("the upload of {} makes no progress; try again", wasm.name);
+                bail!("the upload of {name} makes no progress; try again");
             }
             furthest = furthest.max(blob.received);
             if let Some(progress) = &mut progress {

@@ -3,6 +3,7 @@
 mod apply;
 mod audit;
 mod backup;
+mod brokers;
 mod cordon;
 mod delete;
 mod describe;
@@ -24,6 +25,7 @@ mod taint;
 mod targets;
 mod token;
 mod top;
+mod upgrade;
 mod user;
 mod wait;
 mod wait_for;
@@ -81,9 +83,14 @@ pub(crate) enum Command {
     /// Let devices join
     #[command(subcommand)]
     Token(token::Command),
-    /// Approve or revoke devices, or have them replace their keys
+    /// Register, approve, replace or revoke devices, or reach their hosts
     #[command(subcommand)]
     Node(node::Command),
+    /// Send a new agent to devices, in batches. One that fails undoes itself, and stops the rest
+    Upgrade(upgrade::Args),
+    /// Tell the devices where the controller is moving to
+    #[command(subcommand)]
+    Brokers(brokers::Command),
     /// Rotate the cluster's keys
     #[command(subcommand)]
     Keys(keys::Command),
@@ -121,6 +128,8 @@ impl Command {
             Self::Top(command) => top::run(command, options).await,
             Self::Push(args) => push::run(args, options).await,
             Self::Node(command) => node::run(command, options).await,
+            Self::Upgrade(args) => upgrade::run(args, options).await,
+            Self::Brokers(command) => brokers::run(command, options).await,
             Self::Keys(command) => keys::run(command, options).await,
             Self::User(command) => user::run(command, options).await,
             Self::Token(command) => token::run(command, options).await,

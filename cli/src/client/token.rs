@@ -60,6 +60,9 @@ pub(crate) struct Create {
     /// Have its devices wait for `skerry node approve`
     #[arg(long)]
     require_approval: bool,
+    /// Only for devices that `skerry node import` has registered. They get their names and labels from there
+    #[arg(long, conflicts_with = "node")]
+    registered: bool,
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
@@ -112,7 +115,7 @@ pub(crate) async fn create_token(api: &Api, broker: Option<&BrokerUrl>) -> Resul
 }
 
 async fn issue(api: &Api, broker: Option<&BrokerUrl>, create: Create) -> Result<String> {
-    let Create { ttl, uses, label, allow_label, node, require_approval, .. } = create;
+    let Create { ttl, uses, label, allow_label, node, require_approval, registered, .. } = create;
     let labels = BTreeMap::from_iter(label.iter().cloned());
     ensure!(labels.len() == label.len(), "--label gives one key twice");
     let allowed = (!allow_label.is_empty()).then_some(allow_label);
@@ -120,7 +123,8 @@ async fn issue(api: &Api, broker: Option<&BrokerUrl>, create: Create) -> Result<
         && labels.is_empty()
         && allowed.is_none()
         && node.is_none()
-        && !require_approval;
+        && !require_approval
+        && !registered;
     let seconds = ttl.map(|ttl| ttl.as_secs().saturating_add((ttl.subsec_nanos() > 0).into()));
     let body = json!({
         "broker": broker.map(BrokerUrl::expose),
@@ -130,11 +134,12 @@ async fn issue(api: &Api, broker: Option<&BrokerUrl>, create: Create) -> Result<
         "allowLabels": allowed,
         "node": node,
         "requireApproval": require_approval,
+        "registered": registered,
     });
     let answer = api.call(request(Method::Post, "").with_body(JSON, body.to_string())).await?;
     // An earlier controller passes over the terms that it does not know.
     ensure!(
-        is_plain || answer["id"].is_string(),
+        is_plain || (answer["id"].is_string() && answer["registered"] == registered),
         "this controller cannot limit a token; upgrade it"
     );
     Ok(answer["token"].as_str().context("the controller's answer holds no token")?.to_owned())
@@ -156,7 +161,11 @@ fn table(tokens: &[Value]) -> Result<()> {
             text(&token["state"]),
             token["expires"].as_str().unwrap_or("<never>"),
             &format!("{}{most}", token["uses"]),
-            token["node"].as_str().unwrap_or("<any>"),
+            token["node"].as_str().unwrap_or(if token["registered"] == true {
+                "<registered>"
+            } else {
+                "<any>"
+            }),
             if token["requireApproval"] == true { "required" } else { "no" },
             &joined(pairs(&token["labels"])),
             allowed.as_deref().unwrap_or("<any>"),

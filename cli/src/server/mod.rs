@@ -2,6 +2,7 @@
 
 pub(crate) mod controller;
 pub(crate) mod dev;
+pub(crate) mod downgrade;
 pub(crate) mod restore;
 
 use std::env;

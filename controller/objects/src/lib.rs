@@ -29,6 +29,7 @@ pub mod table;
 #[cfg(test)]
 mod testing;
 mod text;
+pub mod variables;
 
 pub use admit::{Admitted, NODE_PORTS, SERVICE_NETWORK, admit};
 pub use catalog::Catalog;
@@ -46,6 +47,10 @@ pub const TEMPLATE_HASH: &str = "pod-template-hash";
 /// The label by which a DaemonSet or a StatefulSet does.
 pub const REVISION_HASH: &str = "controller-revision-hash";
 
+/// On a pod: the zone that it runs in and serves, or nothing for the nodes without one. A
+/// [per-site](annotations::PER_SITE) Deployment sets it.
+pub const SITE: &str = "skerry.dev/site";
+
 /// The class of the Ingresses that agents serve. One that names no class is served too.
 pub const INGRESS_CLASS: &str = "skerry";
 
@@ -57,6 +62,14 @@ pub mod annotations {
     pub const STOP_AFTER_DISCONNECT: &str = "skerry.dev/stop-after-disconnect";
     /// On a Service, with the value `site`: a client reaches only the pods at its own site.
     pub const SCOPE: &str = "skerry.dev/scope";
+    /// On a Deployment, with the value `true`: it runs its replicas in each site.
+    pub const PER_SITE: &str = "skerry.dev/per-site";
+    /// Set by the controller: the pod is tied to the zone in its label [`crate::SITE`].
+    pub const IN_SITE: &str = "skerry.dev/in-site";
+    /// On a Node: the board that joins as it.
+    pub const SERIAL_NUMBER: &str = "skerry.dev/serial-number";
+    /// Set by the controller: what the pod's [variables](crate::variables) are on its node.
+    pub const NODE_VALUES: &str = "skerry.dev/node-values";
     /// Set by the controller: the pod's images are made ready, and it does not start yet.
     pub const GATED: &str = "skerry.dev/gated";
     /// Set by the controller: the digests that a template's image names resolved to.

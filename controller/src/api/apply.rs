@@ -2,6 +2,7 @@
 //! MQTT door both end here.
 
 use serde_json::{Value, json};
+use skerry_objects::patch::PatchType;
 use skerry_objects::{Kind, Problem, Status, manifest, patch};
 use skerry_protocol::api::Request;
 
@@ -88,7 +89,12 @@ impl Call<'_> {
         document["metadata"].set("namespace", kind.namespaced().then_some(namespace).into());
 
         let live = self.find(schema, &key)?;
-        let merged = patch::three_way(kind, live.as_ref(), &document)?;
+        // An overlay only sets fields, and keeps no record, so it and a manifest leave each other's alone.
+        let merged = match &live {
+            _ if !request.flag("overlay") => patch::three_way(kind, live.as_ref(), &document)?,
+            Some(live) => patch::apply(kind, PatchType::Merge, live, &document)?,
+            None => document,
+        };
         let draft = self.decode(schema, namespace, merged, Status::bad_request)?;
         let (action, object) = match &live {
             None => ("created", self.create(schema, &key.namespace, draft)?),

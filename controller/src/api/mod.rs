@@ -63,7 +63,11 @@ impl Reply {
         Self { code, warnings: Vec::new(), content: Content::Whole(to_bytes(body)) }
     }
 
-    fn stream(pieces: mpsc::Receiver<Piece>) -> Self {
+    pub(crate) fn duplex(duplex: Duplex) -> Self {
+        Self { code: 200, warnings: Vec::new(), content: Content::Duplex(duplex) }
+    }
+
+    pub(crate) fn stream(pieces: mpsc::Receiver<Piece>) -> Self {
         Self { code: 200, warnings: Vec::new(), content: Content::Stream(pieces) }
     }
 
@@ -86,7 +90,7 @@ pub(crate) fn body(request: &Request) -> Result<Value, Status> {
         .map_err(|error| Status::bad_request(format!("the body is not valid JSON: {error}")))
 }
 
-fn number(request: &Request, name: &str) -> Result<Option<u64>, Status> {
+pub(crate) fn number(request: &Request, name: &str) -> Result<Option<u64>, Status> {
     let parse = |text: &str| {
         text.parse().map_err(|_| {
             Status::bad_request(format!("{name} must be a whole number of zero or more"))

@@ -15,14 +15,16 @@ use crate::audit::{self, Audit, Origin};
 use crate::backup::{self, Backups};
 use crate::engine::Engine;
 use crate::gateway::GatewayHandle;
-use crate::images::{Blobs, Signers};
+use crate::images::{Blobs, Signers, place};
 use crate::trust::{self, Desk};
+use crate::upkeep;
 
 #[derive(Clone)]
 pub(crate) struct Api {
     pub engine: Engine,
     pub gateway: GatewayHandle,
     pub blobs: Blobs,
+    pub agents: Blobs,
     pub signers: Signers,
     pub backups: Backups,
     pub audit: Audit,
@@ -91,6 +93,9 @@ impl Api {
             };
             return self.audit.read(wanted).map(Reply::stream);
         }
+        if let Some(answer) = upkeep::answer(self, &request).await {
+            return answer;
+        }
         if let Some(answer) = trust::answer(self, &request).await {
             return answer;
         }
@@ -114,12 +119,8 @@ impl Api {
     }
 
     async fn blob(&self, digest: Digest, request: Request) -> Result<Reply, Status> {
-        let required = |name| {
-            number(&request, name)?
-                .ok_or_else(|| Status::bad_request(format!("{name} is required")))
-        };
         let is_piece = request.method == Method::Put && !request.flag("signature");
-        let piece = if is_piece { Some((required("offset")?, required("size")?)) } else { None };
+        let piece = is_piece.then(|| place(&request)).transpose()?;
         Ok(Reply::json(200, &self.upload(digest, piece, request).await?))
     }
 }

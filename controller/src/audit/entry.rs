@@ -173,6 +173,7 @@ fn detail(request: &Request) -> Option<&str> {
     match Subresource::parse(&request.path).map(|it| it.way) {
         Some(Way::Exec) => request.param("command")?.split_whitespace().next(),
         Some(Way::PortForward) => request.param("port"),
+        _ if request.path.trim_end_matches('/').ends_with("/tunnel") => request.param("port"),
         _ if request.method == Method::Delete => request.param("labelSelector"),
         _ => None,
     }

@@ -12,7 +12,7 @@ use std::path::Path;
 pub use format::{BackupError, Summary};
 pub(crate) use preview::preview;
 pub use preview::{NodePreview, Outlook};
-pub use restore::{RestoreError, Restored, is_held, restore, resume};
+pub use restore::{RestoreError, Restored, downgrade, is_held, restore, resume};
 pub(crate) use take::{Backups, take};
 
 /// Reads a backup to its end, and succeeds only if all of it is there and intact.

@@ -15,7 +15,7 @@ use crate::data_dir::{DataDir, at};
 use crate::fleet::restoring;
 use crate::images::Blobs;
 use crate::server::{REPLACE_AFTER, StartError};
-use crate::store::{Disk, Mark, NewStore, StoreError};
+use crate::store::{Disk, Mark, NewStore, StoreError, before};
 use crate::time::Now;
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +35,10 @@ pub enum RestoreError {
     UnknownCluster,
     #[error("the data directory holds no cluster; name the backup file to restore")]
     NoCluster,
+    #[error(
+        "it holds no snapshot, so no upgrade has changed its format; start the earlier release on it as it is"
+    )]
+    NoSnapshot,
     #[error(transparent)]
     Directory(#[from] StartError),
 }
@@ -143,6 +147,21 @@ fn unpack(backup: impl Read, dir: &DataDir, store: &mut NewStore) -> Result<Summ
     })?;
     put(restoring::ROW.to_owned(), Bytes::from_static(restoring::HELD))?;
     Ok(summary)
+}
+
+/// Brings back the store as it was before its last migration. The devices may have moved on since, so it
+/// is held like a restored one. Returns where the migrated store now is.
+pub fn downgrade(dir: &Path, secrets_key: Option<&Path>) -> Result<PathBuf, RestoreError> {
+    let dir = DataDir::open(dir)?;
+    if !before::path(&dir.store).exists() {
+        return Err(RestoreError::NoSnapshot);
+    }
+    let held = [(restoring::ROW.to_owned(), Some(Bytes::from_static(restoring::HELD)))].into();
+    let next = |known| next_epoch(known, jiff::Timestamp::now());
+    Ok(dir
+        .locate_store(secrets_key)
+        .go_back(next, &held)
+        .map_err(|error| dir.store_error(error))?)
 }
 
 /// The directory was restored, and has not been resumed.

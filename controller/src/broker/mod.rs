@@ -3,7 +3,10 @@
 mod rules;
 mod seats;
 mod settings;
+mod visitor;
 
+use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +20,7 @@ use mqtt5::broker::transport::BrokerTransport;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use skerry_protocol::Digest;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, mpsc};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
@@ -25,6 +28,7 @@ pub(crate) use self::rules::Rules;
 use self::rules::{Admission, Guard, Holder};
 use self::seats::{Seats, Strangers};
 use self::settings::Settings;
+pub(crate) use self::visitor::{Visitor, Wrapping};
 
 /// Twice the largest fleet that is planned for, since a device that reconnects briefly has two.
 const MAX_CONNECTIONS: usize = 20_000;
@@ -46,7 +50,12 @@ struct Broker {
 }
 
 /// Serves until it is dropped, which closes every connection.
-pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, rules: Rules) {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    tls: TlsAcceptor,
+    rules: Rules,
+    mut visitors: mpsc::Receiver<Visitor>,
+) {
     // Each device takes a descriptor, and the usual soft limit is 1,024. A refusal leaves that in place.
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -71,9 +80,11 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, rules: Rules)
     loop {
         tokio::select! {
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => {
+                Ok((stream, address)) => {
                     let admission = Arc::new(Admission::new());
-                    let task = connections.spawn(connection(broker.clone(), stream, admission.clone()));
+                    let _ = stream.set_nodelay(true);
+                    let way = (stream, address, Wrapping::Tls);
+                    let task = connections.spawn(connection(broker.clone(), way, admission.clone()));
                     strangers.add(admission, task).await;
                 }
                 Err(error) => {
@@ -82,6 +93,11 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, rules: Rules)
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
             },
+            Some(visitor) = visitors.recv(), if connections.len() < MAX_CONNECTIONS => {
+                let admission = Arc::new(Admission::new());
+                let task = connections.spawn(visit(broker.clone(), visitor, admission.clone()));
+                strangers.add(admission, task).await;
+            }
             Some(_) = connections.join_next() => {}
             _ = sweep.tick() => {
                 broker.seats.sweep();
@@ -91,24 +107,40 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, rules: Rules)
     }
 }
 
+async fn visit(broker: Arc<Broker>, visitor: Visitor, admission: Arc<Admission>) -> io::Result<()> {
+    let (address, wrapping) = ((visitor.address, 0).into(), visitor.wrapping);
+    let (stream, carrying) = visitor.bridge()?;
+    let mut served = std::pin::pin!(connection(broker, (stream, address, wrapping), admission));
+    let mut carrying = Box::pin(carrying);
+    tokio::select! {
+        outcome = &mut served => {
+            // Its last words may say why the client is refused.
+            let _ = tokio::time::timeout(LEAVE_WITHIN, carrying).await;
+            outcome
+        }
+        () = &mut carrying => served.await,
+    }
+}
+
 async fn connection(
     broker: Arc<Broker>,
-    stream: TcpStream,
+    (stream, address, wrapping): (TcpStream, SocketAddr, Wrapping),
     admission: Arc<Admission>,
-) -> std::io::Result<()> {
-    let address = stream.peer_addr()?;
-    stream.set_nodelay(true)?;
-    let stream = tokio::time::timeout(HANDSHAKE_WITHIN, broker.tls.accept(stream)).await??;
-    let certificate = stream
-        .get_ref()
-        .1
-        .peer_certificates()
-        .and_then(<[_]>::first)
-        .map(|certificate| Digest::of(certificate));
+) -> io::Result<()> {
+    let (transport, certificate) = match wrapping {
+        Wrapping::Bare(certificate) => (BrokerTransport::tcp(stream), certificate),
+        Wrapping::Tls => {
+            let stream =
+                tokio::time::timeout(HANDSHAKE_WITHIN, broker.tls.accept(stream)).await??;
+            let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+            let certificate = certificate.map(|certificate| Digest::of(certificate));
+            (BrokerTransport::tls(TlsStreamWrapper::new(stream)), certificate)
+        }
+    };
     let (rules, seats) = (broker.rules.clone(), broker.seats.clone());
     let (leave, told_to_leave) = broadcast::channel(1);
     let handler = ClientHandler::new(
-        BrokerTransport::tls(TlsStreamWrapper::new(stream)),
+        transport,
         address,
         broker.settings.of(&rules, certificate),
         broker.router.clone(),

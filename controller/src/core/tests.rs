@@ -25,6 +25,7 @@ mod network;
 mod returns;
 mod rollouts;
 mod scheduling;
+mod sites;
 mod stateful;
 mod tenancy;
 mod trust;

@@ -8,6 +8,7 @@ use skerry_protocol::status::NodeStatus;
 use skerry_protocol::{Backoff, Digest, Down, Held, Hello, PodUid, Version};
 
 use super::assignment::Contents;
+use super::orders::Briefing;
 use crate::gateway::Peer;
 
 /// A node that owes an answer for this long is NotReady. It matches the broker's verdict on a
@@ -79,6 +80,7 @@ pub(super) struct Link {
     pub reported: BTreeMap<PodUid, Digest>,
     /// A second session with the same key, waiting to learn whether this one still answers.
     pub challenger: Option<Challenger>,
+    pub briefing: Option<Briefing>,
     /// When the node last sent anything.
     pub heard: Duration,
     sequence: Option<u64>,
@@ -105,6 +107,7 @@ impl Link {
             contents: Contents::default(),
             reported: BTreeMap::new(),
             challenger: None,
+            briefing: None,
             heard: now,
             sequence: None,
             asked: None,

@@ -6,12 +6,13 @@ use bytes::Bytes;
 use serde_json::Value as Object;
 use skerry_objects::annotations::{EGRESS, STOP_AFTER_DISCONNECT};
 use skerry_objects::disconnection::lease_seconds;
+use skerry_objects::variables;
 use skerry_protocol::assignment::Data;
 use skerry_protocol::pod::{
     Action, Amounts, Container, EnvFrom, HostPathKind, Image, Mount, PodSpec, Port, PortRef, Probe,
     Projection, RestartPolicy, Role, Source, Transport, Value, Volume, VolumeKind,
 };
-use skerry_protocol::{Grant, Millicores, encode};
+use skerry_protocol::{Millicores, encode};
 
 use crate::json::{Json, containers};
 use crate::pins::Pins;
@@ -20,6 +21,7 @@ const DEFAULT_MODE: u32 = 0o644;
 
 /// `None` while an image has never been resolved.
 pub(crate) fn pod_spec(pod: &Object, pins: &Pins) -> Option<PodSpec> {
+    let pod = &*variables::resolved(pod);
     let spec = &pod["spec"];
     let inits = spec["initContainers"].items().len();
     let lowered = containers(spec).enumerate().map(|(index, source)| {
@@ -46,7 +48,10 @@ pub(crate) fn pod_spec(pod: &Object, pins: &Pins) -> Option<PodSpec> {
         lease_seconds: pod
             .annotation(STOP_AFTER_DISCONNECT)
             .and_then(|text| lease_seconds(text).ok()),
-        egress: Grant::parse_list(pod.annotation(EGRESS).unwrap_or_default()).unwrap_or_default(),
+        egress: variables::grants(pod.annotation(EGRESS).unwrap_or_default())
+            .flatten()
+            .flatten()
+            .collect(),
     })
 }
 

@@ -125,7 +125,8 @@ impl Fleet {
             "secrets": Vec::from_iter(secrets(&state.view, name).iter().map(Key::to_string)),
             "token": standing.token.as_ref().filter(|_| is_usable),
         });
-        Standing { access: Access::Revoked, ..standing }.write(&mut state.store, name.as_str())?;
+        Standing { access: Access::Revoked, vacancy: None, ..standing }
+            .write(&mut state.store, name.as_str())?;
         directory::revoke(state, Identity::Node(name.clone()))?;
         self.links.remove(name);
         self.waiting.remove(name);
@@ -152,7 +153,7 @@ fn member(state: &State, name: &NodeName) -> Result<Standing, Status> {
     }
 }
 
-fn conflict(name: &NodeName, why: &str) -> Status {
+pub(super) fn conflict(name: &NodeName, why: &str) -> Status {
     Status::new(409, "Conflict", format!("node {name}: {why}"))
 }
 

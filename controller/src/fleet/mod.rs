@@ -11,6 +11,8 @@ mod link;
 mod members;
 mod node_labels;
 mod node_status;
+mod orders;
+mod replace;
 mod report;
 pub(crate) mod restoring;
 mod silence;
@@ -31,6 +33,7 @@ use self::figures::Records;
 pub(crate) use self::link::SILENCE;
 use self::link::{Challenger, Link};
 pub(crate) use self::node_status::{BLOCK_ADDRESSES, totals};
+pub(crate) use self::replace::Replacement;
 use self::restoring::Restoring;
 use self::wants::Wants;
 use crate::authority::Authority;
@@ -40,6 +43,7 @@ use crate::network::{Network, Planner};
 use crate::output::Output;
 use crate::state::State;
 use crate::trust::standing::Standing;
+use crate::upkeep::rollout::Rollout;
 use crate::view::SiteId;
 use crate::work::Work;
 
@@ -63,6 +67,7 @@ pub(crate) struct Fleet {
     absence: Absence,
     restoring: Restoring,
     records: Records,
+    pub rollout: Rollout,
 }
 
 impl Fleet {
@@ -85,6 +90,11 @@ impl Fleet {
             absence,
             restoring,
             records: Records::default(),
+            rollout: Rollout::load(&state.store)
+                .inspect_err(|status| {
+                    tracing::warn!("cannot go on with the upgrade of agents: {status}")
+                })
+                .unwrap_or_default(),
         }
     }
 
@@ -100,6 +110,7 @@ impl Fleet {
             self.restoring.write(&mut state.store);
             let nodes = self.links.keys().cloned();
             state.queue.wake_all(nodes.map(Work::Assign).chain([Work::AllSites]));
+            self.review_orders(state);
             self.start_judging(state);
             if let Err(status) = self.announce_keys(state) {
                 tracing::warn!("could not tell the devices of the resumption: {status}");
@@ -111,7 +122,7 @@ impl Fleet {
     pub(crate) fn sweep(&mut self, state: &mut State) {
         self.records.sweep(state);
         self.wants = Wants::default();
-        if let Err(status) = crate::trust::sweep(state) {
+        if let Err(status) = crate::trust::sweep(state).and_then(|()| crate::upkeep::sweep(state)) {
             tracing::warn!("could not forget old tokens and devices: {status}");
         }
         if self.absence.resumed.take_if(|at| state.now.uptime > *at + LONGEST_LEASE).is_some() {
@@ -201,6 +212,12 @@ impl Fleet {
                 state.outputs.push(Output::Send(peer, answer));
                 return Ok(());
             }
+            (Identity::Joiner(token), Up::Enrol { join, serial }) => {
+                let answer =
+                    enrol::enrol(state, &self.authority, (&peer, token), join, serial.as_deref())?;
+                state.outputs.push(Output::Send(peer, answer));
+                return Ok(());
+            }
             (Identity::Node(name), Up::Hello(hello)) if self.peer(name) != Some(&peer) => {
                 return self.hello(state, &name.clone(), peer, hello);
             }
@@ -256,7 +273,11 @@ impl Fleet {
                 chunk(link.contents.document(&state.store, &digest)?, digest, offset),
             ),
             Up::Fetch { digest, offset } => Output::Chunk { to: peer, digest, offset },
-            Up::Want(want) => self.wants.answer(peer, want, &link.contents.images),
+            Up::Want(want) => {
+                let agent = self.rollout.order_for(&name).map(|order| order.agent);
+                self.wants.answer(peer, want, &link.contents.images, agent)
+            }
+            Up::Report(report) => return self.take_report(state, &name, report),
             Up::Renew { .. } if self.restoring == Restoring::Held => return Ok(()),
             Up::Renew { asked } => {
                 Output::Send(peer, Down::Lease { asked, pods: self.absence.grant(state, &name) })
@@ -264,6 +285,7 @@ impl Fleet {
             Up::Present
             | Up::AskKeys { .. }
             | Up::Join(_)
+            | Up::Enrol { .. }
             | Up::Relay { .. }
             | Up::Request { .. }
             | Up::Stream { .. } => return Ok(()),

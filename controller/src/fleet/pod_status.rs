@@ -205,6 +205,21 @@ pub(super) fn unreachable(pod: &mut Value, now: &str) {
     );
 }
 
+/// Its device is gone for good, and it has yet to start on the one that takes that one's place.
+pub(super) fn await_spare(pod: &mut Value, now: &str) {
+    let status = &mut pod["status"];
+    status.set("phase", "Pending".into());
+    set_condition(
+        status,
+        "Ready",
+        "False",
+        "DeviceReplaced",
+        "the node waits for its new device",
+        now,
+    );
+    await_images(pod, &BTreeMap::new());
+}
+
 /// It stops counting as a replica, until its node has reported again.
 pub(crate) fn write_off(pod: &mut Value, why: &str, now: &str) {
     set_condition(&mut pod["status"], WRITTEN_OFF, "True", "NodeUnreachable", why, now);

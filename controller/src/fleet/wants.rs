@@ -16,9 +16,20 @@ const MAX_FORMS: usize = 4;
 pub(super) struct Wants(BTreeMap<(Identity, Digest), BTreeSet<Form>>);
 
 impl Wants {
-    /// `images` are those of the node's assignment.
-    pub(super) fn answer(&mut self, peer: Peer, want: Want, images: &BTreeSet<Digest>) -> Output {
-        let why = if !images.contains(&want.image) {
+    /// `images` are those of the node's assignment, and `agent` is the one that it is ordered to run.
+    pub(super) fn answer(
+        &mut self,
+        peer: Peer,
+        want: Want,
+        images: &BTreeSet<Digest>,
+        agent: Option<Digest>,
+    ) -> Output {
+        let is_agent = matches!(want.form, Form::Agent { .. });
+        if is_agent && agent != Some(want.image) {
+            // It has lost its place in the batch, and is about to hear so. That is no failure.
+            return Output::Send(peer, Down::Offer(Offer { want, answer: Answer::Preparing }));
+        }
+        let why = if !is_agent && !images.contains(&want.image) {
             "no pod of this node has that image"
         } else if want.form == (Form::Wasm { base: None }) || self.has_room(&peer, &want) {
             return Output::Offer(peer, want);

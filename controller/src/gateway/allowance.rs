@@ -65,7 +65,10 @@ impl Allowance {
         now: Duration,
     ) -> bool {
         if let Identity::Joiner(_) = from {
-            return matches!(message, Up::Join(_) | Up::AskKeys { .. } | Up::Request { .. });
+            return matches!(
+                message,
+                Up::Join(_) | Up::Enrol { .. } | Up::AskKeys { .. } | Up::Request { .. }
+            );
         }
         if parts > 1 && !matches!(message, Up::Hello(_) | Up::Status(_)) {
             return false;
@@ -86,7 +89,7 @@ impl Allowance {
                 keep(&mut status.events, allowed);
                 true
             }
-            Up::Rekey(_) => self.reports.take(REPORTS, 1, now),
+            Up::Rekey(_) | Up::Report(_) => self.reports.take(REPORTS, 1, now),
             Up::Want(Want { form: Form::Code { target, engine }, .. })
                 if target.len() + engine.len() > MAX_TEXT_BYTES =>
             {

@@ -44,10 +44,18 @@ struct Entry {
     heard: Duration,
     /// The frames that have opened since the last whole message.
     parts: u32,
+    /// The last [`Up::Enrol`].
+    enrolment: Option<Box<Up>>,
 }
 
 impl Entry {
-    fn steps(&mut self, authority: &Authority, message: Up) -> Vec<Step> {
+    fn steps(&mut self, authority: &Authority, mut message: Up) -> Vec<Step> {
+        // A device on a slow link takes the controller for an earlier one, and asks by its host name.
+        match (&message, &self.enrolment) {
+            (Up::Enrol { .. }, _) => self.enrolment = Some(message.clone().into()),
+            (Up::Join(_), Some(enrolment)) => message = *enrolment.clone(),
+            _ => {}
+        }
         let answer = match keys::answer(authority, &message) {
             _ if authority.is_retired(self.peer.generation) => {
                 keys::answer_retired(authority, &message)
@@ -170,7 +178,7 @@ impl Sessions {
         accepted.session.limit_incoming(max_message);
         let peer = Peer { identity, connection, session: id, key: accepted.peer, generation };
         self.slots.entry(at).or_default().pending =
-            Some(Entry { peer, session: accepted.session, heard: now, parts: 0 });
+            Some(Entry { peer, session: accepted.session, heard: now, parts: 0, enrolment: None });
         Ok(Some(accepted.answer))
     }
 

@@ -21,7 +21,7 @@ use http::request::Parts;
 use hyper::body::{Body, Incoming};
 use skerry_objects::Status;
 use skerry_protocol::api::{Method, Request};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
 use self::accept::Accept;
 use self::client::Client;
@@ -34,6 +34,7 @@ use self::views::Wish;
 use crate::api::connect::{Subresource, Way};
 use crate::api::{Api, Pace};
 use crate::audit::Origin;
+use crate::broker::Visitor;
 use crate::directory::Directory;
 
 /// Requests that hold a large body in memory at once. Others wait their turn.
@@ -50,13 +51,20 @@ pub(crate) struct Door {
     strangers: Pace,
     bodies: Semaphore,
     openapi: openapi::Builder,
+    /// The embedded one.
+    broker: Option<mpsc::Sender<Visitor>>,
 }
 
 impl Door {
-    pub(crate) fn new(api: Api, directory: Directory, limits: Limits) -> Self {
+    pub(crate) fn new(
+        api: Api,
+        directory: Directory,
+        limits: Limits,
+        broker: Option<mpsc::Sender<Visitor>>,
+    ) -> Self {
         let (bodies, openapi) = (Semaphore::new(BODIES_AT_ONCE), openapi::Builder::default());
         let (seats, strangers) = (Seats::default(), Pace::new(limits.stranger_requests_a_second));
-        Self { api, directory, limits, seats, strangers, bodies, openapi }
+        Self { api, directory, limits, seats, strangers, bodies, openapi, broker }
     }
 
     async fn answer(&self, connection: &Connection, http: http::Request<Incoming>) -> Response {
@@ -78,6 +86,9 @@ impl Door {
         let mut request = request::of(&head)?;
         if let Some(answer) = self.public(connection, &request).await {
             return answer;
+        }
+        if request.path == skerry_io::websocket::PATH {
+            return upgrade::mqtt(self.broker.as_ref(), connection, &mut head);
         }
         let client = &self.admit(connection, &head, &request).await?;
 

@@ -15,7 +15,11 @@ use tempfile::NamedTempFile;
 use super::kept::{Keepers, Kept};
 
 const REMEDY: &str = "push it again, or `skerry rollout restart` to pull it from its registry";
-const WASM_MAGIC: &[u8] = b"\0asm";
+/// How a file must start, and what to say of one that does not.
+type Magic = (&'static [u8], &'static str);
+const WASM: Magic =
+    (b"\0asm", "the file is not WebAssembly; Skerry runs .wasm components and modules");
+const PROGRAM: Magic = (b"\x7fELF", "the file is not a Linux program");
 /// Unfinished uploads that are kept for resuming. Past it, the one left longest goes.
 const MAX_UPLOADS: usize = 32;
 
@@ -29,6 +33,7 @@ pub(crate) struct Progress {
 pub(crate) struct Blobs(Arc<Folders>);
 
 struct Folders {
+    magic: Magic,
     whole: PathBuf,
     /// Emptied at each start: an upload is not synced, so a power cut may have left holes in it.
     uploads: PathBuf,
@@ -39,7 +44,17 @@ struct Folders {
 
 impl Blobs {
     pub(crate) fn open(dir: &Path) -> io::Result<Self> {
+        Self::open_for(dir, WASM)
+    }
+
+    /// For agents, which are kept apart so that no pod can name one.
+    pub(crate) fn open_programs(dir: &Path) -> io::Result<Self> {
+        Self::open_for(dir, PROGRAM)
+    }
+
+    fn open_for(dir: &Path, magic: Magic) -> io::Result<Self> {
         let folders = Folders {
+            magic,
             whole: dir.join("sha256"),
             uploads: dir.join("uploads"),
             appending: Mutex::new(()),
@@ -65,7 +80,7 @@ impl Blobs {
     }
 
     /// One at a time, since the whole file is in memory meanwhile.
-    pub(super) async fn examine<T: Send + 'static>(
+    pub(crate) async fn examine<T: Send + 'static>(
         &self,
         digest: Digest,
         look: impl FnOnce(&[u8]) -> T + Send + 'static,
@@ -119,6 +134,24 @@ impl Blobs {
         if let Err(error) = fs::remove_file(self.path(digest)) {
             tracing::warn!(%digest, "cannot remove an image: {error}");
         }
+    }
+
+    /// Removes all but the `count` that came last, and those `in_use`.
+    pub(crate) async fn keep_newest(
+        &self,
+        count: usize,
+        in_use: Vec<Digest>,
+    ) -> Result<(), Status> {
+        let pruned = self.blocking(move |blobs| {
+            let mut all = blobs.list().map_err(storage)?;
+            all.sort_by_cached_key(|it| {
+                blobs.path(it).metadata().and_then(|it| it.modified()).ok()
+            });
+            let old = all.iter().rev().skip(count).filter(|digest| !in_use.contains(digest));
+            old.for_each(|digest| blobs.remove(digest));
+            Ok(())
+        });
+        pruned.await
     }
 
     pub(crate) async fn progress(&self, digest: Digest) -> Result<Progress, Status> {
@@ -207,20 +240,18 @@ impl Blobs {
         NamedTempFile::new_in(&self.0.uploads)
     }
 
-    /// Takes the file in if it is Wasm with this digest. Otherwise it is removed.
+    /// Takes the file in if it is of the right sort, with this digest. Otherwise it is removed.
     pub(super) fn accept(&self, file: NamedTempFile, digest: Digest) -> Result<(), Status> {
         let (mut content, mut head, mut hasher) =
             (file.reopen().map_err(storage)?, Vec::new(), Hasher::default());
-        (&mut content).take(WASM_MAGIC.len() as u64).read_to_end(&mut head).map_err(storage)?;
+        (&mut content).take(self.0.magic.0.len() as u64).read_to_end(&mut head).map_err(storage)?;
         io::copy(&mut head.as_slice().chain(content), &mut hasher).map_err(storage)?;
         if hasher.finish() != digest {
             return Err(Status::bad_request(format!(
                 "the content does not have the digest {digest}; did the file change on the way?"
             )));
-        } else if head != WASM_MAGIC {
-            return Err(Status::bad_request(
-                "the file is not WebAssembly; Skerry runs .wasm components and modules",
-            ));
+        } else if head != self.0.magic.0 {
+            return Err(Status::bad_request(self.0.magic.1));
         }
         files::persist(file, &self.path(&digest)).map_err(storage)
     }

@@ -18,3 +18,4 @@ pub(crate) use registry::{Pull, Pulled, Registries, registry_login};
 pub(crate) use signers::Signers;
 #[cfg(test)]
 pub(crate) use signers::testing;
+pub(crate) use upload::place;

@@ -39,6 +39,7 @@ pub type Compiler = Arc<
 pub(crate) struct Parcels {
     dir: PathBuf,
     blobs: Blobs,
+    agents: Blobs,
     authority: Arc<Authority>,
     gateway: GatewayHandle,
     compiler: Option<Compiler>,
@@ -74,7 +75,7 @@ pub(super) fn make_empty(dir: &Path) -> io::Result<()> {
 impl Parcels {
     pub(crate) fn open(
         dir: PathBuf,
-        blobs: Blobs,
+        [blobs, agents]: [Blobs; 2],
         authority: Arc<Authority>,
         gateway: GatewayHandle,
         compiler: Option<Compiler>,
@@ -84,6 +85,7 @@ impl Parcels {
         Ok(Arc::new(Self {
             dir,
             blobs,
+            agents,
             authority,
             gateway,
             compiler,
@@ -189,11 +191,12 @@ impl Parcels {
     }
 
     fn pack(&self, want: Want, compiled: &Path) -> io::Result<Parcel> {
+        let blobs = if let Form::Agent { .. } = want.form { &self.agents } else { &self.blobs };
         let (packed, base, seal) = match want.form {
-            Form::Wasm { base } => {
-                let base = base.and_then(|digest| Some((digest, self.blobs.read(&digest).ok()?)));
+            Form::Wasm { base } | Form::Agent { base } => {
+                let base = base.and_then(|digest| Some((digest, blobs.read(&digest).ok()?)));
                 let packed = parcel::pack(
-                    &self.blobs.read(&want.image)?,
+                    &blobs.read(&want.image)?,
                     base.as_ref().map(|(_, bytes)| bytes.as_slice()),
                 )?;
                 (packed, base.map(|(digest, _)| digest), None)

@@ -5,13 +5,20 @@ use skerry_objects::Status;
 use skerry_protocol::Digest;
 use skerry_protocol::api::{Method, Request};
 
-use super::{cosign, signed};
-use crate::api::Api;
+use super::{Blobs, cosign, signed};
+use crate::api::{Api, number};
 use crate::json::Json;
 use crate::work::Work;
 
 /// Where a piece goes: its `offset`, and the `size` of the whole.
 pub(crate) type Place = (u64, u64);
+
+pub(crate) fn place(request: &Request) -> Result<Place, Status> {
+    let required = |name| {
+        number(request, name)?.ok_or_else(|| Status::bad_request(format!("{name} is required")))
+    };
+    Ok((required("offset")?, required("size")?))
+}
 
 impl Api {
     /// Says how far the upload is and, if the cluster requires it, whether the file is `signed`.
@@ -28,7 +35,9 @@ impl Api {
             None => self.blobs.progress(digest).await?,
         };
         let signer = match request.method {
-            Method::Put if piece.is_none() => Some(self.signer(digest, &request.body).await?),
+            Method::Put if piece.is_none() => {
+                Some(self.signer(&self.blobs, digest, &request.body).await?)
+            }
             _ => None,
         };
         // Also when it was there already: a manifest is about to name it, so it must be kept.
@@ -47,7 +56,12 @@ impl Api {
         Ok(answer)
     }
 
-    async fn signer(&self, digest: Digest, file: &[u8]) -> Result<Digest, Status> {
+    pub(crate) async fn signer(
+        &self,
+        blobs: &Blobs,
+        digest: Digest,
+        file: &[u8],
+    ) -> Result<Digest, Status> {
         let invalid = |why: &str| Status::new(422, "Invalid", why);
         if !self.signers.are_required() {
             return Err(invalid("the controller has no --image-key to check a signature with"));
@@ -55,7 +69,7 @@ impl Api {
         let signature = cosign::blob_signature(file)
             .ok_or_else(|| invalid("this is not a bundle or signature from `cosign sign-blob`"))?;
         let signers = self.signers.clone();
-        let signer = self.blobs.examine(digest, move |wasm| signers.who_signed(wasm, &signature));
+        let signer = blobs.examine(digest, move |wasm| signers.who_signed(wasm, &signature));
         signer.await?.ok_or_else(|| {
             invalid("the signature is of another file, or by no key that the cluster requires")
         })

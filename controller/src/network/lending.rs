@@ -33,6 +33,7 @@ impl Lender {
         let service = view.service(key).filter(|service| !service.wire.site_only);
         let can_serve = |it: &Placed| {
             service.is_some_and(|service| it.is_ready(service))
+                && it.pod.demands.rules.site.is_none()
                 && view.node(it.node).is_some_and(|node| node.ready && !node.no_relay)
         };
         let pods = || Placed::behind(view, key).filter(can_serve);

@@ -36,7 +36,10 @@ impl<'a> Planner<'a> {
         let nodes = || view.sites.members(site);
         let pods: Vec<_> = nodes().flat_map(|node| Placed::on(view, node)).collect();
         let mut members: BTreeMap<&Key, Vec<Placed>> = BTreeMap::new();
-        for pod in &pods {
+        let is_at_home = |it: &&Placed| {
+            view.node(it.node).is_some_and(|node| it.pod.demands.rules.is_for_site_of(node))
+        };
+        for pod in pods.iter().filter(is_at_home) {
             for service in view.services_of(&pod.key.namespace, pod.labels) {
                 members.entry(service).or_default().push(*pod);
             }

@@ -9,6 +9,7 @@ use skerry_objects::{Kind, Status, near_miss};
 use skerry_protocol::status::Cause;
 use skerry_protocol::{Backoff, Digest};
 
+use super::deployment::per_site;
 use crate::events::{self, Event};
 use crate::fleet::pod_status;
 use crate::images::{Pull, Pulled, registry_login, signed};
@@ -66,7 +67,9 @@ impl Images {
         else {
             return Ok(());
         };
-        let set_key = super::history::version_of(&state.view, key);
+        let own = super::history::version_of(&state.view, key);
+        let for_all_sites = own.as_ref().map(|set| per_site::shared_version(state, set));
+        let set_key = for_all_sites.transpose()?.flatten().or(own.clone());
         let set = set_key
             .as_ref()
             .map(|key| state.store.get(key))
@@ -101,7 +104,7 @@ impl Images {
                 Err(cause) => drop(obstacles.insert(container["name"].text().to_owned(), cause)),
             }
         }
-        if let Some(set_key) = &set_key {
+        for set_key in BTreeSet::from_iter(set_key.iter().chain(&own)) {
             state.edit(set_key, |set| shared.write(set))?;
         }
         let revision = state.store.revision();

@@ -8,6 +8,7 @@ pub(crate) mod deployment;
 pub(crate) mod garbage;
 pub(crate) mod images;
 pub(crate) mod job;
+pub(crate) mod locality;
 pub(crate) mod replica_set;
 pub(crate) mod stateful_set;
 

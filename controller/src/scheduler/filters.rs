@@ -16,8 +16,18 @@ pub(super) type Reason = Cow<'static, str>;
 type Filter = fn(&Subject, &Candidate) -> Option<Reason>;
 
 /// These concern the node alone. A node is counted under the first reason that it gives.
-const NODE: &[Filter] =
-    &[selection, readiness, taints, capabilities, volumes, host_ports, resources, address];
+const NODE: &[Filter] = &[
+    site,
+    selection,
+    variables,
+    readiness,
+    taints,
+    capabilities,
+    volumes,
+    host_ports,
+    resources,
+    address,
+];
 /// These concern the pods around it too.
 const COMPANY: &[Filter] = &[spread, pod_affinity];
 
@@ -74,8 +84,17 @@ fn when(condition: bool, reason: &'static str) -> Option<Reason> {
     condition.then_some(reason.into())
 }
 
+fn site(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    when(!subject.own.rules().is_for_site_of(it.node), "node(s) were in another site")
+}
+
 fn selection(subject: &Subject, it: &Candidate) -> Option<Reason> {
     when(!subject.own.wants(it.name, it.node), "node(s) didn't match Pod's node affinity/selector")
+}
+
+fn variables(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    let label = subject.own.rules().missing_label(it.node)?;
+    Some(format!("node(s) lack the label {label} for $(node.labels.{label})").into())
 }
 
 /// No toleration lifts this: a replacement must not go to a node that is away too.

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use skerry_objects::Status;
-use skerry_objects::annotations::REPLACES;
+use skerry_objects::annotations::{NODE_VALUES, REPLACES};
 use skerry_protocol::{NodeName, PodUid};
 
 pub(crate) use self::index::Index;
@@ -36,6 +36,7 @@ pub(crate) use self::wake::wake;
 use crate::api::{Propagation, delete_object};
 use crate::events::{self, Event};
 use crate::json::{Json, set_condition};
+use crate::reconcile::locality;
 use crate::state::State;
 use crate::store::Key;
 use crate::view::{NodeView, PodView};
@@ -119,7 +120,12 @@ fn place(
         Status::new(503, "ServiceUnavailable", format!("node {node} has no free pod address"))
     })?;
     volumes::bind(state, key, node)?;
+    let values = match state.view.pod(key).is_some_and(|it| it.demands.rules.follows_labels()) {
+        true => locality::values(state, &state.store.require(key)?, node),
+        false => None,
+    };
     state.edit(key, |pod| {
+        pod.annotate(NODE_VALUES, values);
         let status = &mut pod["status"];
         if kept.is_none() {
             withdraw(status);

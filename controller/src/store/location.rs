@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use bytes::Bytes;
+use redb::backends::FileBackend;
 
 use super::cipher::{Cipher, PROOF_ROW};
 use super::disk::{CLEAR_FORMAT, Disk, Draft};
-use super::{Store, StoreError};
+use super::{Mark, Store, StoreError, before};
 
 /// Rows are committed in groups of this size, which bounds the memory that a new store takes.
 const BATCH_BYTES: usize = 4 << 20;
@@ -30,7 +31,9 @@ impl Location {
     pub(crate) fn open(&self) -> Result<Store, StoreError> {
         let mut disk = Disk::open(&self.path)?;
         if disk.format == CLEAR_FORMAT {
-            self.encrypt(disk)?;
+            drop(disk);
+            before::take(&self.path, &Cipher::read_or_create(&self.key_file)?)?;
+            self.encrypt(Disk::open(&self.path)?)?;
             disk = Disk::open(&self.path)?;
         } else if disk.get(PROOF_ROW)?.is_none() {
             let proof = Cipher::read_or_create(&self.key_file)?.seal(PROOF_ROW, Bytes::new())?;
@@ -71,6 +74,30 @@ impl Location {
         new.finish()?;
         tracing::info!("the store's Secrets are now encrypted, with {}", self.key_file.display());
         Ok(())
+    }
+
+    /// Puts the snapshot from before the last migration in the store's place, with these rows added and
+    /// an epoch above the present one. Returns where the present store then is.
+    pub(crate) fn go_back(
+        &self,
+        next_epoch: impl FnOnce(u64) -> u64,
+        rows: &BTreeMap<String, Option<Bytes>>,
+    ) -> Result<PathBuf, StoreError> {
+        let cipher = Cipher::read(&self.key_file)?;
+        let cipher = cipher.ok_or_else(|| StoreError::key(&self.key_file, "is missing"))?;
+        let earlier = before::unpack(&self.path, &cipher)?;
+        let mut disk = Disk::on(FileBackend::new(earlier.reopen()?))?;
+        disk.epoch = next_epoch(Mark::beside(&self.path).map_or(0, |it| it.epoch).max(disk.epoch));
+        disk.commit(rows, disk.revision)?;
+        let (real, epoch) = (self.path.canonicalize().unwrap_or(self.path.clone()), disk.epoch);
+        drop(disk);
+        // A second name, so that there is a store at every moment.
+        let aside = real.with_extension(format!("upgraded-{epoch}"));
+        if real.exists() {
+            std::fs::hard_link(&real, &aside)?;
+        }
+        skerry_io::files::persist(earlier, &real)?;
+        Ok(aside)
     }
 
     /// A store that takes this one's place when it is finished.

@@ -4,6 +4,7 @@
 //! Rows that start with `_` are the controller's own records, which the API does not show.
 //! Secrets are encrypted here, on their way to the [`Disk`], which knows nothing of that.
 
+pub(crate) mod before;
 mod cipher;
 mod disk;
 mod error;

@@ -82,6 +82,9 @@ async fn route(api: &Api, request: &Request, parts: &[&str]) -> Result<Reply, St
             });
             done.await?
         }
+        (Method::Post, ["nodes", name, "replace"]) => {
+            tokens::replace(api, name.parse().map_err(bad_name)?, &body(request)?).await?
+        }
         (Method::Get, ["keys"]) => keys::status(api).await?,
         (Method::Post, ["keys", "rotate"]) => keys::rotate(api, request.flag("force")).await?,
         (Method::Post, ["keys", "retire"]) => keys::retire(api, request.flag("force")).await?,

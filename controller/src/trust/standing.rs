@@ -33,6 +33,8 @@ pub(crate) struct Standing {
     pub labels: Option<Labels>,
     /// The last that it was given, in base64. A question that is repeated must get the same answer.
     pub certificate: Option<String>,
+    /// It is revoked, and a spare may take its place with this token.
+    pub vacancy: Option<TokenId>,
     pub owes_keys: bool,
     /// Its agent follows rotations.
     pub can_rotate: bool,

@@ -12,11 +12,13 @@ use skerry_protocol::enrol::{BrokerAccess, JoinToken, TokenSecret};
 use skerry_protocol::{Digest, Identity, NodeName, TokenId, keys};
 
 use super::labels::{self, LabelTerms};
+use super::standing::Standing;
 use super::{Record, internal};
 use crate::addresses::Addresses;
 use crate::api::Api;
 use crate::authority::Authority;
 use crate::directory::{self, Credential};
+use crate::fleet::Replacement;
 use crate::json::{Json, Labels};
 use crate::state::State;
 
@@ -37,6 +39,8 @@ pub(crate) struct Terms {
     /// The only name that it enrols.
     pub node: Option<NodeName>,
     pub require_approval: bool,
+    /// It enrols only devices whose serial number a Node has.
+    pub registered: bool,
     /// Of the cluster's keys that it pins, if that is known.
     pub generation: Option<u32>,
 }
@@ -72,11 +76,13 @@ struct Order {
     allow_labels: Option<BTreeSet<String>>,
     node: Option<NodeName>,
     require_approval: bool,
+    registered: bool,
 }
 
 impl Order {
     fn terms(self) -> Result<Terms, String> {
-        let Self { max_uses, labels: fixed, mut allow_labels, node, require_approval } = self;
+        let Self { max_uses, labels: fixed, mut allow_labels, node, require_approval, registered } =
+            self;
         let allowed = || allow_labels.iter().flatten();
         if fixed.len() + allowed().count() > MAX_LABELS {
             return Err(format!("a token names at most {MAX_LABELS} labels"));
@@ -93,15 +99,46 @@ impl Order {
             return Err(format!("no device may set the label {key}; give the token its value"));
         }
         // Whoever fixes some labels does not expect the device to add others.
-        if !fixed.is_empty() {
+        if !fixed.is_empty() || registered {
             allow_labels.get_or_insert_default();
         }
         let labels = LabelTerms { labels: fixed, allow_labels };
-        Ok(Terms { max_uses, labels, node, require_approval, ..Terms::default() })
+        Ok(Terms { max_uses, labels, node, require_approval, registered, ..Terms::default() })
     }
 }
 
 pub(super) async fn create(api: &Api, options: &Value) -> Result<Value, Status> {
+    let (token, terms, seconds) = draft(api, options)?;
+    let answer = json!({ "token": token.to_string(), "id": token.id.as_str(), "registered": terms.registered });
+    api.engine.write(move |core| issue(&mut core.state, &token, terms, seconds)).await?;
+    Ok(answer)
+}
+
+/// Revokes a node's device, and makes the token with which one spare takes its place.
+pub(super) async fn replace(api: &Api, name: NodeName, options: &Value) -> Result<Value, Status> {
+    let terms = json!({
+        "node": name, "maxUses": 1, "ttlSeconds": options["ttlSeconds"], "broker": options["broker"],
+    });
+    let (token, terms, seconds) = draft(api, &terms)?;
+    let serial = options["serial"].as_str().map(str::to_owned);
+    let replacement =
+        Replacement { token: token.id.clone(), serial, force: options["force"].is_true() };
+    let replaced = api.engine.write(move |core| {
+        let earlier = Standing::of(&core.state.store, &name)?.vacancy;
+        let mut answer = core.fleet.replace(&mut core.state, &name, replacement)?;
+        if let Some(id) = earlier {
+            // It fails for one that is gone already.
+            let _ = revoke(&mut core.state, &id);
+        }
+        issue(&mut core.state, &token, terms, seconds)?;
+        answer.set("spareToken", token.to_string().into());
+        Ok(answer)
+    });
+    replaced.await
+}
+
+/// A token that is not on record yet, and for how many seconds it is to hold.
+fn draft(api: &Api, options: &Value) -> Result<(JoinToken, Terms, u64), Status> {
     let order =
         if options.is_object() { Order::deserialize(options) } else { Ok(Order::default()) };
     let terms = order.map_err(|error| format!("the token's terms cannot be read: {error}"));
@@ -128,9 +165,7 @@ pub(super) async fn create(api: &Api, options: &Value) -> Result<Value, Status> 
     let terms = Terms { generation: Some(desk.authority.generation()), ..terms };
     let (cluster, trust) = desk.authority.pins(&desk.devices.trust);
     let token = JoinToken { cluster, broker: BrokerAccess { url, trust }, id, secret };
-    let answer = json!({ "token": token.to_string(), "id": token.id.as_str() });
-    api.engine.write(move |core| issue(&mut core.state, &token, terms, seconds)).await?;
-    Ok(answer)
+    Ok((token, terms, seconds))
 }
 
 /// With zero seconds it never expires.
@@ -169,6 +204,7 @@ pub(super) fn list(state: &State, authority: &Authority) -> Result<Value, Status
             "allowLabels": terms.labels.allow_labels,
             "node": terms.node,
             "requireApproval": terms.require_approval,
+            "registered": terms.registered,
         });
         item.set("labels", json!(terms.labels.labels));
         item

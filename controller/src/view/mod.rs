@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use skerry_objects::Kind;
+use skerry_objects::annotations::PER_SITE;
 use skerry_protocol::pod::Source;
 use skerry_protocol::{Digest, NodeName};
 
@@ -38,7 +39,7 @@ pub(crate) use sites::SiteId;
 use sites::Sites;
 
 use crate::fleet::lower;
-use crate::json::Labels;
+use crate::json::{Json, Labels};
 use crate::store::Key;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -80,6 +81,8 @@ pub(crate) struct View {
     pub dependents: Index<Uid>,
     /// Pods, ReplicaSets and ControllerRevisions that a controller could adopt.
     pub uncontrolled: BTreeSet<Key>,
+    /// The Deployments that run in each site.
+    pub per_site: BTreeSet<Key>,
     pub pods_on: Index<NodeName>,
     pub usage: BTreeMap<NodeName, Usage>,
     pub unplaced: BTreeSet<Key>,
@@ -117,6 +120,10 @@ impl View {
     ) -> Option<Entry> {
         self.access.update(key, object);
         self.policies.update(key, object);
+        if key.kind == Kind::Deployment {
+            let is_per_site = object.is_some_and(|it| it.annotation(PER_SITE) == Some("true"));
+            set(&mut self.per_site, key, is_per_site);
+        }
         let entry = object.map(|object| self.project(key, object, uptime));
         let before = self.objects.remove(key);
         if let Some(before) = &before {

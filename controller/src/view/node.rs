@@ -5,7 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use jiff::Timestamp;
 use serde_json::Value;
+use skerry_objects::annotations::SERIAL_NUMBER;
 use skerry_objects::disconnection::OUT_OF_SERVICE;
+use skerry_protocol::enrol::serial_number;
 use skerry_protocol::pod::Transport;
 use skerry_protocol::{Digest, capability};
 
@@ -55,6 +57,8 @@ pub(crate) struct NodeView {
     pub certificate: Option<Digest>,
     pub ingress_address: Option<IpAddr>,
     pub no_relay: bool,
+    /// Of the device that it was registered for, as it is compared.
+    pub serial: Option<String>,
 }
 
 impl NodeView {
@@ -99,6 +103,7 @@ impl NodeView {
                 .split_once('/')
                 .and_then(|(address, _)| address.parse().ok()),
             host_address: address.map(|address| address["address"].text().to_owned()),
+            serial: node.annotation(SERIAL_NUMBER).and_then(serial_number),
             peer_port: node.annotation(PEER_PORT).and_then(|text| text.parse().ok()),
             certificate: node.annotation(CERTIFICATE).and_then(|text| text.parse().ok()),
             ingress_address: node

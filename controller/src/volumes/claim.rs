@@ -6,7 +6,7 @@ use skerry_protocol::pod::Home;
 
 use super::index::users;
 use super::model::{Claim, Class, Phase};
-use super::{UNUSED, binding};
+use super::{ON_FORMER_DEVICE, UNUSED, binding};
 use crate::api::{add_finalizer, finalize};
 use crate::events::{self, Event};
 use crate::json::{Json, set_condition};
@@ -131,7 +131,10 @@ fn mark_used(state: &mut State, claim: &Key, key: &Key) -> Result<(), Status> {
     for (pod, seen) in users(&state.view, claim) {
         has_run |= match seen.stage {
             Stage::Pending => false,
-            Stage::Finished => state.store.require(pod)?["status"]["phase"] == "Succeeded",
+            Stage::Finished => {
+                let pod = state.store.require(pod)?;
+                pod["status"]["phase"] == "Succeeded" && pod.annotation(ON_FORMER_DEVICE).is_none()
+            }
             _ => true,
         };
     }

@@ -1,17 +1,20 @@
 //! What a node is told of its volumes, and what it answers.
 
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
 use skerry_objects::{Kind, Status, printable};
 use skerry_protocol::pod::Backing;
 use skerry_protocol::status::{Cause, NodeStatus, Phase};
 use skerry_protocol::{NodeName, PodUid};
 
 use super::volume::{Verdict, forget, judge};
-use super::{DISK_BYTES, Task};
+use super::{DISK_BYTES, ON_FORMER_DEVICE, Task, UNUSED};
 use crate::events::{self, Event};
 use crate::json::Json;
 use crate::state::State;
 use crate::store::Key;
-use crate::view::View;
+use crate::view::{Stage, View};
 use crate::work::Work;
 
 /// An order to erase a volume's data.
@@ -42,6 +45,35 @@ pub(crate) fn erasures<'a>(view: &'a View, node: &NodeName, epoch: u64) -> Vec<E
         volumes().any(|(key, other)| other.handle() == Some(order.handle) && !is_doomed(key, other))
     };
     orders.filter(|order| !is_shared(order)).collect()
+}
+
+/// For a node that another device takes over, which is to make the volumes anew. Lists those whose data
+/// stays behind.
+pub(crate) fn start_over(state: &mut State, node: &NodeName) -> Result<Value, Status> {
+    let (view, index) = (&state.view, &state.view.volumes);
+    let claims = view.pods_of_node(node).flat_map(|(pod, _)| index.used_by.get(pod));
+    let mounted = claims.filter_map(|claim| Some(index.bound_volume(claim)?.0));
+    let keys = BTreeSet::from_iter(index.on_node.get(node).chain(mounted).cloned());
+    let ended =
+        view.pods_of_node(node).filter(|(_, pod)| pod.has_claims && pod.stage == Stage::Finished);
+    for pod in Vec::from_iter(ended.map(|(key, _)| key.clone())) {
+        state.edit(&pod, |pod| pod.annotate(ON_FORMER_DEVICE, Some("true".into())))?;
+    }
+    let mut lost = Vec::new();
+    for key in keys {
+        let Some(volume) = state.view.volumes.volumes.get(&key).cloned() else { continue };
+        let claim =
+            volume.claim.as_ref().map(|(claim, _)| format!("{}/{}", claim.namespace, claim.name));
+        lost.push(json!({ "name": &*key.name, "claim": claim }));
+        if volume.handle().is_some() {
+            state.edit(&key, |volume| volume.annotate(UNUSED, Some("true".into())))?;
+            let why = format!(
+                "its data stayed on the device that node {node} had before; it starts empty"
+            );
+            events::record(state, &key, Event::warning("VolumeLost", why))?;
+        }
+    }
+    Ok(lost.into())
 }
 
 pub(crate) fn take_status(

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use skerry_objects::{Kind, Status};
 use skerry_protocol::NodeName;
 
-pub(crate) use self::device::{backing, erasures, take_status};
+pub(crate) use self::device::{backing, erasures, start_over, take_status};
 pub(crate) use self::index::{Index, wake};
 pub(crate) use self::placement::{bind, placement};
 use crate::api::add_finalizer;
@@ -27,6 +27,8 @@ const DEFAULT_CLASS: &str = "standard";
 const IS_DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
 /// On a volume that no pod has run with. Only then does its device make the directory.
 const UNUSED: &str = "local.skerry.dev/unused";
+/// On a pod that has ended on a device which has since been replaced.
+const ON_FORMER_DEVICE: &str = "local.skerry.dev/on-former-device";
 /// On a volume whose data is to be erased: the store's epoch when that was decided.
 const ERASE: &str = "local.skerry.dev/erase";
 /// On a node: the size of the disk that holds its volumes.

@@ -126,9 +126,21 @@ async fn serving(pod: &Pod, table: &Table, service: &Service, all: Vec<Ipv4Addr>
     if ready.is_empty() { relayed } else { ready }.into_iter().map(IpAddr::V4).collect()
 }
 
+fn is_of_cluster(name: &str) -> bool {
+    format!(".{name}").ends_with(&format!(".{DOMAIN}")) || name.ends_with(".svc")
+}
+
+/// Neither the cluster's nor, by its form, a neighbour's on the LAN. `name` is in lower case.
+pub(crate) fn is_outside(pod: &Pod, name: &str) -> bool {
+    let last = name.rsplit_once('.').map(|(_, last)| last);
+    last.is_some_and(|last| !["local", "localhost"].contains(&last) && !last.starts_with("0x"))
+        && !is_of_cluster(name)
+        && search(&pod.node.table(), &pod.namespace, name, false).is_none()
+}
+
 async fn outside(pod: &Pod, table: &Table, name: String) -> Result<Vec<IpAddr>, NetError> {
     let last = name.rsplit_once('.').map(|(_, last)| last);
-    if format!(".{name}").ends_with(&format!(".{DOMAIN}")) || last == Some("svc") {
+    if is_of_cluster(&name) {
         return Err(NetError::NameNotFound);
     }
     if pod.egress.may_look_up(&name) {

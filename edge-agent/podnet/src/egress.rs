@@ -60,6 +60,12 @@ impl Egress {
         self.grants.iter().any(|grant| covers(grant, to)) || lock(&self.learned).contains(&to)
     }
 
+    /// For a name that someone else looks up.
+    pub(crate) fn allows_name(&self, name: &str, port: u16) -> bool {
+        let covers = |grant: &&Grant| is_for_everywhere(grant) || port_for(grant, name).is_some();
+        self.grants.iter().filter(covers).any(|grant| grant.port == port)
+    }
+
     /// Only granted names are looked up, since a query itself can carry data out. A pod that may
     /// dial every address may also look up every name.
     pub(crate) fn may_look_up(&self, name: &str) -> bool {

@@ -21,6 +21,7 @@ mod pipe;
 mod pod;
 mod policy;
 mod ports;
+mod proxied;
 mod route;
 mod services;
 mod tcp;

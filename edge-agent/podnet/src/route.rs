@@ -118,6 +118,15 @@ impl Route {
         Ok(route)
     }
 
+    /// To an address outside the cluster that the agent has chosen, and so with no grant or policy.
+    pub(crate) fn to_host(from: &PodNet, to: SocketAddr) -> Self {
+        let mut route = Self::empty(from, Transport::Tcp);
+        if !is_virtual(to.ip()) {
+            route.steps.push_back(Step::Near(Near::Host(to)));
+        }
+        route
+    }
+
     /// To a TCP port of the Service `name`, which is `service.namespace`.
     pub(crate) fn to_service(from: &PodNet, name: &str, port: u16) -> Option<Self> {
         let mut route = Self::empty(from, Transport::Tcp);

@@ -96,7 +96,7 @@ pub(crate) fn start(
         ended: within.map_or_else(CancellationToken::new, |outer| outer.ended.child_token()),
     });
     let (sender, alive) = watch::channel(());
-    let client = http::Client::new(sandbox.tls.clone());
+    let client = http::Client::new(sandbox.tls.clone(), sandbox.proxy.clone());
     let room = Room::new(sandbox.loans.clone());
     let container = Arc::new(Container {
         control: control.clone(),

@@ -31,6 +31,7 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use self::http::Proxy;
 pub use capacity::Capacity;
 pub use compile::{CompileError, compile};
 pub use config::{Config, Cpu, Mount};
@@ -48,6 +49,7 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// Certificates, in DER, that guests' HTTPS requests trust besides the system's.
     pub extra_roots: Vec<Vec<u8>>,
+    pub proxy: Option<Arc<Proxy>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +67,7 @@ pub struct Sandbox {
     linkers: Arc<program::Linkers>,
     pool: Arc<cpu::Pool>,
     tls: Arc<http::Tls>,
+    proxy: Option<Arc<Proxy>>,
     layout: Layout,
     loans: Arc<tokio::sync::Semaphore>,
 }
@@ -86,6 +89,7 @@ impl Sandbox {
             linkers: Arc::new(linkers),
             pool: cpu::Pool::new(threads, move || engine.increment_epoch())?,
             tls: Arc::new(http::Tls::new(options.extra_roots)),
+            proxy: options.proxy,
             layout: floor.layout,
             loans: floor.loans(),
         })

@@ -48,6 +48,8 @@ impl Reach {
             anchor if anchor == Path::new("/") => Err(Unconfined::TooWide(path.clone())),
             anchor => Ok(anchor),
         });
+        // What an upgrade brings runs within these same rules, so writing it there gains nothing.
+        let upgrades = (!args.no_upgrades).then(|| args.data_dir.join(crate::upgrade::DIR));
         let own =
             SCRATCH.map(PathBuf::from).into_iter().chain([args.data_dir.clone()]).chain(moved);
         Ok(Self {
@@ -55,9 +57,19 @@ impl Reach {
                 .map(PathBuf::from)
                 .into_iter()
                 .chain(outer)
-                .chain(args.join_file.clone())
+                .chain(
+                    [&args.join_file, &args.settings_file, &args.extra_ca]
+                        .into_iter()
+                        .flatten()
+                        .cloned(),
+                )
                 .collect(),
-            run: LIBRARIES.map(PathBuf::from).into_iter().chain(mapped_code()).collect(),
+            run: LIBRARIES
+                .map(PathBuf::from)
+                .into_iter()
+                .chain(mapped_code())
+                .chain(upgrades)
+                .collect(),
             // The compiler offers itself to the OOM killer there, and inherits these rules.
             adjust: vec!["/proc".into()],
             own: own.map(Ok).chain(allowed).collect::<Result<_, _>>()?,

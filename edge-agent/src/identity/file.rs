@@ -106,7 +106,7 @@ pub(super) async fn load(path: &Path) -> Result<Option<IdentityFile>, AgentError
 }
 
 /// The first copy that is whole, which is never the older. It mends the other.
-fn read(path: &Path) -> io::Result<Option<IdentityFile>> {
+pub(super) fn read(path: &Path) -> io::Result<Option<IdentityFile>> {
     let [first, second] = copies(path);
     let (file, other) = match read_copy(&first) {
         Ok(Some(file)) => (file, second),

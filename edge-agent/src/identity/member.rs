@@ -3,16 +3,20 @@
 //! Each change is on the disk before it is used. What it replaces is kept to fall back on, since the
 //! controller may be restored from a backup that is older than the change.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use skerry_io::{ClientCertificate, Credentials, Login, repin};
 use skerry_protocol::enrol::{BrokerAccess, Cluster};
 use skerry_protocol::keys::VerifyingKey;
 use skerry_protocol::rotation::ClusterKeys;
+use skerry_protocol::upkeep::digest;
 use skerry_protocol::{Digest, Identity, NodeName};
 
+use super::brokers::{Book, is_same};
 use super::file::{self, IdentityFile, Keys, Membership, Rotations};
-use crate::AgentError;
+use crate::task::blocking;
+use crate::{AgentError, RunArgs};
 
 /// Of its own earlier keys, any of which a backup may hold.
 const MAX_PREVIOUS: usize = 8;
@@ -32,37 +36,92 @@ pub(crate) struct Member {
     fallback: usize,
     /// What it uses is not on the disk yet.
     is_unsaved: bool,
+    book: Book,
+    /// Of the announced brokers, as far as they are on the disk.
+    pub(crate) stored_brokers: Digest,
+    /// The broker that the settings name.
+    given: Option<BrokerAccess>,
 }
 
 impl Member {
-    /// `broker` is that of the membership, or the one that the settings name.
     pub(super) fn new(
         path: &Path,
         (keys, membership, rotations): (Keys, Membership, Rotations),
-        broker: BrokerAccess,
-    ) -> Self {
-        let name = membership.name.clone();
+        args: &RunArgs,
+    ) -> Result<Self, AgentError> {
+        let (name, book) = (membership.name.clone(), Book::read(path));
+        let given = super::through(args, membership.broker.clone())?;
+        let given = args.broker.is_some().then_some(given);
         let credentials = Credentials {
             cluster: membership.cluster.clone(),
-            broker,
+            broker: given.as_ref().or(book.worked.as_ref()).unwrap_or(&membership.broker).clone(),
+            detour: args.detour_if_any(),
             identity: Identity::Node(name.clone()),
             key: keys.session.clone(),
             login: Login::Anonymous,
         };
-        let (path, pin, fallback, is_unsaved) = (path.to_owned(), 0, 0, false);
         let mut member = Self {
             name,
             credentials,
-            path,
+            path: path.to_owned(),
             keys,
             membership,
             rotations,
-            pin,
-            fallback,
-            is_unsaved,
+            pin: 0,
+            fallback: 0,
+            is_unsaved: false,
+            stored_brokers: digest(&book.announced),
+            book,
+            given,
         };
         member.choose();
-        member
+        Ok(member)
+    }
+
+    pub(crate) fn use_broker(&mut self, broker: BrokerAccess) {
+        self.credentials.broker = broker;
+        self.choose();
+    }
+
+    /// The brokers to look for besides the one in use. While that works, only ones that should replace it.
+    pub(crate) fn other_brokers(&self, has_link: bool) -> Vec<Credentials> {
+        let (book, current) = (&self.book, &self.credentials.broker);
+        if has_link && (self.given.is_some() || book.lists(current)) {
+            return Vec::new();
+        }
+        let old =
+            self.given.iter().chain([book.worked.as_ref().unwrap_or(&self.membership.broker)]);
+        let mut seen = vec![current.clone()];
+        let is_new = |broker: &&BrokerAccess| {
+            let is_new = !seen.iter().any(|it| is_same(it, broker));
+            seen.push((*broker).clone());
+            is_new
+        };
+        let others = book.announced.iter().chain(old.filter(|_| !has_link));
+        let through = |broker: &BrokerAccess| {
+            let mut member = self.clone();
+            member.use_broker(broker.clone());
+            member.credentials
+        };
+        others.filter(is_new).map(through).collect()
+    }
+
+    /// For a link that works. The list counts at once, also if it cannot be stored.
+    pub(crate) async fn learn_brokers(&mut self, announced: Vec<BrokerAccess>) -> io::Result<()> {
+        let worked = match &self.credentials.broker {
+            current if self.given.as_ref().is_some_and(|it| is_same(it, current)) => {
+                self.book.worked.clone()
+            }
+            current => Some(current.clone()).filter(|it| !is_same(it, &self.membership.broker)),
+        };
+        let book = Book { worked, announced };
+        if book != self.book || digest(&book.announced) != self.stored_brokers {
+            let (path, copy) = (self.path.clone(), book.clone());
+            (self.book, self.stored_brokers) = (book, Digest::of(b""));
+            blocking(move || copy.write(&path)).await?;
+            self.stored_brokers = digest(&self.book.announced);
+        }
+        Ok(())
     }
 
     fn own(&self) -> (&Keys, &Vec<u8>) {
@@ -180,7 +239,6 @@ mod tests {
     use skerry_protocol::keys::PublicKey;
 
     use super::*;
-    use crate::RunArgs;
 
     fn generation(number: u8) -> ClusterKeys {
         let (session_key, signing_key) = (PublicKey([number; 32]), VerifyingKey([number; 32]));
@@ -193,10 +251,15 @@ mod tests {
         let membership = Membership {
             name: "pi".parse().unwrap(),
             cluster: Cluster { name: "c".parse().unwrap(), session_key, signing_key },
-            broker: broker.clone(),
+            broker,
             certificate: vec![1],
         };
-        Member::new(path, (Keys::generate().unwrap(), membership, Rotations::default()), broker)
+        Member::new(
+            path,
+            (Keys::generate().unwrap(), membership, Rotations::default()),
+            &RunArgs::new(""),
+        )
+        .unwrap()
     }
 
     fn rebooted(path: &Path) -> Member {
@@ -206,6 +269,34 @@ mod tests {
     /// The generation that it pins, and its own certificate.
     fn tries(member: &Member) -> (u8, u8) {
         (member.credentials.cluster.session_key.0[0], member.certificate().der[0])
+    }
+
+    #[tokio::test]
+    async fn the_old_broker_is_kept_until_a_new_one_has_worked() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("identity");
+        let broker =
+            |port| BrokerAccess { url: format!("mqtt://127.0.0.1:{port}"), trust: Trust::System };
+        let ports = |member: &Member, has_link| {
+            let all = [vec![member.credentials.clone()], member.other_brokers(has_link)].concat();
+            String::from_iter(all.iter().filter_map(|it| it.broker.url.chars().last()))
+        };
+        joined(&path).learn_brokers(vec![broker(2), broker(3)]).await.unwrap();
+        let mut member = joined(&path);
+        assert_eq!([ports(&member, true), ports(&member, false)], ["123"; 2]);
+        member.use_broker(broker(3));
+        assert_eq!([ports(&member, true), ports(&member, false)], ["3", "321"]);
+        member.learn_brokers(vec![broker(2), broker(3)]).await.unwrap();
+        std::fs::write(dir.path().join("brokers"), "rot").unwrap();
+        assert_eq!(ports(&joined(&path), false), "32");
+
+        // Neither a list without it nor another CA for its address loses the one that works.
+        let untried = BrokerAccess { trust: Trust::Anchors(Vec::new()), ..broker(3) };
+        for (list, expected) in [(vec![], "3"), (vec![untried], "33")] {
+            member.learn_brokers(list).await.unwrap();
+            assert_eq!(joined(&path).credentials.broker, broker(3));
+            assert_eq!(ports(&joined(&path), true), expected);
+        }
     }
 
     #[tokio::test]

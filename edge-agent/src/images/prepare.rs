@@ -1,12 +1,12 @@
 //! The work on one image: find it, or fetch and compile it, and try again after a failure.
 
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use skerry_protocol::keys::Signers;
-use skerry_protocol::parcel::{Form, MAX_UNPACKED_BYTES, Parcel, Want};
+use skerry_protocol::parcel::{Form, Parcel, Want};
 use skerry_protocol::pod::Image;
 use skerry_protocol::status::Cause;
 use skerry_protocol::{Backoff, Digest};
@@ -23,17 +23,13 @@ const RETRY_PULL: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_
 /// A compiler that ran out of memory may fare better on a quieter device, and each try is costly.
 const RETRY_COMPILE: Backoff =
     Backoff::new(Duration::from_secs(600), Duration::from_secs(6 * 3600));
-/// The pause before a parcel is asked for again, when the last offer brought no byte of it.
-const ASK_AGAIN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(60));
-/// Each report of progress costs a whole status.
-const PROGRESS: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(15));
 /// A device that has just booted gives the link this long to come up, before it compiles by itself.
 const WAIT_FOR_LINK: Duration = Duration::from_secs(5);
 /// After so long without a link, a device stops waiting for the code that it has asked for.
 const WAIT_FOR_CODE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+pub(crate) enum Failure {
     #[error("{0}")]
     Pull(String),
     #[error("what arrived does not match its digest")]
@@ -226,50 +222,20 @@ impl Job {
         Ok(program)
     }
 
-    /// Returns once all of a parcel is on the shelf. It outlasts any number of cuts.
     async fn fetch(&self, form: Form) -> Result<Parcel, Failure> {
-        let (want, mut again) = (Want { image: self.image.digest, form }, ASK_AGAIN);
-        loop {
-            let parcel = self.workshop.uplink.offer(&want).await.map_err(Failure::Pull)?;
-            if parcel.size > MAX_UNPACKED_BYTES {
-                return Err(Failure::Pull(format!("at {} it is too large", size(parcel.size))));
-            }
-            let (before, after) = self.download(&parcel).await?;
-            if after >= parcel.size {
-                return Ok(parcel);
-            } else if after > before {
-                again.reset();
-            } else {
-                let _ = timeout(again.wait(), self.workshop.uplink.next_session()).await;
-            }
-        }
-    }
-
-    /// Fetches until the parcel is whole or must be asked for again. Returns how much of it was
-    /// on the shelf before, and is now.
-    async fn download(&self, parcel: &Parcel) -> io::Result<(u64, u64)> {
-        let _turn = self.workshop.downloads.acquire().await;
-        let own = parcel.clone();
-        let mut file = self.on_shelf(move |shelf, image| shelf.open_part(image, &own)).await?;
-        let before = file.seek(SeekFrom::End(0))?;
-        let mut download = self.workshop.uplink.download(parcel.digest, before, Some(parcel.size));
-        let (mut have, mut spacing) = (before, PROGRESS);
-        let mut report_at = Instant::now() + spacing.wait();
-        while let Ok(Some(bytes)) = download.next().await {
-            have += bytes.len() as u64;
-            file = blocking(move || file.write_all(&bytes).map(|()| file)).await?;
-            if Instant::now() >= report_at {
-                report_at = Instant::now() + spacing.wait();
-                let percent = have * 100 / parcel.size.max(1);
-                self.show(ImageState::Pulling(format!("{percent}% of {}", size(parcel.size))));
-            }
-        }
-        Ok((before, have))
+        let (want, show) =
+            (Want { image: self.image.digest, form }, |it| self.show(ImageState::Pulling(it)));
+        self.workshop.fetch(&self.workshop.shelf, want, show).await
     }
 }
 
 /// The digest of the code in a parcel, if the controller vouches that it is this image for this engine.
-fn sealed_code(parcel: &Parcel, key: &impl Signers, image: Digest, engine: &str) -> Option<Digest> {
+pub(super) fn sealed_code(
+    parcel: &Parcel,
+    key: &impl Signers,
+    image: Digest,
+    engine: &str,
+) -> Option<Digest> {
     let seal = parcel.seal.as_ref()?.verify(key).ok()?;
     (seal.image == image && seal.engine == engine).then_some(seal.code)
 }

@@ -13,40 +13,44 @@ use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use skerry_io::files::{create_private_dir, persist};
+use skerry_protocol::Digest;
 use skerry_protocol::parcel::{Parcel, unpack};
 use skerry_protocol::pod::Image;
-use skerry_protocol::{Digest, Hasher};
 use tempfile::NamedTempFile;
 
-use crate::data_dir::{entries, open_private, remove};
+use crate::data_dir::{digest_of, entries, open_private, remove};
 
 /// Unused images that are kept for a rollback, and the most that they take with their code.
 const MAX_SPARES: usize = 16;
 const MAX_SPARE_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum UnpackError {
+pub(crate) enum UnpackError {
     #[error("what arrived does not match its digest")]
     Damaged,
     #[error(transparent)]
     Disk(#[from] io::Error),
 }
 
-pub(super) struct Shelf {
+pub(crate) struct Shelf {
     dir: PathBuf,
     /// Stands for the engine's fingerprint in file names.
     engine: String,
 }
 
-fn digest_of(path: &Path) -> io::Result<Digest> {
-    let mut hasher = Hasher::default();
-    io::copy(&mut BufReader::with_capacity(64 << 10, File::open(path)?), &mut hasher)?;
-    Ok(hasher.finish())
-}
-
 impl Shelf {
-    pub(super) fn new(dir: PathBuf, fingerprint: &str) -> Self {
+    pub(crate) fn new(dir: PathBuf, fingerprint: &str) -> Self {
         Self { dir, engine: Digest::of(fingerprint.as_bytes()).hex()[..16].to_owned() }
+    }
+
+    pub(super) fn for_engine(&self, fingerprint: &str) -> Self {
+        Self::new(self.dir.clone(), fingerprint)
+    }
+
+    pub(super) fn drop_other_code(&self) {
+        let is_other =
+            |name: &str| name.ends_with(".code") && name.split('.').nth(1) != Some(&self.engine);
+        entries(&self.dir).filter(|(name, _)| is_other(name)).for_each(|(_, path)| remove(&path));
     }
 
     /// The image's files that end in `suffix`, each with the middle of its name.
@@ -109,7 +113,11 @@ impl Shelf {
     pub(super) fn keep_code(&self, image: Digest, file: NamedTempFile) -> io::Result<PathBuf> {
         let code = digest_of(file.path())?.hex();
         let path = self.dir.join(format!("{}.{}.{code}.code", image.hex(), self.engine));
-        self.files(image, ".code").iter().for_each(|(_, path)| remove(path));
+        let earlier = self.files(image, ".code");
+        earlier
+            .iter()
+            .filter(|(it, _)| it.starts_with(&self.engine))
+            .for_each(|(_, path)| remove(path));
         persist(file, &path)?;
         Ok(path)
     }
@@ -134,12 +142,23 @@ impl Shelf {
         parcel: &Parcel,
         content: Digest,
     ) -> Result<NamedTempFile, UnpackError> {
+        self.unpack_against(image, parcel, content, &self.wasm(parcel.base.unwrap_or(image)))
+    }
+
+    /// `base` is read if the parcel is a delta.
+    pub(crate) fn unpack_against(
+        &self,
+        image: Digest,
+        parcel: &Parcel,
+        content: Digest,
+        base: &Path,
+    ) -> Result<NamedTempFile, UnpackError> {
         let part = self.part(image, parcel);
         let outcome = (|| {
             if digest_of(&part)? != parcel.digest {
                 return Err(UnpackError::Damaged);
             }
-            let base = parcel.base.map(|base| fs::read(self.wasm(base)));
+            let base = parcel.base.map(|_| fs::read(base));
             let base = base.transpose().map_err(|_| UnpackError::Damaged)?;
             let mut file = self.scratch(image)?;
             match unpack(BufReader::new(File::open(&part)?), base.as_deref(), file.as_file_mut()) {

@@ -31,7 +31,7 @@ pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-pub(super) fn read(path: &Path, keys: &[&str]) -> Result<Vec<Given>, String> {
+pub(super) fn read(path: &Path, keys: &[&str], skips_unknown: bool) -> Result<Vec<Given>, String> {
     let text = read_text(path).map_err(|error| {
         let hint = if error.kind() == io::ErrorKind::PermissionDenied { "; try sudo" } else { "" };
         format!("cannot read the settings in {path:?}: {error}{hint}")
@@ -57,7 +57,7 @@ pub(super) fn read(path: &Path, keys: &[&str]) -> Result<Vec<Given>, String> {
                 format!("{origin}: its value is nested too deeply; put quotes around a key that has dots")
             })?;
             settings.push(Given { key, values, origin });
-        } else {
+        } else if !skips_unknown {
             return Err(format!("{place}: there is no setting {key:?}; {}", advice(&key, keys)));
         }
     }

@@ -24,7 +24,7 @@ fn parse(line: &str, variables: &[(&str, &str)], file: &[u8]) -> Result<Program,
         _ => variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.into()),
     };
     let words = ["agent"].into_iter().chain(line.split(' ')).map(Into::into).collect();
-    SETTINGS.parse_from(words, &environment).map_err(|error| error.to_string())
+    SETTINGS.parse_from(words, &environment, false).map_err(|error| error.to_string())
 }
 
 fn run(line: &str, variables: &[(&str, &str)], file: impl AsRef<[u8]>) -> RunArgs {

@@ -11,7 +11,7 @@ use skerry_protocol::session::{MAX_MESSAGE_BYTES, PART_BYTES, SessionError};
 use skerry_protocol::{ConnectionId, Frame, Identity, Route, Topics, Up, decode};
 use tokio::time::{Instant, sleep_until};
 
-use crate::{Connection, Dial, LinkError, Login, Publisher, Traffic};
+use crate::{Connection, Detour, Dial, LinkError, Login, Publisher, Traffic};
 
 /// Room for the largest message and as much again.
 const QUEUE: usize = 2 * MAX_MESSAGE_BYTES / PART_BYTES;
@@ -21,6 +21,7 @@ const IN_FLIGHT: u16 = 32;
 pub struct Credentials {
     pub cluster: Cluster,
     pub broker: BrokerAccess,
+    pub detour: Detour,
     pub identity: Identity,
     pub key: SecretKey,
     pub login: Login,
@@ -34,7 +35,8 @@ impl Credentials {
             user: identity.to_string(),
             password: token.secret.broker_password(),
         };
-        Self { cluster: token.cluster.clone(), broker: token.broker.clone(), identity, key, login }
+        let JoinToken { cluster, broker, .. } = token.clone();
+        Self { cluster, broker, detour: Detour::default(), identity, key, login }
     }
 }
 
@@ -98,7 +100,7 @@ impl Client {
         timeout: Duration,
         traffic: Arc<Traffic>,
     ) -> Result<Self, LinkError> {
-        let Credentials { cluster, broker, identity, key, login } = credentials.clone();
+        let Credentials { cluster, broker, detour, identity, key, login } = credentials.clone();
         let id = ConnectionId(
             fastrand::u64(..) ^ skerry_protocol::keys::random().map_or(0, u64::from_le_bytes),
         );
@@ -106,6 +108,7 @@ impl Client {
         let up_topic = topics.topic(&Route::Up(identity.clone(), id));
         let dial = Dial {
             broker,
+            detour,
             login,
             client_id: format!("{identity}_{id}"),
             keep_alive,

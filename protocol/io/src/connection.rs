@@ -16,9 +16,10 @@ use rumqttc::{NetworkOptions, Outgoing, TlsConfiguration, Transport};
 use skerry_protocol::enrol::BrokerAccess;
 use skerry_protocol::{Frame, encode};
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 
+use crate::detour::{self, Detour};
 use crate::tls::{ClientCertificate, client_config};
 use crate::traffic::{Answered, Meter, Traffic};
 use crate::url::{BrokerUrl, UrlError};
@@ -50,6 +51,10 @@ pub enum LinkError {
         "the broker's certificate is not the trusted one, so it may be another cluster's ({0})"
     )]
     Untrusted(String),
+    #[error(
+        "the HTTPS certificate is not trusted ({0}); behind a proxy that inspects TLS, give its CA with --extra-ca"
+    )]
+    Intercepted(String),
     #[error("the broker refused {0}")]
     Refused(String),
     #[error("the connection was lost: {0}")]
@@ -73,9 +78,16 @@ pub enum Login {
     Anonymous,
 }
 
+impl Login {
+    pub(crate) fn certificate(&self) -> Option<&ClientCertificate> {
+        if let Self::Certificate(certificate) = self { Some(certificate) } else { None }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Dial {
     pub broker: BrokerAccess,
+    pub detour: Detour,
     pub login: Login,
     pub client_id: String,
     pub keep_alive: Duration,
@@ -138,7 +150,8 @@ impl Publisher {
 pub struct Connection {
     publisher: Publisher,
     inbox: mpsc::Receiver<Result<Incoming, LinkError>>,
-    poller: JoinHandle<()>,
+    /// They end when they are dropped.
+    _tasks: JoinSet<()>,
 }
 
 impl Connection {
@@ -150,8 +163,18 @@ impl Connection {
         dial: &Dial,
         traffic: Arc<Traffic>,
     ) -> Result<Self, LinkError> {
-        let options = options(dial)?;
-        let meter = Meter { traffic, tls: matches!(options.transport(), Transport::Tls(_)) };
+        let (url, mut tasks) = (dial.broker.url.parse::<BrokerUrl>()?, JoinSet::new());
+        let late = |_| {
+            let way = dial.detour.proxy.as_ref().map(|proxy| format!(" through {proxy}"));
+            let (seconds, way) = (dial.timeout.as_secs(), way.unwrap_or_default());
+            LinkError::Unreachable(format!("timed out: no answer in {seconds} s{way}"))
+        };
+        let (deadline, mut local) = (Instant::now() + dial.timeout, None);
+        if url.path.is_some() || dial.detour.proxy.is_some() {
+            let opening = Box::pin(detour::open(dial, &url, &mut tasks));
+            local = Some(timeout_at(deadline, opening).await.map_err(late)??);
+        }
+        let (options, meter) = (options(dial, &url, local)?, Meter { traffic, tls: url.tls });
         let (client, mut events) = AsyncClient::new(options, dial.queue);
         let filters = dial.subscriptions.iter().map(|topic| Filter {
             // A retained manifest would be applied again at every reconnection.
@@ -161,14 +184,8 @@ impl Connection {
         client
             .try_subscribe_many(filters)
             .map_err(|error| LinkError::Unreachable(error.to_string()))?;
-        let answer = timeout(dial.timeout, subscribed(&mut events, &dial.subscriptions))
-            .await
-            .map_err(|_| {
-                LinkError::Unreachable(format!(
-                    "timed out: no answer in {} s",
-                    dial.timeout.as_secs()
-                ))
-            })?;
+        let answer = timeout_at(deadline, subscribed(&mut events, &dial.subscriptions)).await;
+        let answer = answer.map_err(late)?;
         if !matches!(answer, Err(LinkError::Unreachable(_))) {
             meter.opened();
         }
@@ -176,12 +193,12 @@ impl Connection {
         let publisher = Publisher(client, meter.clone());
 
         let (sender, inbox) = mpsc::channel(INBOX);
-        let poller = tokio::spawn(async move {
+        tasks.spawn(async move {
             let error = poll(&mut events, &sender, &meter).await;
             drop(events);
             let _ = sender.send(Err(error)).await;
         });
-        Ok(Self { publisher, inbox, poller })
+        Ok(Self { publisher, inbox, _tasks: tasks })
     }
 
     pub fn publisher(&self) -> Publisher {
@@ -194,17 +211,12 @@ impl Connection {
     }
 }
 
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.poller.abort();
-    }
-}
-
-fn options(dial: &Dial) -> Result<MqttOptions, LinkError> {
-    let url: BrokerUrl = dial.broker.url.parse()?;
+/// `local` is the socket of a detour, which has seen to TLS.
+fn options(dial: &Dial, url: &BrokerUrl, local: Option<String>) -> Result<MqttOptions, LinkError> {
     let mut network = NetworkOptions::new();
     network.set_tcp_nodelay(true);
-    let mut options = MqttOptions::new(&dial.client_id, &url.host, url.port);
+    let mut options =
+        MqttOptions::new(&dial.client_id, local.as_ref().unwrap_or(&url.host), url.port);
     options
         .set_keep_alive(dial.keep_alive.max(MIN_KEEP_ALIVE))
         .set_connection_timeout(dial.timeout.as_secs() + 1)
@@ -224,13 +236,11 @@ fn options(dial: &Dial) -> Result<MqttOptions, LinkError> {
         }
         (None, Login::Certificate(_) | Login::Anonymous) => {}
     }
-    if url.tls {
-        let certificate = if let Login::Certificate(certificate) = &dial.login {
-            Some(certificate)
-        } else {
-            None
-        };
-        let config = client_config(&dial.broker.trust, &url.host, certificate)?;
+    if local.is_some() {
+        options.set_transport(Transport::Unix);
+    } else if url.tls {
+        let (trust, roots) = (&dial.broker.trust, &dial.detour.extra_roots);
+        let config = client_config(trust, roots, &url.host, dial.login.certificate())?;
         options.set_transport(Transport::Tls(TlsConfiguration::Rustls(Arc::new(config))));
     }
     Ok(options)
@@ -257,6 +267,8 @@ async fn poll(
 ) -> LinkError {
     // rumqttc's keep-alive does not run while a write is stuck on a silent link.
     let patience = 2 * events.options.keep_alive().max(MIN_KEEP_ALIVE);
+    // A detour passes on a reset as a plain end.
+    let is_bridged = matches!(events.options.transport(), Transport::Unix);
     // When the last packet came, and when a keep-alive went that is not answered yet.
     let (mut heard, mut pinged) = (Instant::now(), None::<Instant>);
     loop {
@@ -269,7 +281,7 @@ async fn poll(
                 continue;
             }
             (Ok(Ok(Event::Outgoing(_))), _) => continue,
-            (Ok(Err(error)), _) if pinged.is_none() || !is_silence(&error) => {
+            (Ok(Err(error)), _) if pinged.is_none() || !(is_bridged || is_silence(&error)) => {
                 return LinkError::Lost(describe(&error));
             }
             (_, Some(at)) => return LinkError::Unanswered { idle: at.duration_since(heard) },
@@ -317,19 +329,27 @@ fn connect_error(error: ConnectionError) -> LinkError {
         ConnectionError::ConnectionRefused(
             code @ (ConnectReturnCode::NotAuthorized | ConnectReturnCode::BadUserNamePassword),
         ) => LinkError::Refused(format!("the credentials ({code:?})")),
-        ConnectionError::Tls(rumqttc::TlsError::Io(io)) => match io
-            .get_ref()
-            .and_then(|inner| inner.downcast_ref())
-        {
-            Some(rustls::Error::InvalidCertificate(why)) => LinkError::Untrusted(why.to_string()),
-            _ => LinkError::Unreachable(format!("TLS failed: {io}")),
-        },
-        // The standard library gives a failed look-up no kind of its own.
-        ConnectionError::Io(io) if io.to_string().contains("lookup address") => {
-            LinkError::Unreachable(format!("DNS does not give the broker's address: {io}"))
-        }
+        ConnectionError::Tls(rumqttc::TlsError::Io(io)) => tls_error(io),
+        ConnectionError::Io(io) if io.kind() != std::io::ErrorKind::UnexpectedEof => dial_error(io),
         _ => LinkError::Unreachable(describe(&error)),
     }
+}
+
+pub(crate) fn tls_error(error: &std::io::Error) -> LinkError {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(why)) => LinkError::Untrusted(why.to_string()),
+        _ => LinkError::Unreachable(format!("TLS failed: {error}")),
+    }
+}
+
+pub(crate) fn dial_error(error: &std::io::Error) -> LinkError {
+    // The standard library gives a failed look-up no kind of its own.
+    LinkError::Unreachable(match error.to_string() {
+        text if text.contains("lookup address") => {
+            format!("DNS does not give the broker's address: {text}")
+        }
+        text => text,
+    })
 }
 
 fn describe(error: &ConnectionError) -> String {

@@ -1,11 +1,14 @@
 //! The I/O that the agent, the controller and the command line share.
 
 pub mod files;
+pub mod websocket;
 
 mod api_client;
 mod client;
 mod connection;
+mod detour;
 mod duplex;
+mod proxy;
 mod streams;
 mod tls;
 mod traffic;
@@ -15,12 +18,14 @@ mod verifier;
 pub use api_client::{Answer, ApiClient, CallError};
 pub use client::{Client, Credentials, Sender};
 pub use connection::{Connection, Dial, Incoming, LinkError, Login, MAX_PACKET_BYTES, Publisher};
+pub use detour::Detour;
 pub use duplex::{Duplex, read_record, write_record};
+pub use proxy::{HttpProxy, ProxyError, ProxyUrlError};
 pub use skerry_protocol::initiator::Event;
 pub use streams::{Piece, Streams};
 pub use tls::{
     ClientCertificate, EMBEDDED_BROKER_NAME, anchor_hint, anchor_of, anchors_from_pem,
-    crypto_provider, repin,
+    certificates_from_pem, crypto_provider, repin,
 };
 pub use traffic::Traffic;
 pub use url::{BrokerUrl, UrlError};

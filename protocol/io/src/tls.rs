@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
+use rustls::client::{WantsClientCert, WebPkiServerVerifier};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, TrustAnchor, UnixTime};
-use rustls::{CertificateError, ClientConfig, Error, RootCertStore};
+use rustls::{CertificateError, ClientConfig, ConfigBuilder, Error, RootCertStore};
 use skerry_protocol::Digest;
 use skerry_protocol::enrol::{Anchor, Cluster, Trust};
 use skerry_protocol::keys::TlsKey;
@@ -35,22 +35,34 @@ pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+fn unreadable(why: impl std::fmt::Display) -> Error {
+    Error::General(format!("not a PEM file of CA certificates: {why}"))
+}
+
+/// The certificates of a file in DER. The file is PEM, or one such certificate as Windows exports it.
+pub fn certificates_from_pem(pem: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
+    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
+    let found = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
+    let mut found = found.map_err(unreadable)?;
+    if found.is_empty() {
+        found.push(CertificateDer::from(pem));
+        webpki::anchor_from_trusted_cert(&found[0]).map_err(|_| unreadable("it has none"))?;
+    }
+    found.iter().map(|der| anchor(der).map(|_| der.to_vec())).collect()
+}
+
+fn anchor(der: &[u8]) -> Result<Anchor, Error> {
+    let der = CertificateDer::from(der);
+    let anchor = webpki::anchor_from_trusted_cert(&der).map_err(unreadable)?;
+    Ok(Anchor {
+        subject: anchor.subject.to_vec(),
+        public_key: anchor.subject_public_key_info.to_vec(),
+    })
+}
+
 /// The CA certificates in a PEM file.
 pub fn anchors_from_pem(pem: &[u8]) -> Result<Vec<Anchor>, Error> {
-    let unreadable =
-        |why: String| Error::General(format!("not a PEM file of CA certificates: {why}"));
-    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
-    let anchors = CertificateDer::pem_slice_iter(pem).map(|certificate| {
-        let certificate = certificate.map_err(|error| unreadable(error.to_string()))?;
-        let anchor = webpki::anchor_from_trusted_cert(&certificate)
-            .map_err(|error| unreadable(error.to_string()))?;
-        Ok(Anchor {
-            subject: anchor.subject.to_vec(),
-            public_key: anchor.subject_public_key_info.to_vec(),
-        })
-    });
-    let anchors = anchors.collect::<Result<Vec<_>, Error>>()?;
-    if anchors.is_empty() { Err(unreadable("it has none".into())) } else { Ok(anchors) }
+    certificates_from_pem(pem)?.iter().map(|der| anchor(der)).collect()
 }
 
 /// The CA of one generation of a cluster's keys.
@@ -73,40 +85,57 @@ pub fn anchor_hint(anchor: &Anchor) -> Vec<u8> {
     format!("ca-{}", &Digest::of(&anchor.public_key).hex()[..8]).into_bytes()
 }
 
-pub(crate) fn client_config(
-    trust: &Trust,
-    host: &str,
-    certificate: Option<&ClientCertificate>,
-) -> Result<ClientConfig, Error> {
+fn roots(trust: &Trust, extra: &[Vec<u8>]) -> RootCertStore {
     let pinned = |anchor: &Anchor| TrustAnchor {
         subject: anchor.subject.clone().into(),
         subject_public_key_info: anchor.public_key.clone().into(),
         name_constraints: None,
     };
     let mut roots = RootCertStore::empty();
-    let mut name = host.trim_matches(['[', ']']);
     match trust {
-        Trust::Cluster(anchor) => {
-            roots.roots.push(pinned(anchor));
-            name = EMBEDDED_BROKER_NAME;
-        }
+        // Nobody else may vouch for the embedded broker.
+        Trust::Cluster(anchor) => return RootCertStore::from_iter([pinned(anchor)]),
         Trust::Anchors(anchors) => roots.extend(anchors.iter().map(pinned)),
         Trust::System => {
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
     }
-    let provider = crypto_provider();
-    let general = |error: &dyn std::error::Error| Error::General(error.to_string());
-    let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
-    let usual = usual.build().map_err(|e| general(&e))?;
-    let name = ServerName::try_from(name).map_err(|e| general(&e))?.to_owned();
-    let verifier = Verifier::new(move |certificate, chain, now| {
-        dateless(now, |at| usual.verify_server_cert(certificate, chain, &name, &[], at).map(drop))
-    });
-    let builder = ClientConfig::builder_with_provider(provider)
+    roots.add_parsable_certificates(extra.iter().map(|der| der.as_slice().into()));
+    roots
+}
+
+fn verify(
+    roots: RootCertStore,
+    name: &str,
+    (certificate, chain, now): (&CertificateDer<'_>, &[CertificateDer<'_>], UnixTime),
+) -> Result<(), Error> {
+    let usual =
+        WebPkiServerVerifier::builder_with_provider(roots.into(), crypto_provider()).build();
+    let usual = usual.map_err(|_| CertificateError::UnknownIssuer)?;
+    let name = ServerName::try_from(name.trim_matches(['[', ']']));
+    let name = name.map_err(|error| Error::General(error.to_string()))?;
+    dateless(now, |at| usual.verify_server_cert(certificate, chain, &name, &[], at).map(drop))
+}
+
+fn builder(verifier: Arc<Verifier>) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, Error> {
+    let builder = ClientConfig::builder_with_provider(crypto_provider());
+    Ok(builder
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(verifier);
+        .with_custom_certificate_verifier(verifier))
+}
+
+pub(crate) fn client_config(
+    trust: &Trust,
+    extra_roots: &[Vec<u8>],
+    host: &str,
+    certificate: Option<&ClientCertificate>,
+) -> Result<ClientConfig, Error> {
+    let name = if let Trust::Cluster(_) = trust { EMBEDDED_BROKER_NAME } else { host }.to_owned();
+    let roots = roots(trust, extra_roots);
+    let builder = builder(Verifier::new(move |certificate, chain, now| {
+        verify(roots.clone(), &name, (certificate, chain, now))
+    }))?;
     let mut config = match certificate {
         Some(ClientCertificate { der, key }) => builder.with_client_auth_cert(
             vec![der.clone().into()],
@@ -117,6 +146,31 @@ pub(crate) fn client_config(
     if let Trust::Cluster(anchor) = trust {
         config.alpn_protocols = vec![anchor_hint(anchor)];
     }
+    Ok(config)
+}
+
+/// For a WebSocket to the embedded broker. At the other end is the HTTPS door under any name, or a
+/// load balancer or an inspecting proxy under this one. The broker's own TLS follows inside.
+pub(crate) fn door_config(
+    cluster: &Anchor,
+    extra_roots: &[Vec<u8>],
+    host: &str,
+) -> Result<ClientConfig, Error> {
+    use CertificateError::{NotValidForName, NotValidForNameContext};
+    let (own, extra, host) =
+        (Trust::Cluster(cluster.clone()), extra_roots.to_vec(), host.to_owned());
+    let verifier = Verifier::new(move |certificate, chain, now| {
+        // The name is checked after the chain.
+        match verify(roots(&own, &[]), &host, (certificate, chain, now)) {
+            Ok(())
+            | Err(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
+                Ok(())
+            }
+            Err(_) => verify(roots(&Trust::System, &extra), &host, (certificate, chain, now)),
+        }
+    });
+    let mut config = builder(verifier)?.with_no_client_auth();
+    config.alpn_protocols = vec![b"http/1.1".to_vec(), anchor_hint(cluster)];
     Ok(config)
 }
 

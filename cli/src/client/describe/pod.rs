@@ -11,7 +11,9 @@ const PROBES: [(&str, &str); 3] =
     [("startupProbe", "Startup"), ("readinessProbe", "Readiness"), ("livenessProbe", "Liveness")];
 
 pub(super) fn pod(sheet: &mut Sheet, pod: &Value) {
+    let pod = &*skerry_objects::variables::resolved(pod);
     let status = &pod["status"];
+    sheet.any("Egress", &pod["metadata"]["annotations"][skerry_objects::annotations::EGRESS]);
     sheet.put("Node", text(&pod["spec"]["nodeName"]));
     sheet.any("Nominated Node", &status["nominatedNodeName"]);
     sheet.any("Start Time", &status["startTime"]);

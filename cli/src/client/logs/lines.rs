@@ -5,19 +5,19 @@ use skerry_objects::printable_lines;
 /// A line that grows past this is printed in parts.
 const MAX_LINE_BYTES: usize = 64 * 1024;
 
-pub(super) struct Lines {
+pub(crate) struct Lines {
     prefix: String,
     terminal: bool,
     unfinished: Vec<u8>,
 }
 
 impl Lines {
-    pub(super) fn new(prefix: String, terminal: bool) -> Self {
+    pub(crate) fn new(prefix: String, terminal: bool) -> Self {
         Self { prefix, terminal, unfinished: Vec::new() }
     }
 
     /// What can be printed now.
-    pub(super) fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
+    pub(crate) fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut out = Vec::new();
         for part in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.unfinished.extend_from_slice(part);
@@ -28,7 +28,7 @@ impl Lines {
         out
     }
 
-    pub(super) fn finish(mut self) -> Vec<u8> {
+    pub(crate) fn finish(mut self) -> Vec<u8> {
         if self.unfinished.is_empty() { Vec::new() } else { self.take() }
     }
 

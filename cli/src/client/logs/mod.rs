@@ -11,7 +11,7 @@ use skerry_objects::Kind;
 use skerry_protocol::api::{Method, Request};
 use tokio::task::JoinSet;
 
-use self::lines::Lines;
+pub(super) use self::lines::Lines;
 use super::flags::duration;
 use super::pick::{one_pod, pod_or_owner};
 use super::targets::nothing_in;

@@ -1,9 +1,9 @@
 //! Environment variables, and the downward API that they share with volumes.
 
 use super::pod::Names;
-use crate::names;
 use crate::problem::{Field, Report};
 use crate::text::{CURLY_QUOTES, lookalike_hint};
+use crate::{names, variables};
 
 const FIELDS_FOR_ENV: &[&str] = &[
     "metadata.name",
@@ -46,7 +46,7 @@ pub(super) fn check(container: &Field, pod: &Names, report: &mut Report) {
         for reference in
             ["configMapKeyRef", "secretKeyRef"].into_iter().filter_map(|field| from.find(field))
         {
-            report.demand(&reference.get("name"), names::dns_subdomain);
+            report.demand(&reference.get("name"), variables::source_name);
             report.demand(&reference.get("key"), names::data_key);
         }
     }
@@ -56,7 +56,7 @@ pub(super) fn check(container: &Field, pod: &Names, report: &mut Report) {
         for reference in
             ["configMapRef", "secretRef"].into_iter().filter_map(|field| from.find(field))
         {
-            report.demand(&reference.get("name"), names::dns_subdomain);
+            report.demand(&reference.get("name"), variables::source_name);
         }
     }
 }

@@ -7,11 +7,18 @@ use serde_json::Value;
 use super::defaults::{each, remove};
 use super::{batch, storage};
 use crate::Kind;
-use crate::annotations::{EGRESS, STOP_AFTER_DISCONNECT};
+use crate::annotations::{EGRESS, PER_SITE, STOP_AFTER_DISCONNECT};
 use crate::problem::{Field, Report, list, text};
 use crate::quantity::Quantity;
 
 pub(super) fn check(kind: Kind, new: &Field, old: &Value, report: &mut Report) {
+    let per_site = new.get("metadata").get("annotations").entry(PER_SITE);
+    if (*per_site.value == "true") != (old["metadata"]["annotations"][PER_SITE] == "true")
+        && kind == Kind::Deployment
+    {
+        report
+            .forbidden(&per_site, "field is immutable; delete the Deployment and create it again");
+    }
     let mut keep = |path: &str, why: &str| {
         let field = path.split('.').fold(new.clone(), |field, name| field.get(name));
         if field.value != path.split('.').fold(old, |value, name| &value[name]) {

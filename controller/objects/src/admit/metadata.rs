@@ -1,9 +1,8 @@
 //! Names, labels, annotations and owners.
 
-use skerry_protocol::Grant;
-
 use crate::annotations::{
-    EGRESS, GATED, IMAGE_DIGESTS, REPLACES, SCOPE, STAND_IN, STOP_AFTER_DISCONNECT,
+    EGRESS, GATED, IMAGE_DIGESTS, IN_SITE, NODE_VALUES, PER_SITE, REPLACES, SCOPE, STAND_IN,
+    STOP_AFTER_DISCONNECT,
 };
 use crate::finalizers::{CUSTOM_OBJECTS, FOREGROUND, ORPHAN};
 use crate::problem::{Field, Report};
@@ -14,8 +13,18 @@ use crate::{Kind, names};
 pub(crate) const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
 const PREFIX: &str = "skerry.dev/";
-const KNOWN: [&str; 7] =
-    [EGRESS, SCOPE, STOP_AFTER_DISCONNECT, GATED, IMAGE_DIGESTS, REPLACES, STAND_IN];
+const KNOWN: [&str; 10] = [
+    EGRESS,
+    IN_SITE,
+    SCOPE,
+    PER_SITE,
+    NODE_VALUES,
+    STOP_AFTER_DISCONNECT,
+    GATED,
+    IMAGE_DIGESTS,
+    REPLACES,
+    STAND_IN,
+];
 
 pub(super) fn check_object(kind: Kind, metadata: &Field, report: &mut Report) {
     report.demand(&metadata.get("name"), kind.name_rule());
@@ -118,7 +127,7 @@ fn check_skerry_annotation(kind: Kind, key: &str, annotation: &Field, report: &m
     };
     match (key, kind) {
         (EGRESS, Kind::Pod) => {
-            if let Err(why) = Grant::parse_list(annotation.text()) {
+            if let Err(why) = crate::variables::check_grants(annotation.text()) {
                 report.invalid(annotation, why);
             }
         }
@@ -138,11 +147,19 @@ fn check_skerry_annotation(kind: Kind, key: &str, annotation: &Field, report: &m
         }
         (SCOPE, Kind::Service) => report.one_of(annotation, &["site"]),
         (SCOPE, _) => report.forbidden(annotation, "this annotation belongs on a Service"),
+        (PER_SITE, Kind::Deployment | Kind::ReplicaSet) => {
+            report.one_of(annotation, &["true", "false"])
+        }
+        (PER_SITE, _) => {
+            report.forbidden(annotation, "this annotation belongs in a Deployment's own metadata")
+        }
         _ if KNOWN.contains(&key) => {}
         _ => {
             let hint = match near_miss(name, KNOWN.map(|known| &known[PREFIX.len()..])) {
                 Some(near) => format!("did you mean \"{PREFIX}{near}\"?"),
-                None => format!("a manifest can set {EGRESS}, {SCOPE} and {STOP_AFTER_DISCONNECT}"),
+                None => format!(
+                    "a manifest can set {EGRESS}, {PER_SITE}, {SCOPE} and {STOP_AFTER_DISCONNECT}"
+                ),
             };
             report.error(&annotation.path, format!("Skerry has no such annotation; {hint}"));
         }

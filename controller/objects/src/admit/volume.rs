@@ -51,7 +51,7 @@ fn files<'a>(
     {
         let Some(from) = source.find(field) else { continue };
         if let Some(name) = name {
-            report.demand(&from.get(name), names::dns_subdomain);
+            report.demand(&from.get(name), crate::variables::source_name);
         }
         mode(&from.get("defaultMode"), report);
         for item in from.get("items").items() {

@@ -43,11 +43,12 @@ pub(super) fn workload_selector(workload: &Value) -> String {
 
 pub(super) fn ready_replicas(workload: &Value) -> String {
     let count = |value: &Value| value.as_i64().unwrap_or(0);
-    format!(
-        "{}/{}",
-        count(&workload["status"]["readyReplicas"]),
-        count(&workload["spec"]["replicas"])
-    )
+    let status = &workload["status"];
+    let wanted = match workload["metadata"]["annotations"][crate::annotations::PER_SITE] == "true" {
+        true => count(&status["availableReplicas"]) + count(&status["unavailableReplicas"]),
+        false => count(&workload["spec"]["replicas"]),
+    };
+    format!("{}/{wanted}", count(&status["readyReplicas"]))
 }
 
 pub(super) fn node_status(node: &Value) -> String {

@@ -13,7 +13,7 @@ use skerry_protocol::api::{Method, Request};
 use skerry_protocol::tunnel::{Target, Verdict};
 use tokio::io::AsyncReadExt;
 
-use super::{Api, Content, Reply, write};
+use super::{Api, Reply, write};
 use crate::core::Core;
 use crate::gateway::Peer;
 use crate::json::{Json, containers};
@@ -74,13 +74,11 @@ impl<'a> Subresource<'a> {
                 if request.param("dryRun").is_some() {
                     return Ok(Status::new(200, "", "").into());
                 }
-                let port = port(request.param("port").unwrap_or_default())
-                    .ok_or_else(|| Status::bad_request("port must be a number from 1 to 65535"))?;
-                open(api, peer, Target::Port { pod, port }).await?
+                open(api, peer, Target::Port { pod, port: port_of(request)? }).await?
             }
             _ => return Err(write::method_not_allowed()),
         };
-        Ok(Reply { code: 200, warnings: Vec::new(), content: Content::Duplex(duplex) })
+        Ok(Reply::duplex(duplex))
     }
 }
 
@@ -96,6 +94,11 @@ async fn exec(api: &Api, key: Key, request: Request) -> Result<Duplex, Status> {
     });
     let (container, (peer, pod)) = found.await?;
     open(api, peer, Target::Exec { pod, container, command }).await
+}
+
+pub(crate) fn port_of(request: &Request) -> Result<u16, Status> {
+    port(request.param("port").unwrap_or_default())
+        .ok_or_else(|| Status::bad_request("port must be a number from 1 to 65535"))
 }
 
 fn port(text: &str) -> Option<u16> {
@@ -130,7 +133,7 @@ fn running(core: &Core, key: &Key) -> Result<(Peer, PodUid), Status> {
     Ok((peer.clone(), pod.uid))
 }
 
-async fn open(api: &Api, peer: Peer, target: Target) -> Result<Duplex, Status> {
+pub(crate) async fn open(api: &Api, peer: Peer, target: Target) -> Result<Duplex, Status> {
     let opening = async {
         let mut duplex =
             api.gateway.connect(peer, target).await.ok_or("the node is not connected")?;
@@ -144,6 +147,6 @@ async fn open(api: &Api, peer: Peer, target: Target) -> Result<Duplex, Status> {
     opened.unwrap_or_else(|_| Err("the node did not answer".into())).map_err(unavailable)
 }
 
-fn unavailable(why: String) -> Status {
+pub(crate) fn unavailable(why: String) -> Status {
     Status::new(503, "ServiceUnavailable", why)
 }

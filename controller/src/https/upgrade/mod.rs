@@ -5,6 +5,7 @@ mod channel;
 mod exec;
 mod forward;
 mod headers;
+mod mqtt;
 mod spdy;
 mod terminal;
 mod wire;
@@ -21,6 +22,7 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 pub(super) use self::exec::exec;
 pub(super) use self::forward::port_forward;
+pub(super) use self::mqtt::mqtt;
 use self::wire::Wire;
 use super::Client;
 use super::listener::Connection;
@@ -63,13 +65,7 @@ impl Offer {
         Ok(Self { protocol, key, upgrade: head.extensions.remove().ok_or_else(required)? })
     }
 
-    /// Agrees, and has `talk` run once the connection is switched.
-    fn accept<F: Future<Output = ()> + Send + 'static>(
-        self,
-        client: &Client,
-        connection: &Connection,
-        talk: impl FnOnce(Wire) -> F + Send + 'static,
-    ) -> Response {
+    fn agreement(&self) -> Response {
         let mut response = Response::new(response::whole(""));
         *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
         let mut set = |name, value: &str| {
@@ -84,6 +80,17 @@ impl Offer {
             set(UPGRADE, SPDY);
             set(SPDY_PROTOCOL, self.protocol);
         }
+        response
+    }
+
+    /// Agrees, and has `talk` run once the connection is switched.
+    fn accept<F: Future<Output = ()> + Send + 'static>(
+        self,
+        client: &Client,
+        connection: &Connection,
+        talk: impl FnOnce(Wire) -> F + Send + 'static,
+    ) -> Response {
+        let response = self.agreement();
         connection.after_upgrade(client.until_revoked(async move {
             if let Ok(upgraded) = self.upgrade.await {
                 wire::run(upgraded, self.key.is_some(), talk).await;

@@ -268,6 +268,10 @@ fn workload(state: &State, key: &Key, scaler: &Value) -> Result<Result<Workload,
     let Some(object) = state.store.get(&key)? else {
         return Ok(Err(Status::not_found(key.kind, name).message));
     };
+    let is_of_a_site = state.view.controller_of(&key, Kind::Deployment).is_some();
+    if state.view.per_site.contains(&key) || (key.kind == Kind::Deployment && is_of_a_site) {
+        return Ok(Err("a per-site Deployment has the same replicas in each site".into()));
+    }
     let scale = resource.scale_of(&object);
     let Some(Ok(selector)) =
         scale["status"]["selector"].as_str().filter(|it| !it.is_empty()).map(LabelSelector::parse)

@@ -1,5 +1,7 @@
 //! Gives a Deployment one ReplicaSet for each version of its template, and moves replicas between them.
 
+pub(crate) mod per_site;
+
 mod plan;
 mod sets;
 mod status;
@@ -85,6 +87,24 @@ pub(super) fn awaited_successors(
     Ok(Some(missing as usize))
 }
 
+/// The set for its template, and the others from the oldest.
+fn versions(
+    state: &mut State,
+    key: &Key,
+    deployment: &Value,
+) -> Result<(Option<Value>, Vec<Value>), Status> {
+    let owned = match is_ending(state, key) {
+        true => controlled(&state.view, deployment, Kind::ReplicaSet).cloned().collect(),
+        false => claim(state, key, deployment, Kind::ReplicaSet)?,
+    };
+    let mut old: Vec<Value> =
+        owned.iter().map(|key| state.store.require(key)).collect::<Result<_, _>>()?;
+    old.sort_by_key(revision);
+    let template = without_hash(&deployment["spec"]["template"]);
+    let current = old.iter().rposition(|set| without_hash(&set["spec"]["template"]) == template);
+    Ok((current.map(|at| old.remove(at)), old))
+}
+
 impl Deployments {
     pub(crate) fn reconcile(&mut self, state: &mut State, key: &Key) -> Result<(), Status> {
         let Some(deployment) = state.store.get(key)? else {
@@ -93,19 +113,7 @@ impl Deployments {
         };
         // One that a finalizer holds changes nothing any more, and still tells what it has.
         let ending = is_ending(state, key);
-        let owned = match ending {
-            true => controlled(&state.view, &deployment, Kind::ReplicaSet).cloned().collect(),
-            false => claim(state, key, &deployment, Kind::ReplicaSet)?,
-        };
-        let mut old: Vec<Value> =
-            owned.iter().map(|key| state.store.require(key)).collect::<Result<_, _>>()?;
-        old.sort_by_key(revision);
-        let template = without_hash(&deployment["spec"]["template"]);
-        let current = old
-            .iter()
-            .rposition(|set| without_hash(&set["spec"]["template"]) == template)
-            .map(|at| old.remove(at));
-
+        let (current, old) = versions(state, key, &deployment)?;
         let goal = Goal::of(&deployment["spec"]);
         let writes = state.store.revision();
         if !ending && let Err(refusal) = advance(state, key, &deployment, current.as_ref(), &old) {

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use skerry_objects::annotations::GATED;
+use skerry_objects::annotations::PER_SITE;
 use skerry_objects::{Kind, Status, TEMPLATE_HASH};
 
 use super::plan::{self, Goal, Set};
@@ -46,8 +47,11 @@ pub(super) fn advance(
         state.edit(&set_key, |set| {
             set.annotate(REVISION, Some(number.to_string()));
             set.annotate(GATED, plan.gated.then(|| "true".to_owned()));
-            if let Some(cause) = deployment.annotation(CHANGE_CAUSE) {
-                set.annotate(CHANGE_CAUSE, Some(cause.to_owned()));
+            // `kubectl rollout undo` gives a Deployment the annotations of the set.
+            for name in [CHANGE_CAUSE, PER_SITE] {
+                if let Some(value) = deployment.annotation(name) {
+                    set.annotate(name, Some(value.to_owned()));
+                }
             }
             set["spec"].set("minReadySeconds", deployment["spec"]["minReadySeconds"].clone());
         })?;
@@ -145,7 +149,10 @@ fn create(state: &mut State, key: &Key, deployment: &Value, replicas: u64) -> Re
         },
         "spec": { "replicas": replicas, "selector": selector, "template": template },
     });
-    admission::review_own(state, "deployment-controller", &set_key, &set)?;
+    // Such a set only records a version. Those of the sites are reviewed.
+    if !state.view.per_site.contains(key) {
+        admission::review_own(state, "deployment-controller", &set_key, &set)?;
+    }
     set["spec"].set("replicas", 0.into());
     state.insert(&set_key, &mut set)?;
     Ok(set_key)

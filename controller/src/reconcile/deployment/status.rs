@@ -155,3 +155,64 @@ pub(super) fn show_failure<'a>(status: &mut Value, sets: impl Iterator<Item = &'
     let conditions: Vec<Value> = others.chain(failure).cloned().collect();
     status.set("conditions", conditions.into());
 }
+
+/// Of a per-site Deployment, from each site's name, whether it is within reach, and its Deployment.
+/// A site that is away is left out, so that a rollout can end without it.
+pub(super) fn of_sites(parent: &Value, sites: &[(&str, bool, &Value)], now: &str) -> Value {
+    const SHOWN: usize = 10;
+    let named = |test: &dyn Fn(bool, &Value) -> bool| {
+        let found = sites.iter().filter(|(_, is_online, part)| test(*is_online, &part["status"]));
+        let names =
+            Vec::from_iter(found.map(|it| if it.0.is_empty() { "(no zone)" } else { it.0 }));
+        let more = if names.len() > SHOWN { ", ..." } else { "" };
+        let shown = names[..names.len().min(SHOWN)].join(", ");
+        (!names.is_empty())
+            .then(|| format!("{} of {} sites: {shown}{more}", names.len(), sites.len()))
+    };
+    let online = || sites.iter().filter(|it| it.1).map(|(.., part)| &part["status"]);
+    let sum = |field: &str| online().map(|it| it[field].count()).fold(0, u32::saturating_add);
+    let mut status = json!({ "observedGeneration": parent["metadata"]["generation"] });
+    status.set("conditions", parent["status"]["conditions"].clone());
+    for field in FIELDS.into_iter().chain(["unavailableReplicas"]) {
+        status.set(field, unless_zero(sum(field)));
+    }
+    // kubectl compares the sums with the replicas of one site. It waits for as long as this is the larger.
+    let each = parent["spec"]["replicas"].count();
+    let due = online().map(|it| it["replicas"].count().max(each)).fold(0, u32::saturating_add);
+    status.set("replicas", unless_zero(due));
+
+    let short = named(&|is_online, it| is_online && it.condition("Available")["status"] != "True");
+    let (holds, reason, message) = match short {
+        Some(sites) => (false, "MinimumReplicasUnavailable", format!("Too few pods in {sites}")),
+        None if online().next().is_none() => {
+            (false, "NoSites", "No ready node can take the pods.".into())
+        }
+        None => (true, "MinimumReplicasAvailable", "Each site has minimum availability.".into()),
+    };
+    set_condition(&mut status, "Available", truth(holds), reason, &message, now);
+    let late =
+        named(&|is_online, it| is_online && it.condition("Progressing")["status"] == "False");
+    let busy =
+        named(&|is_online, it| is_online && it.condition("Progressing")["reason"] != COMPLETE);
+    let (state, reason, message) = match (late, busy) {
+        _ if parent["spec"]["paused"].is_true() => {
+            ("Unknown", "DeploymentPaused", "Deployment is paused".into())
+        }
+        (Some(sites), _) => ("False", TIMED_OUT, format!("The rollout has stalled in {sites}")),
+        (_, Some(sites)) => ("True", "ReplicaSetUpdated", format!("Progressing in {sites}")),
+        _ => ("True", COMPLETE, "Each site within reach has successfully progressed.".into()),
+    };
+    set_condition(&mut status, "Progressing", state, reason, &message, now);
+    let (holds, reason, message) = match named(&|is_online, _| !is_online) {
+        Some(sites) => (
+            true,
+            "NodesNotReady",
+            format!("Not counted, with no node that can take a pod, are {sites}"),
+        ),
+        None => (false, "AllSitesOnline", String::new()),
+    };
+    set_condition(&mut status, "SitesOffline", truth(holds), reason, &message, now);
+    let failure = online().map(|it| json!({ "status": it }));
+    show_failure(&mut status, Vec::from_iter(failure).iter());
+    status
+}

@@ -4,7 +4,11 @@ mod nodes;
 mod pods;
 mod taints;
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
+use skerry_objects::annotations::IN_SITE;
+use skerry_objects::{SITE, variables};
 use skerry_protocol::NodeName;
 
 pub(crate) use self::nodes::NodeSelector;
@@ -23,6 +27,10 @@ pub(crate) struct Rules {
     /// A pod's view moves this out, so that a DaemonSet's pods can share the rest.
     pub named: Option<Box<Named>>,
     selector: Labels,
+    /// The only zone in which it runs and serves.
+    pub site: Option<String>,
+    /// The variables that it uses, each with whether it cannot run without.
+    variables: BTreeMap<String, bool>,
     required: Option<NodeSelector>,
     /// With their weights.
     preferred: Vec<(i64, NodeTerm)>,
@@ -74,6 +82,8 @@ impl Rules {
         Self {
             pod_terms: PodTerm::all(&spec["affinity"], namespace, labels),
             spread: constraints.iter().map(|it| Spread::of(it, labels)).collect(),
+            site: labels.get(SITE).filter(|_| pod.annotation(IN_SITE).is_some()).cloned(),
+            variables: variables::used(pod),
             ..Self::of(spec)
         }
     }
@@ -81,8 +91,24 @@ impl Rules {
     /// By `nodeName`, `nodeSelector` and required node affinity.
     pub(crate) fn wants(&self, name: &NodeName, node: &NodeView) -> bool {
         self.named.as_ref().is_none_or(|named| named.node == *name)
+            && self.is_for_site_of(node)
             && has_all(&node.labels, &self.selector)
             && self.required.as_ref().is_none_or(|it| it.matches(name, &node.labels))
+    }
+
+    pub(crate) fn is_for_site_of(&self, node: &NodeView) -> bool {
+        self.site.as_ref().is_none_or(|site| site == node.zone())
+    }
+
+    pub(crate) fn missing_label(&self, node: &NodeView) -> Option<&str> {
+        let needed = self.variables.iter().filter(|(_, is_needed)| **is_needed);
+        let mut labels = needed.filter_map(|(name, _)| variables::label_of(name));
+        labels.find(|label| !node.labels.contains_key(*label))
+    }
+
+    /// Its node's labels matter also once it is placed.
+    pub(crate) fn follows_labels(&self) -> bool {
+        self.site.is_some() || !self.variables.is_empty()
     }
 
     /// The sum of the weights of the preferred terms that the node meets.

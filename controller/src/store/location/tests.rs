@@ -159,3 +159,25 @@ fn an_upgrade_follows_a_link() {
     place.is_whole_and_encrypted();
     assert!(place.path("store.redb").is_symlink());
 }
+
+#[test]
+fn the_snapshot_from_before_an_upgrade_comes_back_whole_or_not_at_all() {
+    let place = Place::of_old();
+    place.is_whole_and_encrypted();
+    let (snapshot, no_rows) = (place.path("store.before-upgrade"), Default::default());
+    let whole = fs::read(&snapshot).unwrap();
+    let mut altered = whole.clone();
+    altered[whole.len() / 2] ^= 1;
+    // The last piece is a length, a format byte, a nonce and a tag.
+    for damaged in [&altered[..], &whole[..whole.len() - 33], &[]] {
+        fs::write(&snapshot, damaged).unwrap();
+        let error = place.location().go_back(|known| known + 1, &no_rows).unwrap_err();
+        assert!(error.to_string().contains("snapshot is damaged"), "{error}");
+        place.is_whole_and_encrypted();
+    }
+    fs::write(&snapshot, whole).unwrap();
+    let upgraded = place.location().go_back(|known| known + 1, &no_rows).unwrap();
+    let disk = Disk::open(&place.path("store.redb")).unwrap();
+    assert_eq!((disk.format, disk.epoch, upgraded.exists()), (CLEAR_FORMAT, 2, true));
+    assert_eq!(disk.get(SECRET).unwrap().unwrap(), MARKER);
+}

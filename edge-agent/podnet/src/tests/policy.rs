@@ -52,3 +52,22 @@ async fn the_way_out_takes_both_a_grant_and_the_policy() {
         assert_eq!(client.connect(address).await.map(drop), outcome, "{cidr} {grant}");
     }
 }
+
+#[tokio::test]
+async fn a_policy_is_about_what_lies_behind_the_proxy() {
+    let grants = "prices.example:443, 198.51.100.7:443";
+    for (cidr, expected) in [
+        ("10.0.0.0/8", [false, false]),
+        ("198.51.100.0/24", [false, true]),
+        ("0.0.0.0/0", [true, true]),
+    ] {
+        let client = guarded(&Network::new(), cidr, 443, grants);
+        let may =
+            ["prices.example", "198.51.100.7"].map(|host| client.may_ask_proxy_for(host, 443));
+        assert_eq!(
+            (may, client.may_ask_proxy_for("prices.example", 80)),
+            (expected, false),
+            "{cidr}"
+        );
+    }
+}

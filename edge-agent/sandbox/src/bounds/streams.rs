@@ -24,6 +24,7 @@ const MAX_READ: usize = 64 << 10;
 
 /// One instance's streams, each of which holds a clone of this.
 #[derive(Clone)]
+#[allow(clippy::redundant_allocation, reason = "the outer one counts the streams")]
 pub(crate) struct FileStreams(Arc<Arc<Budget>>);
 
 impl FileStreams {

@@ -16,7 +16,7 @@ use wasmtime_wasi_http::io::TokioIo;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
 use super::body::Timed;
-use super::{BODY_CHUNK, MAX_HEAD, Tls, header_bytes};
+use super::{BODY_CHUNK, MAX_HEAD, Proxy, Tls, header_bytes};
 use crate::Exit;
 use crate::container::Container;
 
@@ -34,12 +34,13 @@ type Transport = Either<TcpStream, Box<tokio_rustls::client::TlsStream<TcpStream
 /// What a container's instances share.
 pub(crate) struct Client {
     tls: Arc<Tls>,
+    proxy: Option<Arc<Proxy>>,
     slots: Arc<Semaphore>,
 }
 
 impl Client {
-    pub(crate) fn new(tls: Arc<Tls>) -> Self {
-        Self { tls, slots: Arc::new(Semaphore::new(MAX_REQUESTS)) }
+    pub(crate) fn new(tls: Arc<Tls>, proxy: Option<Arc<Proxy>>) -> Self {
+        Self { tls, proxy, slots: Arc::new(Semaphore::new(MAX_REQUESTS)) }
     }
 }
 
@@ -108,9 +109,9 @@ async fn exchange(
     reply: oneshot::Sender<Reply>,
 ) {
     let limit = |chosen: Option<Duration>| chosen.unwrap_or(DEFAULT_TIMEOUT);
-    let uri = request.uri().clone();
     let handshake = async {
-        let connected = timeout(limit(options.connect_timeout), connect(container, &uri)).await;
+        let connected =
+            timeout(limit(options.connect_timeout), connect(container, &mut request)).await;
         let transport = TokioIo::new(connected.map_err(|_| Error::ConnectionTimeout)??);
         let mut builder = hyper::client::conn::http1::Builder::new();
         Ok(builder.max_buf_size(MAX_HEAD).handshake(transport).await?)
@@ -119,8 +120,6 @@ async fn exchange(
         Ok(parts) => parts,
         Err(error) => return drop(reply.send(Err(error))),
     };
-    // Only a proxy is sent the scheme and the host in the request line.
-    *request.uri_mut() = uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     let patience = limit(options.between_bytes_timeout);
     let respond = async move {
         let head = timeout(limit(options.first_byte_timeout), sender.send_request(request)).await;
@@ -145,11 +144,28 @@ fn detach(value: &mut HeaderValue) {
     }
 }
 
-async fn connect(container: &Container, uri: &Uri) -> Result<Transport, Error> {
-    let host = uri.host().ok_or(Error::HttpRequestUriInvalid)?.trim_matches(['[', ']']);
-    let secure = uri.scheme() == Some(&Scheme::HTTPS);
+/// Also gives the request the form that the other end expects.
+async fn connect(
+    container: &Container,
+    request: &mut Request<WasiBody>,
+) -> Result<Transport, Error> {
+    let (uri, net) = (request.uri().clone(), &container.control.net);
+    let written = uri.host().ok_or(Error::HttpRequestUriInvalid)?;
+    let (host, secure) = (written.trim_matches(['[', ']']), uri.scheme() == Some(&Scheme::HTTPS));
     let port = uri.port_u16().unwrap_or(if secure { 443 } else { 80 });
-    let stream = dial(&container.control.net, host, port).await.map_err(network_error)?;
+    // Only a proxy is sent the scheme and the host in the request line.
+    *request.uri_mut() = uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    let stream = match container.client.proxy.as_ref().filter(|it| it.serves(net, written, port)) {
+        None => dial(net, host, port).await.map_err(network_error)?,
+        Some(proxy) => {
+            let mut stream = proxy.dial(net).await.map_err(network_error)?;
+            match secure {
+                true => proxy.tunnel(&mut stream, written, port).await?,
+                false => proxy.address(request, written, port)?,
+            }
+            stream
+        }
+    };
     if !secure {
         return Ok(Either::Left(stream));
     }

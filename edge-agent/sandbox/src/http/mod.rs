@@ -3,6 +3,7 @@
 mod body;
 mod client;
 mod gate;
+mod proxy;
 mod server;
 mod tls;
 
@@ -16,6 +17,7 @@ use wasmtime_wasi_http::p2::types::{
 use wasmtime_wasi_http::{FieldMap, WasiHttpCtx};
 
 pub(crate) use client::{Client, Hooks};
+pub use proxy::Proxy;
 pub(crate) use server::serve;
 pub(crate) use tls::Tls;
 

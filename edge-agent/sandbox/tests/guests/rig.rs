@@ -18,7 +18,7 @@ pub(crate) const MIB: u64 = 1 << 20;
 pub(crate) static TRUSTED: LazyLock<CertifiedKey<KeyPair>> = LazyLock::new(certificate);
 pub(crate) static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| {
     let extra_roots = vec![TRUSTED.cert.der().to_vec()];
-    Sandbox::new(Options { threads: 2.try_into().ok(), extra_roots }).unwrap()
+    Sandbox::new(Options { threads: 2.try_into().ok(), extra_roots, proxy: None }).unwrap()
 });
 pub(crate) static HELLO: LazyLock<Program> = LazyLock::new(|| program("hello"));
 pub(crate) static HANDLER: LazyLock<Program> = LazyLock::new(|| program("handler"));

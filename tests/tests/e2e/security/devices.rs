@@ -40,6 +40,7 @@ impl Thief {
         let topic = topics.topic(&Route::Up(device.identity.clone(), id));
         let dial = Dial {
             broker: device.broker.clone(),
+            detour: Default::default(),
             login: device.login.clone(),
             client_id: format!("{}_{id}", device.identity),
             keep_alive: PATIENCE,

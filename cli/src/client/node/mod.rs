@@ -1,5 +1,10 @@
 //! `skerry node`.
 
+mod host;
+mod import;
+mod replace;
+mod sheet;
+
 use anyhow::Result;
 use serde_json::Value;
 use skerry_objects::Kind;
@@ -25,6 +30,16 @@ pub(crate) enum Command {
         #[arg(long, conflicts_with = "names")]
         all: bool,
     },
+    /// Register devices ahead of time, from a spreadsheet of serial numbers, names and labels
+    Import(import::Args),
+    /// Revoke a dead device, and print the token with which a spare takes over its name, labels and pods
+    Replace(replace::Args),
+    /// Print what a device's agent has logged
+    Logs(host::Logs),
+    /// Run `skerry-agent doctor` on a device
+    Doctor { name: NodeName },
+    /// Join standard input and output to a port of a device, as SSH's ProxyCommand needs
+    Tunnel(host::Tunnel),
 }
 
 #[derive(clap::Args)]
@@ -34,17 +49,31 @@ pub(crate) struct Names {
 }
 
 pub(super) async fn run(command: Command, options: &Options) -> Result<()> {
-    let (api, mut failures) = (Api::connect(options).await?, Failures::default());
-    let (names, verb, done) = match command {
-        Command::Approve(Names { names }) => (names, "approve", "approved"),
-        Command::Revoke(Names { names }) => (names, "revoke", "revoked"),
+    let api = Api::connect(options);
+    match command {
+        Command::Approve(Names { names }) => each(&api.await?, names, "approve", "approved").await,
+        Command::Revoke(Names { names }) => each(&api.await?, names, "revoke", "revoked").await,
         Command::Rotate { names, all } => {
-            (if all { members(&api).await? } else { names }, "rotate", "is asked for new keys")
+            let api = api.await?;
+            let names = if all { members(&api).await? } else { names };
+            each(&api, names, "rotate", "is asked for new keys").await
         }
-    };
+        Command::Import(args) => import::run(args, options).await,
+        Command::Replace(args) => replace::run(&api.await?, args).await,
+        Command::Logs(args) => host::logs(&api.await?, args).await,
+        Command::Doctor { name } => host::show(&api.await?, request(&name, "doctor")).await,
+        Command::Tunnel(args) => host::tunnel(&api.await?, args).await,
+    }
+}
+
+fn request(name: &NodeName, verb: &str) -> Request {
+    Request::new(Method::Post, format!("{SKERRY_API}/nodes/{name}/{verb}"))
+}
+
+async fn each(api: &Api, names: Vec<NodeName>, verb: &str, done: &str) -> Result<()> {
+    let mut failures = Failures::default();
     for name in names {
-        let request = Request::new(Method::Post, format!("{SKERRY_API}/nodes/{name}/{verb}"));
-        if let Some(answer) = failures.check(api.call(request).await) {
+        if let Some(answer) = failures.check(api.call(request(&name, verb)).await) {
             say(format_args!("node/{name} {done}"));
             warn_of_exposure(&answer);
         }
