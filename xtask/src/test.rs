@@ -21,6 +21,8 @@ const PROGRAMS: &[&str] = &[
     "prometheus",
     "promtool",
     "faketime",
+    "squid",
+    "strip",
     "mosquitto",
     "mosquitto_passwd",
     "mosquitto_pub",

@@ -36,6 +36,7 @@ fn every_example_becomes_ready_without_a_warning_and_can_be_deleted() {
         (30080, "Hello from Skerry"),
         (18080, "Hello through a host port"),
         (18081, "Hello from a daemon"),
+        (18082, "Hello from a shop"),
     ] {
         let answer =
             eventually(&format!("port {port} answers"), || http::get(agent.port(port), "/"));

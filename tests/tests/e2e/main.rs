@@ -34,6 +34,7 @@ mod limits;
 mod logs;
 mod mesh;
 mod network;
+mod operations;
 mod outages;
 mod outside_broker;
 mod plain_door;

@@ -168,6 +168,18 @@ fn what_the_first_release_stored_opens_whole_and_needs_its_key_from_then_on() {
     cluster.restart_controller();
     has_the_released_objects(&cluster, &fixtures);
 
+    // The way back undoes what came after the upgrade, and leaves the devices alone until it is resumed.
+    cluster.apply(secret("later", json!({})));
+    let downgrade = "downgrade --data-dir controller --secrets-key elsewhere.key";
+    cluster.skerry(downgrade).failure(&["another controller"]);
+    cluster.controller.kill();
+    cluster.skerry(downgrade).success();
+    let store = fs::read(cluster.data_dir.join("store.redb")).unwrap();
+    assert!(is_marked(&store), "the store is not of the earlier format");
+    cluster.restart_controller();
+    has_the_released_objects(&cluster, &fixtures);
+    cluster.controller.wait_for_log("is HELD");
+
     // Neither backup needs the key of the store that it came from.
     for backup in [fixtures.join("fleet.backup"), cluster.scratch.path("new.backup")] {
         cluster.controller.kill();

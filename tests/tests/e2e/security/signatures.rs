@@ -50,6 +50,7 @@ fn only_what_a_required_key_has_signed_is_started() {
 
     from_a_registry(&cluster);
     from_files(&cluster);
+    of_an_agent(&cluster);
     let now = cluster.ready_pods("before", 2);
     assert!(now.iter().any(|pod| pod.name() == running.name() && pod.restarts() == 0));
 }
@@ -90,6 +91,19 @@ fn from_a_registry(cluster: &Cluster) {
     }
     for name in ["bundled", "classic"] {
         cluster.log_with(name, "pulled");
+    }
+}
+
+fn of_an_agent(cluster: &Cluster) {
+    fs::copy(env!("CARGO_BIN_EXE_faulty-agent"), cluster.scratch.path("agent")).unwrap();
+    let upgrade = || cluster.skerry("upgrade agent -l kubernetes.io/hostname=nobody");
+    upgrade().failure(&["has no signature"]);
+    for (key, refusal) in [("stranger", "by no key"), ("release", "matches the selector")] {
+        cosign(
+            cluster,
+            &format!("sign-blob --key {key}.key {OFFLINE} --bundle agent.sigstore.json agent"),
+        );
+        upgrade().failure(&[refusal]);
     }
 }
 
