@@ -23,6 +23,9 @@ pub(super) struct Device {
     pub labels: BTreeMap<String, String>,
 }
 
+/// Its number, and its cells trimmed.
+type Row = (usize, Vec<String>);
+
 #[derive(PartialEq, Eq)]
 enum Column {
     Serial,
@@ -39,7 +42,7 @@ impl Column {
         match &*heading.to_lowercase().replace([' ', '_', '-', '.', '/'], "") {
             "" => Self::Unnamed,
             "serial" | "serialnumber" | "serialno" | "sn" => Self::Serial,
-            "note" | "notes" | "comment" | "comments" => Self::Remark,
+            "note" | "notes" | "comment" | "comments" | "remark" | "remarks" => Self::Remark,
             other if other.starts_with('#') => Self::Remark,
             "name" => Self::Name,
             "labels" => Self::Labels,
@@ -51,9 +54,9 @@ impl Column {
 
 /// Fails with every problem that it finds.
 pub(super) fn read(bytes: &[u8]) -> Result<Vec<Device>, Vec<String>> {
-    let rows = rows(&text(bytes).map_err(|why| vec![why])?).map_err(|why| vec![why])?;
+    let rows = table(&text(bytes).map_err(|why| vec![why])?).map_err(|why| vec![why])?;
     let mut rows = rows.iter().filter(|(_, cells)| cells.iter().any(|cell| !cell.is_empty()));
-    let (at, headings) = rows.next().ok_or_else(|| vec!["it is empty".to_owned()])?;
+    let Some((at, headings)) = rows.next() else { return Ok(Vec::new()) };
     let columns = columns(headings).map_err(|why| vec![format!("row {at}: {why}")])?;
     let (mut devices, mut problems) = (Vec::new(), Vec::new());
     let (mut seen, mut sites) = (BTreeMap::new(), BTreeMap::new());
@@ -110,14 +113,31 @@ fn text(bytes: &[u8]) -> Result<String, String> {
     Ok(text.trim_end_matches(['\u{1a}', '\0']).to_owned())
 }
 
-/// With their numbers, and the cells trimmed.
-fn rows(text: &str) -> Result<Vec<(usize, Vec<String>)>, String> {
+/// The rows from the headings on, by the separator that shows those. A title may stand above them.
+fn table(text: &str) -> Result<Vec<Row>, String> {
     // Excel reads such a line, and shows no row for it.
     let text =
         text.strip_prefix("sep=").and_then(|it| it.split_once('\n')).map_or(text, |(_, rest)| rest);
-    let first = text.lines().find(|line| line.contains(char::is_alphanumeric)).unwrap_or_default();
-    let separator =
-        SEPARATORS.into_iter().max_by_key(|it| first.matches(*it).count()).unwrap_or(',');
+    let is_heading = |(_, cells): &Row| {
+        [Column::Serial, Column::Name]
+            .iter()
+            .all(|column| cells.iter().any(|cell| Column::of(cell) == *column))
+    };
+    for separator in SEPARATORS {
+        let mut rows = rows(text, separator)?;
+        if let Some(at) = rows.iter().position(is_heading) {
+            return Ok(rows.split_off(at));
+        }
+    }
+    Err(if text.trim().is_empty() {
+        "it is empty"
+    } else {
+        "a row must name the columns, among them `serial` and `name`"
+    }
+    .into())
+}
+
+fn rows(text: &str, separator: char) -> Result<Vec<Row>, String> {
     let mut reader = csv::ReaderBuilder::new();
     let reader = reader.delimiter(separator as u8).has_headers(false).flexible(true);
     let (mut rows, mut row) = (Vec::new(), 0);
@@ -150,9 +170,6 @@ fn columns(headings: &[String]) -> Result<Vec<Column>, String> {
         return Err(format!("it has over {MAX_COLUMNS} columns"));
     }
     let columns = Vec::from_iter(headings[..used].iter().map(|it| Column::of(it)));
-    if !columns.contains(&Column::Serial) || !columns.contains(&Column::Name) {
-        return Err("the first row must name the columns, among them `serial` and `name`".into());
-    }
     for (at, column) in
         columns.iter().enumerate().filter(|(_, it)| !matches!(it, Column::Unnamed | Column::Remark))
     {
@@ -243,6 +260,7 @@ mod tests {
         for bytes in [
             format!("\u{feff}{}", CLEAN.replace(',', ";").replace('\n', "\r\n;;;\r\n\r\n"))
                 .into_bytes(),
+            format!("Tills, spring\n\n{}", CLEAN.replace(',', ";")).into_bytes(),
             format!("sep=;\n{}", CLEAN.replace(',', ";")).into_bytes(),
             CLEAN
                 .replace("labels\n", "labels,Notes\n")
