@@ -8,12 +8,15 @@ use tokio::sync::watch;
 
 const RESEND: Backoff = Backoff::new(Duration::from_secs(3), Duration::from_secs(600));
 
+/// A rollout, and how far the device is in it.
+type Progress = (u64, Step);
+
 /// What passes between the link and the upgrader.
 #[derive(Default)]
 pub(crate) struct Dispatch {
-    pub(crate) step: watch::Sender<Option<(u64, Step)>>,
+    pub(crate) step: watch::Sender<Option<Progress>>,
     /// The order, and the step that the controller had seen when it gave it.
-    pub(crate) order: watch::Sender<(Option<Upgrade>, Option<(u64, Step)>)>,
+    pub(crate) order: watch::Sender<(Option<Upgrade>, Option<Progress>)>,
 }
 
 pub(super) struct Reporter {
