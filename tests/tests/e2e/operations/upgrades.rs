@@ -35,7 +35,7 @@ fn states(cluster: &Cluster) -> Vec<String> {
         .collect()
 }
 
-/// One that the faulty release can hand its checks to.
+/// One that the faulty release can have compile for it.
 fn agent_for_faults(cluster: &Cluster, name: &str, fault: &str) -> Agent {
     let mut agent = cluster.add_agent(name);
     agent.process.set_env("REAL_AGENT", binary("skerry-agent"));
@@ -115,7 +115,9 @@ fn a_crashing_agent_undoes_itself_and_stops_the_rollout() {
     runs(&first, &binary("skerry-agent")).unwrap();
     web::instance(server);
     let log = first.process.log();
-    assert_eq!(log.matches("pods in the cache: 1").count(), 1, "{log}");
+    for line in ["finds code for 2 engines", "the cache is put back", "pods in the cache: 1"] {
+        assert_eq!(log.matches(line).count(), 1, "{line}: {log}");
+    }
     assert_eq!(web::instance(other), untouched);
     cluster.event("a", "UpgradeFailed");
 }
