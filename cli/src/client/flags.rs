@@ -49,6 +49,11 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     duration.ok_or("write a duration with its unit, as in 90s, 5m or 1h30m")
 }
 
+/// Rounded up, since zero often means for ever.
+pub(super) fn whole_seconds(time: Duration) -> u64 {
+    time.as_secs().saturating_add((time.subsec_nanos() > 0).into())
+}
+
 /// When a `--timeout` ends. One of zero never does.
 #[derive(Clone, Copy)]
 pub(super) struct Deadline(Option<Instant>);

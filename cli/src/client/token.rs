@@ -11,7 +11,7 @@ use skerry_protocol::api::{Method, Request};
 use skerry_protocol::enrol::JoinToken;
 use skerry_protocol::{Identity, NodeName, TokenId};
 
-use super::duration;
+use super::flags::{duration, whole_seconds};
 use crate::api::{Api, JSON, SKERRY_API};
 use crate::config::Options;
 use crate::json::{list, pairs, text};
@@ -125,7 +125,7 @@ async fn issue(api: &Api, broker: Option<&BrokerUrl>, create: Create) -> Result<
         && node.is_none()
         && !require_approval
         && !registered;
-    let seconds = ttl.map(|ttl| ttl.as_secs().saturating_add((ttl.subsec_nanos() > 0).into()));
+    let seconds = ttl.map(whole_seconds);
     let body = json!({
         "broker": broker.map(BrokerUrl::expose),
         "ttlSeconds": seconds,

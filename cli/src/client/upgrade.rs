@@ -15,7 +15,7 @@ use skerry_protocol::api::{Method, Request};
 use skerry_protocol::parcel::MAX_IMAGE_BYTES;
 use skerry_protocol::upkeep::architecture_of;
 
-use super::duration;
+use super::flags::{duration, whole_seconds};
 use crate::api::{Api, JSON, MAX_SIGNATURE_BYTES, SKERRY_API};
 use crate::config::Options;
 use crate::files::read_up_to;
@@ -101,14 +101,14 @@ fn read(path: &Path) -> Result<(String, Bytes)> {
 async fn start(args: Args, options: &Options) -> Result<()> {
     let programs =
         args.base.iter().chain(&args.files).map(|path| read(path)).collect::<Result<Vec<_>>>()?;
-    let seconds =
-        |time: Duration| u32::try_from(time.as_millis().div_ceil(1000)).unwrap_or(u32::MAX);
+    let seconds = |time: Duration| u32::try_from(whole_seconds(time)).unwrap_or(u32::MAX);
     ensure!(!args.within.is_zero(), "--within must be above zero");
     let api = Api::connect(options).await?;
     let mut digests = Vec::new();
     for (name, bytes) in &programs {
-        digests.push(Digest::of(bytes));
-        api.upload_agent(name, Digest::of(bytes), bytes).await?;
+        let digest = Digest::of(bytes);
+        api.upload_agent(name, digest, bytes).await?;
+        digests.push(digest);
     }
     let mut agents = Vec::new();
     for (path, digest) in args.files.iter().zip(&digests[args.base.len()..]) {

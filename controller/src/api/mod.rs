@@ -31,7 +31,7 @@ pub(crate) use pace::Pace;
 pub(crate) use remove::{
     Propagation, add_finalizer, delete_object, drop_finalizer, finalize, remove_object,
 };
-pub(crate) use route::{APPLY_PATH, Route};
+pub(crate) use route::{APPLY_PATH, Route, unknown as unknown_route};
 pub(crate) use scale::scale_to;
 pub(crate) use service::Api;
 pub(crate) use watch::Watches;

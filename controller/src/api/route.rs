@@ -97,7 +97,7 @@ impl Route {
     }
 }
 
-fn unknown() -> Status {
+pub(crate) fn unknown() -> Status {
     Status::new(404, "NotFound", "the server could not find the requested resource")
 }
 

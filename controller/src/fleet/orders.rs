@@ -65,8 +65,8 @@ impl Fleet {
             upgrade: self.rollout.order_for(name),
         };
         let wanted = digest(&orders);
-        let is_news = briefing.sent.take_if(|(sent, ..)| *sent != wanted).is_some()
-            || briefing.sent.is_none();
+        briefing.sent.take_if(|(sent, ..)| *sent != wanted);
+        let is_news = briefing.sent.is_none();
         let (_, at, backoff) = briefing.sent.get_or_insert((wanted, now, RESEND));
         let is_missing = briefing.held != wanted;
         if is_news || (is_missing && *at <= now) {

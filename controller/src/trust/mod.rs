@@ -19,7 +19,7 @@ use tokio::sync::Mutex;
 
 pub(crate) use self::keys::note_backup;
 pub(crate) use self::record::Record;
-use crate::api::{Api, Reply, body};
+use crate::api::{Api, Reply, body, unknown_route};
 use crate::authority::{Authority, Change};
 use crate::state::State;
 
@@ -89,13 +89,7 @@ async fn route(api: &Api, request: &Request, parts: &[&str]) -> Result<Reply, St
         (Method::Post, ["keys", "rotate"]) => keys::rotate(api, request.flag("force")).await?,
         (Method::Post, ["keys", "retire"]) => keys::retire(api, request.flag("force")).await?,
         (Method::Post, ["keys", "admin"]) => keys::change(api, Change::ReplaceAdmin).await?,
-        _ => {
-            return Err(Status::new(
-                404,
-                "NotFound",
-                "the server could not find the requested resource",
-            ));
-        }
+        _ => return Err(unknown_route()),
     };
     Ok(Reply::json(200, &answer))
 }

@@ -85,10 +85,10 @@ pub(super) async fn set(api: &Api, Order { urls, trust }: Order) -> Result<Value
 pub(super) fn status(core: &Core) -> Result<Value, Status> {
     let (store, view) = (&core.state.store, &core.state.view);
     let list = announced(store)?;
-    let mut nodes = Vec::new();
+    let (wanted, mut nodes) = (digest(&list), Vec::new());
     for (name, node) in view.nodes().filter(|(_, node)| node.was_heard) {
         let report = Reported::read(store, name.as_str())?.unwrap_or_default();
-        let knows = report.brokers.map(|held| held == digest(&list));
+        let knows = report.brokers.map(|held| held == wanted);
         nodes.push(json!({ "name": name, "ready": node.ready, "knows": knows, "via": report.via }));
     }
     // Without their passwords.

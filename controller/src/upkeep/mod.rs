@@ -14,7 +14,7 @@ use skerry_protocol::api::{Method, Request};
 use skerry_protocol::upkeep::Step;
 use skerry_protocol::{Digest, NodeName};
 
-use crate::api::{Api, Reply, body};
+use crate::api::{Api, Reply, body, unknown_route};
 use crate::state::State;
 use crate::trust::Record;
 
@@ -68,10 +68,7 @@ async fn route(api: &Api, request: &Request, parts: &[&str]) -> Result<Reply, St
         (Method::Get, ["upgrades"]) => api.engine.read(|core, _| upgrades::status(core)).await?,
         (Method::Post, ["upgrades"]) => upgrades::start(api, order(request)?).await?,
         (Method::Post, ["upgrades", "current", "stop"]) => api.engine.write(upgrades::stop).await?,
-        _ => {
-            let message = "the server could not find the requested resource";
-            return Err(Status::new(404, "NotFound", message));
-        }
+        _ => return Err(unknown_route()),
     };
     Ok(Reply::json(200, &answer))
 }

@@ -9,7 +9,7 @@ use skerry_protocol::NodeName;
 
 use super::{request, warn_of_exposure};
 use crate::api::{Api, JSON};
-use crate::client::duration;
+use crate::client::flags::{duration, whole_seconds};
 use crate::json::{list, text};
 use crate::output::{note, print};
 
@@ -35,7 +35,7 @@ pub(super) async fn run(api: &Api, Args { name, serial, ttl, broker, force }: Ar
     let body = json!({
         "serial": serial,
         "force": force,
-        "ttlSeconds": ttl.as_millis().div_ceil(1000).min(u64::MAX.into()) as u64,
+        "ttlSeconds": whole_seconds(ttl),
         "broker": broker.as_ref().map(BrokerUrl::expose),
     });
     let answer = api.call(request(&name, "replace").with_body(JSON, body.to_string())).await?;
