@@ -1,7 +1,8 @@
 //! Whether a workload is ready, and if it is not, why.
 
 use serde_json::Value;
-use skerry_objects::Kind;
+use skerry_objects::annotations::STANDBY_FOR;
+use skerry_objects::{Kind, waves};
 
 use crate::json::{condition, is_ready, is_terminating, list, name, number, text};
 
@@ -39,6 +40,19 @@ pub(crate) fn progress(kind: Kind, object: &Value) -> Progress {
     if number(&status["observedGeneration"]) < number(&object["metadata"]["generation"]) {
         return Progress::Waiting(format!("Waiting for {word} spec update to be observed..."));
     }
+    let (wave, lag) = (condition(object, waves::CONDITION), condition(object, waves::INCOMPLETE));
+    match text(&wave["message"]) {
+        "" => {}
+        why if wave["reason"] == waves::FAILED => {
+            return Progress::Failed(format!("{subject}: {why}"));
+        }
+        _ if condition(object, "Progressing")["reason"] == "ProgressDeadlineExceeded" => {}
+        state => {
+            return Progress::Waiting(format!(
+                "Waiting for {subject} rollout to finish: {state}..."
+            ));
+        }
+    }
     if condition(object, "Progressing")["reason"] == "ProgressDeadlineExceeded" {
         return Progress::Failed(format!("{subject} exceeded its progress deadline"));
     }
@@ -49,6 +63,8 @@ pub(crate) fn progress(kind: Kind, object: &Value) -> Progress {
     };
     match remaining {
         Some(what) => {
+            let what =
+                lag["message"].as_str().map_or(what.clone(), |lag| format!("{what} ({lag})"));
             Progress::Waiting(format!("Waiting for {subject} rollout to finish: {what}..."))
         }
         None => {
@@ -151,7 +167,8 @@ pub(crate) fn obstacle(owner: &Value) -> Option<String> {
 /// Why the pod is not ready. `None` if it is, or if it is on its way out.
 pub(crate) fn trouble(pod: &Value) -> Option<String> {
     let status = &pod["status"];
-    if is_ready(pod) || is_terminating(pod) || status["phase"] == "Succeeded" {
+    let is_standby = pod["metadata"]["annotations"][STANDBY_FOR].is_string();
+    if is_ready(pod) || is_terminating(pod) || is_standby || status["phase"] == "Succeeded" {
         return None;
     }
     let scheduled = condition(pod, "PodScheduled");

@@ -256,6 +256,11 @@ impl Authority {
         self.ring().all().find_map(|it| Some((accept(it)?, it.number)))
     }
 
+    /// `None` for a generation that is retired.
+    pub(crate) fn session_key(&self, generation: u32) -> Option<SecretKey> {
+        self.ring().current().find(|it| it.number == generation).map(|it| it.session_key.clone())
+    }
+
     pub(crate) fn sign<T: Signable>(&self, document: &T) -> Signed<T> {
         self.ring().newest.signing_key.sign(document)
     }

@@ -22,6 +22,7 @@ use crate::reconcile::daemon_set::DaemonSets;
 use crate::reconcile::deployment::{Deployments, per_site};
 use crate::reconcile::images::Images;
 use crate::reconcile::job::{self, Jobs};
+use crate::reconcile::waves::Soaks;
 use crate::reconcile::{garbage, locality, replica_set, stateful_set};
 use crate::state::State;
 use crate::store::{Change, Key, Store, StoreError};
@@ -54,6 +55,7 @@ pub(crate) struct Core {
     pub authority: Arc<Authority>,
     deployments: Deployments,
     daemon_sets: DaemonSets,
+    soaks: Soaks,
     jobs: Jobs,
     cron_jobs: CronJobs,
     autoscalers: Autoscalers,
@@ -98,6 +100,7 @@ impl Core {
             authority,
             deployments: Deployments::default(),
             daemon_sets: DaemonSets::default(),
+            soaks: Soaks::default(),
             jobs: Jobs::default(),
             cron_jobs: CronJobs::default(),
             autoscalers: Autoscalers::default(),
@@ -149,6 +152,8 @@ impl Core {
         let state = &mut self.state;
         match work {
             Work::Collect(key) => garbage::collect(state, key)?,
+            Work::Window(node) => self.fleet.review_window(state, node)?,
+            Work::Visit(node) => drop(state.view.visited.remove(node)),
             Work::Silence(node) => self.fleet.review(state, node)?,
             Work::Locality(key) => locality::reconcile(state, key)?,
             Work::Pin(key) => self.images.pin(state, key)?,
@@ -157,18 +162,19 @@ impl Core {
             }
             Work::Volumes(task) => volumes::perform(state, task)?,
             Work::ScheduleAll => scheduler::retry(state),
+            Work::Arrivals => scheduler::open_visited(state),
             Work::Schedule(task) => scheduler::perform(state, task)?,
             Work::ReplicaSet(key) => replica_set::reconcile(state, key)?,
             Work::Deployment(key) if state.view.per_site.contains(key) => {
                 state.queue.wake(Work::PerSite(key.clone()))
             }
             Work::PerSite(key) if state.view.per_site.contains(key) => {
-                per_site::reconcile(state, key)?
+                per_site::reconcile(state, key, &mut self.soaks)?
             }
             Work::PerSite(_) => {}
-            Work::Deployment(key) => self.deployments.reconcile(state, key)?,
+            Work::Deployment(key) => self.deployments.reconcile(state, key, &mut self.soaks)?,
             Work::StatefulSet(key) => stateful_set::reconcile(state, key)?,
-            Work::DaemonSet(key) => self.daemon_sets.reconcile(state, key)?,
+            Work::DaemonSet(key) => self.daemon_sets.reconcile(state, key, &mut self.soaks)?,
             Work::Job(key) => self.jobs.reconcile(state, key)?,
             Work::CronJob(key) => self.cron_jobs.reconcile(state, key)?,
             Work::Finished(node) => job::clear_finished(state, node)?,
@@ -185,9 +191,11 @@ impl Core {
                 events::expire(state, std::mem::replace(&mut self.swept, state.store.revision()))?;
                 self.images.sweep(state)?;
                 self.fleet.sweep(state);
+                self.soaks.sweep(&state.view);
             }
             Work::Service(key) => self.network.reconcile(state, key)?,
             Work::Ingress(key) => network::status::ingress(state, key)?,
+            Work::Sound(node) => self.fleet.sound(state, node),
             Work::AllSites => {
                 let sites = self.fleet.connected().map(|node| state.view.site_of(node));
                 state.queue.wake_all(sites.map(Work::Site))

@@ -120,6 +120,14 @@ pub(crate) fn set_condition(
     status.set("conditions", conditions.into());
 }
 
+pub(crate) fn drop_condition(status: &mut Value, kind: &str) {
+    if !status.condition(kind).is_null() {
+        let others = status["conditions"].items().iter().filter(|it| it["type"] != kind);
+        let others = others.cloned().collect();
+        status.set("conditions", others);
+    }
+}
+
 pub(crate) fn truth(state: bool) -> &'static str {
     if state { "True" } else { "False" }
 }

@@ -13,6 +13,7 @@ mod audit;
 mod authority;
 mod broker;
 mod budget;
+mod bundles;
 mod core;
 mod data_dir;
 mod directory;

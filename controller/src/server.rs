@@ -197,7 +197,8 @@ impl Controller {
             )),
         };
         let compiles = config.compiler.iter().map(|_| capability::COMPILE);
-        let capabilities = compiles.chain([capability::ORDERS]).map(str::to_owned).collect();
+        let capabilities =
+            compiles.chain([capability::ORDERS, capability::CHARTER]).map(str::to_owned).collect();
         let thread = engine::Thread {
             commands,
             store: data.locate_store(config.secrets_key.as_deref()),
@@ -239,6 +240,7 @@ impl Controller {
             agents,
             signers,
             backups: Backups::new(authority.clone()),
+            exports: Arc::new(tokio::sync::Semaphore::new(1)),
             audit,
             origin: Origin::Mqtt,
             pace: Arc::new(Pace::new(config.limits.requests_a_second)),

@@ -16,7 +16,9 @@ pub(crate) fn after_change(view: &View, key: &Key, before: Option<&Entry>, queue
         // A Deployment looks at its pods too, for what no ReplicaSet's status counts.
         let owner = entry.meta.controller().and_then(|owner| owner.key.as_ref());
         let above = owner.and_then(|owner| view.controller_of(owner, Kind::Deployment));
-        queue.wake_all(owner.into_iter().chain(above).filter_map(reconciler));
+        // So does the parent of a site's Deployment, for its waves.
+        let top = above.and_then(|above| view.controller_of(above, Kind::Deployment));
+        queue.wake_all(owner.into_iter().chain(above).chain(top).filter_map(reconciler));
     }
     crate::network::wake::after_change(view, key, before, queue);
     crate::access::wake(view, key, queue);
@@ -30,7 +32,7 @@ pub(crate) fn after_change(view: &View, key: &Key, before: Option<&Entry>, queue
     }
 }
 
-fn reconciler(key: &Key) -> Option<Work> {
+pub(crate) fn reconciler(key: &Key) -> Option<Work> {
     match key.kind {
         Kind::ReplicaSet => Some(Work::ReplicaSet(key.clone())),
         Kind::Deployment => Some(Work::Deployment(key.clone())),
@@ -97,6 +99,10 @@ fn by_kind(
         }
         Detail::Node(name, _) => {
             queue.wake_all([Work::Silence(name.clone()), Work::Upgrade]);
+            let [was, is] = [before, after].map(|it| Some(it?.node()?.1));
+            if was.and_then(|it| it.window.as_ref()) != is.and_then(|it| it.window.as_ref()) {
+                queue.wake_all([Work::Window(name.clone()), Work::Assign(name.clone())]);
+            }
             queue.wake_all(view.all(Kind::DaemonSet).filter_map(|(set, _)| reconciler(set)));
             queue.wake_all(view.per_site.iter().cloned().map(Work::PerSite));
             let is_relabelled = before.map(|it| &it.meta.labels) != after.map(|it| &it.meta.labels);
@@ -112,11 +118,16 @@ fn by_kind(
                 let deployment = set.and_then(|set| view.controller_of(set, Kind::Deployment));
                 let owner = deployment.or(view.controller_of(pod, Kind::StatefulSet));
                 queue.wake_all(owner.and_then(reconciler));
+                // Standbys stay in their owner's site, and within reach.
+                let is_news = is_relabelled || was.map(|it| it.ready) != is.map(|it| it.ready);
+                queue.wake_all(set.filter(|_| is_news).and_then(reconciler));
             }
         }
         Detail::Data(_) => {
             let nodes = view.readers.get(key).filter_map(|pod| view.pod(pod)?.node());
             queue.wake_all(nodes.cloned().map(Work::Assign));
+            let followers = view.roll_config.iter().filter(|it| it.namespace == key.namespace);
+            queue.wake_all(followers.filter_map(reconciler));
             if key.kind == Kind::Secret {
                 // It may be the pull secret that a pod waits for.
                 queue.wake(Work::PinAll);

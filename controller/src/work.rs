@@ -16,6 +16,10 @@ use crate::{disruption, scheduler, tenancy, volumes};
 pub(crate) enum Work {
     /// Delete it if its owners, or its node, are gone.
     Collect(Key),
+    /// Show whether a node is within its maintenance window.
+    Window(NodeName),
+    /// End the time in which pods are placed on a node for its bundle.
+    Visit(NodeName),
     /// See to the pods of a node that may be unreachable.
     Silence(NodeName),
     /// Follow a change to the labels of a pod's node.
@@ -43,6 +47,8 @@ pub(crate) enum Work {
     Autoscale,
     Disruption(disruption::Task),
     Tenancy(tenancy::Task),
+    /// Wake every pod that waits for a node, once the workloads have seen to the nodes that are visited.
+    Arrivals,
     /// Follow a Service's pods: its endpoints, and what is lent to other sites.
     Service(Key),
     Ingress(Key),
@@ -53,6 +59,8 @@ pub(crate) enum Work {
     /// Remove an image that nothing uses.
     Blob(Digest),
     Housekeeping,
+    /// Have a node send its status.
+    Sound(NodeName),
     /// Wake every site that has a node connected.
     AllSites,
     /// Derive what a site's nodes should know of the network, and send what has changed.

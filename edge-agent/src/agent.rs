@@ -14,7 +14,8 @@ use tracing::Instrument;
 
 use crate::board::Board;
 use crate::cache::Cache;
-use crate::clock::{Clock, seconds};
+use crate::carried::Carrier;
+use crate::clock::{Clock, TimeOfDay, seconds};
 use crate::data_dir::DataDir;
 use crate::hello::hello;
 use crate::host::Host;
@@ -27,7 +28,7 @@ use crate::link::{Dispatch, Health, Inbox, Link, Tunnels, Uplink};
 use crate::local::{Desk, Joined};
 use crate::logs::{Destination, Outlet};
 use crate::node::Node;
-use crate::peers::{Peers, Relay};
+use crate::peers::{Lookout, Peers, Relay};
 use crate::pod::{Context, NodeFacts};
 use crate::queries::Queries;
 use crate::task::{Task, blocking};
@@ -136,14 +137,28 @@ async fn serve(
         outlet: destination.map(Outlet::start).transpose().map_err(AgentError::PodLogs)?,
         roster: Arc::default(),
         lessee: lessee.clone(),
+        lookout: Lookout::default(),
+        time_of_day: TimeOfDay::default(),
         changed: changed.clone(),
     });
 
     let inbox = Arc::new(Inbox::new(ledger.assignment.clone()));
     let (sites, new_sites) = watch::channel(ledger.site.clone());
     let (deliveries, new_deliveries) = watch::channel(None);
-    let intake = intake::run(uplink.clone(), ledger.documents.clone(), inbox.offers(), deliveries);
-    let images = Images::new(data_dir.images(), args, sandbox, uplink.clone(), changed);
+    let intake = intake::run(uplink.clone(), ledger.documents.clone(), inbox.clone(), deliveries);
+    uplink.trust(member.credentials.cluster.signing_key);
+    let sources = (uplink.clone(), peers.clone());
+    let images = Images::new(data_dir.images(), args, sandbox, sources, changed);
+    let (lending, watching) = (images.workshop.clone().lend(), context.clone());
+    let carrier = Arc::new(Carrier {
+        args: args.clone(),
+        run: hello.run,
+        inbox: inbox.clone(),
+        sites: sites.clone(),
+        workshop: images.workshop.clone(),
+        board: board.clone(),
+        health: health.clone(),
+    });
     let (host, dispatch) = (Arc::new(Host::new(args.clone())), Arc::<Dispatch>::default());
     let parts = (images.workshop.clone(), board.clone(), dispatch.clone());
     let upgrader = Upgrader::new(data_dir.root(), args.launch.as_ref(), parts).await;
@@ -168,14 +183,15 @@ async fn serve(
     let _peer_port = Task::spawn(peers.open_port());
     let renewals = lessee.clone().renew(uplink.clone());
     let metered = args.metered.map(|interval| seconds(interval.into()));
-    let (restarts, new_restarts) = mpsc::channel(1);
+    let (wishes, new_wishes) = mpsc::channel(1);
     let (name, is_metered) = (member.name.clone(), metered.is_some());
     desk.joined.get_or_init(|| Joined {
         name,
         last_stop,
         is_metered,
         queries: queries.clone(),
-        restarts,
+        wishes,
+        carrier,
     });
     let link = Link {
         clock,
@@ -190,18 +206,21 @@ async fn serve(
         lessee,
         inbox,
         sites,
+        cable: args.cable.clone(),
         dispatch,
     };
     // None of these ends but by a panic, and an agent that lacked one would only seem to work.
     let tasks = [
         Task::spawn(intake),
         Task::spawn(renewals),
+        Task::spawn(lending),
+        Task::spawn(async move { watching.lookout.run(&watching.peers, &watching.changed).await }),
         Task::spawn(link.run()),
         Task::spawn(ingress),
         Task::spawn(metrics),
         Task::spawn(upgrader.run(args.launch.clone())),
     ];
     let tasks = futures::future::join_all(tasks.map(Task::join));
-    tokio::join!(node.run(new_deliveries, new_sites, new_restarts), tasks);
+    tokio::join!(node.run(new_deliveries, new_sites, new_wishes), tasks);
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use skerry_io::Detour;
 use skerry_protocol::{Millicores, NodeName, enrol};
 
-use crate::link::keep_alive;
+use crate::link::{Cable, keep_alive};
 use crate::upgrade::Launch;
 
 /// The two are where the packages' service has them.
@@ -126,6 +126,8 @@ pub struct RunArgs {
     /// `None` for an agent that cannot be upgraded.
     #[arg(skip)]
     pub launch: Option<Launch>,
+    #[arg(skip)]
+    pub cable: Cable,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -166,6 +168,7 @@ impl RunArgs {
             extra_ca: None,
             allow_tunnels: Vec::new(),
             no_upgrades: false,
+            cable: Cable::default(),
             metered: None,
             host_address: None,
             peer_port: PEER_PORT,

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 
 use crate::clock::{Clock, moment};
 use crate::events::{Events, Severity};
+use crate::gates::Closed;
 use crate::ledger::Pod;
 use crate::task::lock;
 
@@ -21,6 +22,8 @@ pub(crate) struct Snapshot {
     pub(crate) pressures: Vec<Pressure>,
     /// The agent has just started, and the cached pods are still coming up.
     pub(crate) is_starting: bool,
+    /// Why no update may happen now.
+    pub(crate) closed: Option<Closed>,
 }
 
 impl Snapshot {
@@ -86,18 +89,23 @@ impl Board {
         lock(&self.snapshot).clone()
     }
 
-    pub(crate) fn status(&self, sequence: u64, totals: Totals) -> NodeStatus {
-        let snapshot = self.snapshot();
+    /// One without a sequence number is for a file. Its events stay, since nothing will acknowledge it.
+    pub(crate) fn status(&self, sequence: Option<u64>, totals: Totals) -> NodeStatus {
+        let (snapshot, mut events) = (self.snapshot(), lock(&self.events));
         NodeStatus {
-            sequence,
+            sequence: sequence.unwrap_or_default(),
             now: moment(self.clock.now()),
             assignment: snapshot.assignment.map(|held| held.version),
             site: snapshot.site.map(|held| held.version),
             pods: snapshot.statuses(),
-            events: lock(&self.events).outgoing(sequence),
+            events: match sequence {
+                Some(sequence) => events.outgoing(sequence),
+                None => events.unacknowledged(),
+            },
             pressures: snapshot.pressures.clone(),
             totals,
             vitals: self.vitals(),
+            is_held: snapshot.closed == Some(Closed::Hold),
         }
     }
 

@@ -1,10 +1,13 @@
 //! The agent's time. It is monotonic, because a device's wall clock may be years off, or jump.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use skerry_protocol::status::Moment;
 use tokio::time::Instant;
+
+use crate::task::lock;
 
 /// Timers stand still while the device is suspended, so one that must not is looked at this often.
 const SUSPEND_CHECK: Duration = Duration::from_millis(500);
@@ -53,6 +56,23 @@ impl Clock {
             Some(deadline) => tokio::time::sleep_until(deadline).await,
             None => std::future::pending().await,
         }
+    }
+}
+
+/// Unix time, for maintenance windows alone. It is the controller's once that has told it in this run.
+#[derive(Debug, Default)]
+pub(crate) struct TimeOfDay {
+    at_boot: Mutex<Option<i64>>,
+}
+
+impl TimeOfDay {
+    pub(crate) fn set(&self, unix: i64) {
+        *lock(&self.at_boot) = Some(unix.saturating_sub_unsigned(since_boot().as_secs()));
+    }
+
+    pub(crate) fn now(&self) -> i64 {
+        let told = lock(&self.at_boot).map(|it| it.saturating_add_unsigned(since_boot().as_secs()));
+        told.unwrap_or_else(|| clock_gettime(ClockId::Realtime).tv_sec)
     }
 }
 

@@ -70,17 +70,17 @@ impl Events {
 
     /// The events for the status with this sequence number.
     pub(crate) fn outgoing(&mut self, sequence: u64) -> Vec<PodEvent> {
-        let mut events = Vec::new();
-        for entry in self.0.iter_mut().rev().filter(|e| e.delivery != Delivery::Acknowledged) {
-            if entry.delivery == Delivery::Unsent {
-                entry.delivery = Delivery::Sent(sequence);
-            }
-            if events.len() < MAX_EVENTS {
-                events.push(entry.event.clone());
-            }
+        for entry in self.0.iter_mut().filter(|entry| entry.delivery == Delivery::Unsent) {
+            entry.delivery = Delivery::Sent(sequence);
         }
-        events.reverse();
-        events
+        self.unacknowledged()
+    }
+
+    /// The latest of them, as far as they fit a status.
+    pub(crate) fn unacknowledged(&self) -> Vec<PodEvent> {
+        let open = self.0.iter().filter(|entry| entry.delivery != Delivery::Acknowledged);
+        let surplus = open.clone().count().saturating_sub(MAX_EVENTS);
+        open.skip(surplus).map(|entry| entry.event.clone()).collect()
     }
 
     pub(crate) fn acknowledge(&mut self, sequence: u64) {

@@ -29,13 +29,18 @@ pub(crate) fn hello(
     Ok(Hello {
         run: u64::from_le_bytes(keys::random()?),
         agent_version: env!("CARGO_PKG_VERSION").into(),
-        capabilities: [capability::PODS, capability::VOLUMES, capability::HOST]
-            .into_iter()
-            .chain(host_path)
-            .chain(ingress)
-            .chain(args.launch.as_ref().map(|_| capability::UPGRADE))
-            .map(String::from)
-            .collect(),
+        capabilities: [
+            capability::PODS,
+            capability::VOLUMES,
+            capability::HOST,
+            capability::CHARTER,
+        ]
+        .into_iter()
+        .chain(host_path)
+        .chain(ingress)
+        .chain(args.launch.as_ref().map(|_| capability::UPGRADE))
+        .map(String::from)
+        .collect(),
         architecture: machine::architecture().into(),
         operating_system: std::env::consts::OS.into(),
         os_image: machine::os_image(),

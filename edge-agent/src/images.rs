@@ -1,13 +1,16 @@
 //! Turns the digests that pods name into code that is ready to start.
 
 mod ahead;
+mod borrow;
 mod fetch;
+mod lend;
 mod prepare;
 mod shelf;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, Weak};
 
 use skerry_protocol::Digest;
 use skerry_protocol::pod::Image;
@@ -16,7 +19,8 @@ use skerry_sandbox::{Program, Sandbox};
 use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::link::Uplink;
-use crate::task::{Task, blocking};
+use crate::peers::Peers;
+use crate::task::{Task, blocking, lock};
 use crate::{Compile, RunArgs, compiler, machine};
 pub(crate) use ahead::Engine;
 use prepare::Job;
@@ -53,13 +57,48 @@ impl PartialEq for Code {
 
 /// What the jobs of all images share.
 pub(crate) struct Workshop {
-    shelf: Arc<Shelf>,
+    pub(crate) shelf: Arc<Shelf>,
     sandbox: Sandbox,
     pub(crate) uplink: Arc<Uplink>,
     asks_for_code: bool,
     compile_memory: u64,
     downloads: Semaphore,
     changed: Arc<Notify>,
+    peers: Arc<Peers>,
+    /// Changes while any image moves. A peer that waits for one goes by it.
+    progress: AtomicU64,
+    /// The images that a job is fetching or compiling, and so a peer may wait for.
+    under_way: Tally,
+    /// The images that a bundle brings, which no pod may name yet.
+    pub(crate) expected: Tally,
+    /// Those that it has put on the shelf, until their jobs know.
+    arrived: Mutex<BTreeSet<Digest>>,
+}
+
+/// The images for which a [`Mark`] lives.
+#[derive(Default)]
+pub(crate) struct Tally(Mutex<Vec<Weak<Digest>>>);
+
+pub(crate) type Mark = Arc<Digest>;
+
+impl Tally {
+    pub(crate) fn mark(&self, image: Digest) -> Mark {
+        let (mut marks, mark) = (lock(&self.0), Arc::new(image));
+        marks.retain(|mark| mark.strong_count() > 0);
+        marks.push(Arc::downgrade(&mark));
+        mark
+    }
+
+    fn all(&self) -> BTreeSet<Digest> {
+        lock(&self.0).iter().filter_map(|mark| Some(*mark.upgrade()?)).collect()
+    }
+}
+
+impl Workshop {
+    pub(crate) fn announce(&self, images: impl Iterator<Item = Digest>) {
+        lock(&self.arrived).extend(images);
+        self.changed.notify_one();
+    }
 }
 
 pub(crate) struct Images {
@@ -73,7 +112,7 @@ impl Images {
         dir: PathBuf,
         args: &RunArgs,
         sandbox: Sandbox,
-        uplink: Arc<Uplink>,
+        (uplink, peers): (Arc<Uplink>, Arc<Peers>),
         changed: Arc<Notify>,
     ) -> Self {
         let asks_for_code = match args.compile {
@@ -89,6 +128,11 @@ impl Images {
             compile_memory: args.compile_memory.unwrap_or_else(compiler::default_memory),
             downloads: Semaphore::new(DOWNLOADS_AT_ONCE),
             changed,
+            peers,
+            progress: 0.into(),
+            under_way: Tally::default(),
+            expected: Tally::default(),
+            arrived: Mutex::default(),
         };
         Self { workshop: Arc::new(workshop), jobs: BTreeMap::new() }
     }
@@ -96,7 +140,11 @@ impl Images {
     /// Works on these images, and on no others. `history` gives the bases for deltas.
     pub(crate) fn want<'a>(&mut self, images: impl Iterator<Item = &'a Image>, history: &[Image]) {
         let wanted: BTreeMap<Digest, &Image> = images.map(|image| (image.digest, image)).collect();
-        self.jobs.retain(|digest, _| wanted.contains_key(digest));
+        let arrived = std::mem::take(&mut *lock(&self.workshop.arrived));
+        self.jobs.retain(|digest, (state, _)| {
+            let waits = !matches!(*state.borrow(), ImageState::Ready(_) | ImageState::Compiling);
+            wanted.contains_key(digest) && !(waits && arrived.contains(digest))
+        });
         for (digest, image) in wanted {
             self.jobs.entry(digest).or_insert_with(|| {
                 let versions =
@@ -126,6 +174,7 @@ impl Images {
     /// Removes the files of unused images, but for the latest one of each name in `history`.
     pub(crate) async fn collect(&self, in_use: BTreeSet<Digest>, history: Vec<Image>) {
         let workshop = self.workshop.clone();
-        blocking(move || workshop.shelf.collect(&in_use, &history)).await;
+        blocking(move || workshop.shelf.collect(&(&in_use | &workshop.expected.all()), &history))
+            .await;
     }
 }

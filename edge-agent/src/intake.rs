@@ -11,7 +11,7 @@ use skerry_protocol::{Backoff, Digest};
 use tokio::sync::watch;
 
 use crate::ledger::{Documents, Verified};
-use crate::link::{FetchError, Uplink};
+use crate::link::{FetchError, Inbox, Uplink};
 
 /// Most documents are one chunk, so fetching several at once hides the round trips.
 const AT_ONCE: usize = 8;
@@ -32,14 +32,17 @@ pub(crate) struct Delivery {
 pub(crate) async fn run(
     uplink: Arc<Uplink>,
     mut documents: Documents,
-    mut assignments: watch::Receiver<Option<Arc<Verified<Assignment>>>>,
+    inbox: Arc<Inbox>,
     deliveries: watch::Sender<Option<Delivery>>,
 ) {
     // The beginnings of documents, so that a link which keeps being cut still gets a large one through.
-    let mut partial = BTreeMap::new();
+    let (mut partial, mut assignments) = (BTreeMap::new(), inbox.offers());
+    assignments.mark_changed();
     while assignments.changed().await.is_ok() {
+        let carried = inbox.take_carried();
         let Some(assignment) = assignments.borrow_and_update().clone() else { continue };
         let named: BTreeSet<Digest> = assignment.content.documents().collect();
+        documents.extend(carried);
         documents.retain(|digest, _| named.contains(digest));
         let missing = named.into_iter().filter(|digest| !documents.contains_key(digest));
         partial = missing.map(|at| (at, partial.remove(&at).unwrap_or_default())).collect();

@@ -6,12 +6,13 @@ mod tests;
 mod verified;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use skerry_protocol::assignment::{AssignedPod, Assignment};
+use skerry_protocol::charter::Charter;
 use skerry_protocol::keys::{Signable, Signers};
 use skerry_protocol::pod::Image;
 use skerry_protocol::site::Site;
@@ -21,19 +22,29 @@ use crate::cache::Rows;
 use crate::intake::Delivery;
 use crate::pod::Outcome;
 pub(crate) use catalog::{Catalog, Entry, Pod};
-pub(crate) use verified::{Addressed, Verified};
+pub(crate) use verified::{Addressed, Unverified, Verified};
 
 /// Images that are remembered after their last use: far more than are kept on the disk.
 const MAX_FORMER_IMAGES: usize = 64;
 
 pub(crate) type Documents = BTreeMap<Digest, Bytes>;
 
-/// A version that the assignment has left behind, and that runs until its heir's images are ready.
+/// A version that the assignment has left behind. It runs until its heir may, and is there to go back
+/// to until that has become ready.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Kept {
     record: AssignedPod,
-    /// A listed pod: the successor, or the pod itself when only its spec has changed.
+    /// Its listed successor. Or the pod itself, when only its spec has changed or it is retiring.
     heir: PodUid,
+}
+
+/// How far an update is, once it has begun.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Turn {
+    Trial,
+    Settled,
+    /// For this reason, the earlier version runs.
+    Failed(String),
 }
 
 #[derive(Debug, Clone, Default)]
@@ -45,12 +56,46 @@ pub(crate) struct Ledger {
     pub(crate) outcomes: BTreeMap<PodUid, Outcome>,
     /// The images that were assigned, the latest first.
     pub(crate) history: Vec<Image>,
+    /// A person at the device holds its updates.
+    pub(crate) is_held: bool,
     kept: BTreeMap<PodUid, Kept>,
+    /// Of listed pods, each for the spec with this digest.
+    turns: BTreeMap<PodUid, (Digest, Turn)>,
 }
 
 impl Ledger {
     fn listed(&self) -> impl Iterator<Item = &AssignedPod> {
         self.assignment.iter().flat_map(|assignment| &assignment.content.pods)
+    }
+
+    pub(crate) fn charter(&self) -> &Charter {
+        static NONE: LazyLock<Charter> = LazyLock::new(Charter::default);
+        self.assignment.as_ref().map_or(&NONE, |assignment| &assignment.content.charter)
+    }
+
+    pub(crate) fn turn(&self, uid: PodUid) -> Option<&Turn> {
+        self.turns.get(&uid).map(|(_, turn)| turn)
+    }
+
+    /// A settled update lets go of the versions that were kept for it.
+    pub(crate) fn set_turn(&mut self, uid: PodUid, turn: Turn) {
+        let Some(spec) = self.listed().find(|pod| pod.uid == uid).map(|pod| pod.spec) else {
+            return;
+        };
+        self.kept.retain(|_, kept| kept.heir != uid || turn != Turn::Settled);
+        self.turns.insert(uid, (spec, turn));
+        self.tidy();
+    }
+
+    /// Whether an earlier spec of this listed pod is kept.
+    pub(crate) fn is_own_heir(&self, uid: PodUid) -> bool {
+        self.kept.get(&uid).is_some_and(|kept| kept.heir == uid)
+    }
+
+    /// Forgets a version that was kept.
+    pub(crate) fn let_go(&mut self, uid: PodUid) {
+        self.kept.remove(&uid);
+        self.tidy();
     }
 
     pub(crate) fn grace_override(&self, uid: PodUid) -> Option<u32> {
@@ -65,14 +110,38 @@ impl Ledger {
     }
 
     /// The ledger after a new assignment. `runs` says which pods are worth keeping for an heir.
-    pub(crate) fn with(&self, delivery: &Delivery, runs: impl Fn(PodUid) -> bool) -> Self {
+    pub(crate) fn with(
+        &self,
+        delivery: &Delivery,
+        runs: impl Fn(PodUid) -> bool,
+        is_ready: impl Fn(PodUid) -> bool,
+    ) -> Self {
+        // A trial that is overtaken ends as it stands, so that one version is left to run meanwhile.
+        let mut before = self.clone();
+        for (&uid, (spec, _)) in self.turns.iter().filter(|(_, (_, turn))| *turn == Turn::Trial) {
+            if !delivery.assignment.content.pods.iter().any(|it| (it.uid, it.spec) == (uid, *spec))
+            {
+                let turn = if is_ready(uid) { Turn::Settled } else { Turn::Failed(String::new()) };
+                before.set_turn(uid, turn);
+            }
+        }
+        before.followed_by(delivery, |uid| {
+            let mut heirs = (before.kept.get(&uid).map(|kept| kept.heir).into_iter())
+                .chain(before.listed().filter(|it| it.replaces == Some(uid)).map(|it| it.uid));
+            let is_fallback =
+                heirs.any(|it| before.turn(it).is_some_and(|it| *it != Turn::Settled));
+            is_fallback || (runs(uid) && !matches!(before.turn(uid), Some(Turn::Failed(_))))
+        })
+    }
+
+    fn followed_by(&self, delivery: &Delivery, is_of_use: impl Fn(PodUid) -> bool) -> Self {
         let mut next = Self { assignment: Some(delivery.assignment.clone()), ..self.clone() };
         next.documents.extend(delivery.documents.clone());
         let mut current: BTreeMap<_, _> = self.listed().map(|pod| (pod.uid, pod)).collect();
         current.extend(self.kept.iter().map(|(uid, kept)| (*uid, &kept.record)));
         next.kept = current
             .into_iter()
-            .filter(|(uid, _)| runs(*uid))
+            .filter(|(uid, _)| is_of_use(*uid))
             .filter_map(|(uid, record)| Some((uid, self.keep(record, &next)?)))
             .collect();
         next.tidy();
@@ -108,20 +177,15 @@ impl Ledger {
                 None => successor(former.uid),
             }
         };
-        let heir = successor(record.uid).or_else(inheritor)?;
-        Some(Kept { record: record.clone(), heir: heir.uid })
-    }
-
-    /// Forgets the kept versions whose heirs can run. `can_run` gets the kept pod and its heir.
-    /// Returns whether there were any.
-    pub(crate) fn swap(&mut self, can_run: impl Fn(PodUid, PodUid) -> bool) -> bool {
-        let before = self.kept.len();
-        self.kept.retain(|uid, kept| !can_run(*uid, kept.heir));
-        let swapped = self.kept.len() < before;
-        if swapped {
-            self.tidy();
-        }
-        swapped
+        // The controller has not heard that this one took over, and names its predecessor once more.
+        let rival = || record.replaces.filter(|old| listed(*old).is_none()).and_then(successor);
+        let retiring = next.charter().retiring.contains(&record.uid).then_some(record.uid);
+        let heir = successor(record.uid)
+            .or_else(inheritor)
+            .or_else(rival)
+            .map(|heir| heir.uid)
+            .or(retiring)?;
+        Some(Kept { record: record.clone(), heir })
     }
 
     fn records(&self) -> impl Iterator<Item = &AssignedPod> {
@@ -131,6 +195,8 @@ impl Ledger {
     fn tidy(&mut self) {
         let named: BTreeSet<Digest> = self.records().flat_map(AssignedPod::documents).collect();
         let pods: BTreeSet<PodUid> = self.records().map(|record| record.uid).collect();
+        let specs: BTreeSet<_> = self.listed().map(|pod| (pod.uid, pod.spec)).collect();
+        self.turns.retain(|uid, (spec, _)| specs.contains(&(*uid, *spec)));
         self.documents.retain(|digest, _| named.contains(digest));
         self.outcomes.retain(|uid, _| pods.contains(uid));
     }
@@ -143,6 +209,8 @@ impl Ledger {
             rows.insert("outcomes".into(), encode(&self.outcomes).into());
             rows.insert("history".into(), encode(&self.history).into());
         }
+        rows.extend((!self.turns.is_empty()).then(|| ("turns".into(), encode(&self.turns).into())));
+        rows.extend(self.is_held.then(|| ("hold".into(), encode(&true).into())));
         rows.extend(self.site.iter().map(|site| ("site".into(), site.encoded.clone())));
         rows.extend(self.documents.iter().map(|(at, bytes)| (at.to_string(), bytes.clone())));
         rows
@@ -169,7 +237,9 @@ impl Ledger {
             documents: documents.collect(),
             outcomes: row(rows, "outcomes").unwrap_or_default(),
             history: row(rows, "history").unwrap_or_default(),
+            is_held: row(rows, "hold").unwrap_or_default(),
             kept: row(rows, "kept").unwrap_or_default(),
+            turns: row(rows, "turns").unwrap_or_default(),
         };
         let is_held = |digest| ledger.documents.contains_key(&digest);
         if ledger.assignment.is_some() && ledger.records().flat_map(|r| r.documents()).all(is_held)
@@ -181,6 +251,6 @@ impl Ledger {
                 "the cached assignment is not this node's; waiting for the controller's"
             );
         }
-        Self { site: ledger.site, ..Self::default() }
+        Self { site: ledger.site, is_held: ledger.is_held, ..Self::default() }
     }
 }

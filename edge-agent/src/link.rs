@@ -1,5 +1,6 @@
 //! The link to the controller: carries out what [`LinkState`] decides, and hands on what arrives.
 
+mod cable;
 mod errands;
 mod health;
 mod inbox;
@@ -31,6 +32,7 @@ use crate::lessee::Lessee;
 use crate::machine;
 use crate::queries::Queries;
 use crate::task::Complaint;
+pub use cable::Cable;
 use errands::Errands;
 pub(crate) use health::{Health, LinkReport, NO_CONTROLLER};
 pub(crate) use inbox::Inbox;
@@ -47,6 +49,9 @@ pub(crate) use uplink::{FetchError, Uplink};
 /// Allows for a TLS handshake over a slow radio.
 pub(crate) const CONNECT_WITHIN: Duration = Duration::from_secs(20);
 
+/// The newest that has arrived.
+pub(crate) type Sites = watch::Sender<Option<Arc<Verified<Site>>>>;
+
 pub(crate) struct Link {
     pub(crate) clock: Clock,
     pub(crate) member: Member,
@@ -61,8 +66,8 @@ pub(crate) struct Link {
     pub(crate) tunnels: Tunnels,
     pub(crate) lessee: Arc<Lessee>,
     pub(crate) inbox: Arc<Inbox>,
-    /// The newest that has arrived.
-    pub(crate) sites: watch::Sender<Option<Arc<Verified<Site>>>>,
+    pub(crate) sites: Sites,
+    pub(crate) cable: Cable,
     pub(crate) dispatch: Arc<Dispatch>,
 }
 
@@ -138,6 +143,13 @@ impl Link {
     }
 }
 
+/// An old or a repeated one is ignored.
+pub(crate) fn offer_site(sites: &Sites, site: Verified<Site>) {
+    if site.supersedes(sites.borrow().as_deref()) {
+        sites.send_replace(Some(Arc::new(site)));
+    }
+}
+
 fn shown(broker: &BrokerAccess) -> String {
     broker.url.parse::<BrokerUrl>().map_or_else(|_| "the broker".to_owned(), |url| url.to_string())
 }
@@ -206,7 +218,9 @@ impl Driver {
 
     /// Returns the connection when it is time to try one with a longer keep-alive, new keys or another broker.
     async fn connection(&mut self) -> Result<Client, Ending> {
-        let Link { clock, health, member, .. } = &self.link;
+        let Link { clock, health, member, cable, .. } = &self.link;
+        let cable = cable.clone();
+        cable.until(false).await;
         let (clock, interval, traffic) =
             (*clock, self.keep_alive.interval(), health.traffic.clone());
         health.connecting(&self.broker, interval);
@@ -220,6 +234,7 @@ impl Driver {
             let deadline = self.state.deadline().filter(|_| !self.is_hushed());
             tokio::select! {
                 biased;
+                () = cable.until(true) => return Err(LinkError::Lost("it has been cut".into()).into()),
                 () = self.link.board.news() => self.input(Input::Changed),
                 () = clock.until(deadline) => {}
                 () = clock.until(self.keep_alive.lengthen_at()) => {
@@ -254,7 +269,10 @@ impl Driver {
             let message = match self.state.poll(self.link.clock.now()) {
                 Some(Output::Hello) => Up::Hello(Box::new(self.hello())),
                 Some(Output::Status(sequence)) => {
-                    Up::Status(self.link.board.status(sequence, self.link.health.totals()))
+                    let mut status =
+                        self.link.board.status(Some(sequence), self.link.health.totals());
+                    status.is_held &= self.link.uplink.has_charters();
+                    Up::Status(status)
                 }
                 Some(Output::Connect) | None => continue,
             };
@@ -326,12 +344,13 @@ impl Driver {
                 self.complaint.clear();
                 self.link.health.up();
                 self.retiring = None;
-                let compiles = capabilities.iter().any(|name| name == capability::COMPILE);
+                let lists = |wanted| capabilities.iter().any(|name| name == wanted);
                 let streams = self.streams.as_ref().map(Arc::downgrade).unwrap_or_default();
                 self.link.uplink.trust(self.link.member.credentials.cluster.signing_key);
                 self.link.uplink.set_session(Some(Session {
                     sender: client.sender(),
-                    compiles,
+                    compiles: lists(capability::COMPILE),
+                    has_charters: lists(capability::CHARTER),
                     streams,
                 }));
                 self.follow_welcome(&capabilities).await;
@@ -373,19 +392,20 @@ impl Driver {
                 }
             }
             Down::Site(signed) => {
-                let latest = self.link.sites.borrow().clone();
-                if let Some(site) =
-                    self.document(signed).filter(|new| new.supersedes(latest.as_deref()))
-                {
-                    self.link.sites.send_replace(Some(Arc::new(site)));
+                if let Some(site) = self.document(signed) {
+                    offer_site(&self.link.sites, site);
                 }
             }
             Down::StatusAck { sequence } => {
                 self.link.board.acknowledge(sequence);
                 self.input(Input::Acknowledged(sequence));
             }
-            Down::Chunk { .. } | Down::Missing { .. } | Down::Offer(_) => {
+            Down::Chunk { .. } | Down::Missing { .. } | Down::Offer(_) | Down::Lenders(_) => {
                 self.link.uplink.deliver(message);
+            }
+            Down::Time { seconds } => {
+                self.link.tunnels.context.time_of_day.set(seconds);
+                self.link.tunnels.context.changed.notify_one();
             }
             Down::Open { id, query } => {
                 if let Some(streams) = &self.streams {

@@ -1,16 +1,14 @@
 //! Commands for a person at the device. They reach the agent by a socket in its data directory.
 //!
 //! A request is a version byte and one frame, and its answer is a run of frames. A frame is a
-//! big-endian `u32` length and a postcard value.
+//! big-endian `u32` length and a postcard value. A bundle follows its request as it is.
 
 mod client;
 mod desk;
 mod text;
+mod upload;
 
-use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -49,6 +47,28 @@ pub enum LocalCommand {
         /// NAME or NAMESPACE/NAME
         pod: String,
     },
+    /// Keep pods and the agent at their versions until `release`. New ones are still downloaded
+    Hold(Place),
+    /// Let updates happen again
+    Release {
+        #[command(flatten)]
+        place: Place,
+        /// Also open the maintenance window, for ten minutes
+        #[arg(long)]
+        now: bool,
+    },
+    /// Take the assignment and the images in a file from `skerry bundle export`
+    Import {
+        #[command(flatten)]
+        place: Place,
+        file: PathBuf,
+    },
+    /// Write this device's status to a file, for `skerry bundle import`
+    Export {
+        #[command(flatten)]
+        place: Place,
+        file: PathBuf,
+    },
 }
 
 #[derive(Debug, Clone, clap::Args)]
@@ -82,6 +102,10 @@ enum Request {
     Pods,
     Logs(LogArgs),
     Restart(String),
+    Hold,
+    Release { opens_window: bool },
+    Import,
+    Export,
 }
 
 /// Every version keeps `Failed` first, so that any client can read why it is refused.
@@ -92,14 +116,8 @@ enum Reply {
     Done,
 }
 
-/// A socket's path holds about 100 bytes. A longer one goes through the open directory.
 fn with_socket<T>(dir: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let path = dir.join(SOCKET);
-    if SocketAddr::from_pathname(&path).is_ok() {
-        return work(&path);
-    }
-    let dir = File::open(dir)?;
-    work(Path::new(&format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd())))
+    skerry_io::files::with_socket_path(dir, SOCKET, work)
 }
 
 async fn send(to: &mut (impl AsyncWrite + Unpin), value: &impl Serialize) -> io::Result<()> {

@@ -22,7 +22,10 @@ const LAST_WRITES: Duration = Duration::from_secs(2);
 const BAD_SETTINGS: u8 = 2;
 
 const SETTINGS: Settings = Settings {
-    commands: &["run", "join", "doctor", "reset", "status", "pods", "logs", "restart"],
+    commands: &[
+        "run", "join", "doctor", "reset", "status", "pods", "logs", "restart", "hold", "release",
+        "import", "export",
+    ],
     prefix: "SKERRY_",
     default_file: "/etc/skerry/agent.toml",
 };

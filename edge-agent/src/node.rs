@@ -2,6 +2,7 @@
 //! pods into line with the ledger.
 
 mod eraser;
+mod judge;
 mod pace;
 mod pods;
 mod reserve;
@@ -27,10 +28,11 @@ use crate::ledger::{Catalog, Entry, Ledger, Verified};
 use crate::link::Inbox;
 use crate::pod::{Context, Outcome, Report};
 use crate::services::Services;
-use crate::survey::{is_finished, swap};
+use crate::survey::is_finished;
 use crate::task::blocking;
-use crate::{eviction, machine};
+use crate::{eviction, machine, standby};
 use eraser::Eraser;
+use judge::{Judge, Senses};
 use pace::Pace;
 use pods::{Pods, readiness};
 use space::Space;
@@ -47,8 +49,20 @@ const START_WITHIN: Duration = Duration::from_secs(3);
 /// and so long in all, which is well within the controller's patience.
 const LOAD_WITHIN: Duration = Duration::from_secs(20);
 
-/// Asks that a pod be restarted. The answer is whether it was running.
-pub(crate) type Restart = (PodUid, oneshot::Sender<bool>);
+/// What a person at the device asks for.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Wish {
+    /// It is granted if the pod was running.
+    Restart(PodUid),
+    /// These are granted once they are on the disk. They hold in any case until the agent ends.
+    Hold,
+    Release {
+        opens_window: bool,
+    },
+}
+
+/// With the way to say whether it is granted.
+pub(crate) type Asked = (Wish, oneshot::Sender<bool>);
 
 pub(crate) struct Node {
     context: Arc<Context>,
@@ -67,6 +81,7 @@ pub(crate) struct Node {
     images: Images,
     services: Services,
     pods: Pods,
+    judge: Judge,
     eraser: Eraser,
     /// There may be files that nothing needs any more.
     untidy: bool,
@@ -96,6 +111,7 @@ impl Node {
             store: Store::new(cache, context.places.data_dir(), context.clock),
             services: Services::new(context.network.clone(), context.listen),
             pods: Pods::new(context.clone()),
+            judge: Judge::default(),
             eraser: Eraser::new(context.clone(), ledger.erasures()),
             catalog: ledger.catalog(),
             starting_until: Some(context.clock.now() + LOAD_WITHIN),
@@ -127,7 +143,7 @@ impl Node {
         mut self,
         mut deliveries: watch::Receiver<Option<Delivery>>,
         mut sites: watch::Receiver<Option<Arc<Verified<Site>>>>,
-        mut restarts: mpsc::Receiver<Restart>,
+        mut wishes: mpsc::Receiver<Asked>,
     ) {
         loop {
             let deadlines = [
@@ -139,11 +155,12 @@ impl Node {
                 self.post_by,
                 Some(self.space.look_at),
                 self.starting_until,
+                self.judge.deadline(),
             ];
             tokio::select! {
                 Ok(()) = deliveries.changed() => deliveries.mark_changed(),
                 Ok(()) = sites.changed() => sites.mark_changed(),
-                Some((pod, answer)) = restarts.recv() => drop(answer.send(self.pods.restart(pod))),
+                Some((wish, answer)) = wishes.recv() => drop(answer.send(self.grant(wish).await)),
                 () = self.context.changed.notified() => {}
                 () = self.context.clock.until_with_suspend(self.pods.next_lapse) => {}
                 () = self.context.clock.until(deadlines.into_iter().flatten().min()) => {}
@@ -156,6 +173,43 @@ impl Node {
                 sites.borrow_and_update().clone().into_iter().for_each(|site| self.take_site(site));
             }
             self.turn().await;
+        }
+    }
+
+    async fn grant(&mut self, wish: Wish) -> bool {
+        match wish {
+            Wish::Restart(pod) => return self.pods.restart(pod),
+            Wish::Release { opens_window: true } => {
+                self.judge.gates.open_window(self.context.clock.now())
+            }
+            Wish::Hold | Wish::Release { .. } => {}
+        }
+        (self.ledger.is_held, self.unsaved) = (matches!(wish, Wish::Hold), true);
+        // What comes after the answer, such as an upgrade, must find the gate as it is now.
+        self.post_by = Some(Duration::ZERO);
+        self.turn().await;
+        !self.unsaved
+    }
+
+    /// Of the node's own ledger, or of the one that is about to take its place.
+    fn review_updates(&mut self, next: Option<(&mut Ledger, &mut Catalog)>) -> bool {
+        let senses = Senses {
+            images: &|spec| readiness(spec, &self.images),
+            pulse: &|uid| self.pods.pulse(uid),
+            unix: self.context.time_of_day.now(),
+            now: self.context.clock.now(),
+        };
+        self.judge.review_updates(next.unwrap_or((&mut self.ledger, &mut self.catalog)), &senses)
+    }
+
+    fn review_standbys(&mut self) {
+        let Context { lookout, clock, .. } = &*self.context;
+        lookout.watch(standby::watched(self.ledger.charter()));
+        self.judge.review_standbys(&self.ledger, |pod| lookout.sight(pod), clock.now());
+        for (uid, severity, cause) in self.judge.events.drain(..) {
+            if let Some(entry) = self.catalog.get(&uid) {
+                self.context.event(&entry.pod, severity, cause);
+            }
         }
     }
 
@@ -187,8 +241,8 @@ impl Node {
                 self.unsaved = true;
             }
         }
-        if swap(&mut self.ledger, &self.catalog, |spec| readiness(spec, &self.images)) {
-            (self.catalog, self.unsaved, self.untidy) = (self.ledger.catalog(), true, true);
+        if self.review_updates(None) {
+            (self.unsaved, self.untidy) = (true, true);
         }
         self.unsaved |= self.site_writes.take_due(self.context.clock.now());
         self.persist().await;
@@ -197,7 +251,9 @@ impl Node {
 
         let unfinished = self.catalog.values().filter(|entry| !is_finished(entry, &self.ledger));
         self.images.want(unfinished.flat_map(Entry::images), &self.ledger.history);
-        self.untidy |= self.pods.reconcile(&self.catalog, &self.ledger, &self.images);
+        self.review_standbys();
+        let leave = self.judge.leave();
+        self.untidy |= self.pods.reconcile(&self.catalog, &self.ledger, &self.images, leave);
         if !self.unsaved {
             self.pods.confirm(&self.ledger);
         }
@@ -232,6 +288,7 @@ impl Node {
             pods: self.pods.statuses(reports),
             erasures: self.eraser.statuses(),
             is_starting: self.starting_until.is_some(),
+            closed: self.judge.gates.closed,
             pressures: memory
                 .into_iter()
                 .chain(self.disk_is_short.then_some(Pressure::Disk))
@@ -243,21 +300,24 @@ impl Node {
         if !self.store.is_due() {
             return;
         }
-        if let Some(delivery) = &self.pending {
-            let mut next = self.ledger.with(delivery, |uid| self.pods.runs(uid, &self.images));
-            let catalog = next.catalog();
-            swap(&mut next, &catalog, |spec| readiness(spec, &self.images));
+        if let Some(delivery) = self.pending.clone() {
+            let runs = |uid| self.pods.runs(uid, &self.images);
+            let mut next = self.ledger.with(&delivery, runs, |uid| self.pods.pulse(uid).is_ready());
+            let mut catalog = next.catalog();
+            self.review_updates(Some((&mut next, &mut catalog)));
             match self.inbox.commit(&delivery.assignment, self.store.write(&next)).await {
                 Some(true) => {
                     tracing::debug!(version = %delivery.assignment.held.version, "took an assignment");
                     self.eraser.set(next.erasures());
-                    (self.catalog, self.ledger) = (next.catalog(), next);
+                    (self.catalog, self.ledger) = (catalog, next);
                     (self.pending, self.unsaved, self.untidy) = (None, false, true);
                 }
                 // Some of it may have reached the disk, and must go if it is never committed.
                 Some(false) => self.unsaved = true,
                 None => self.pending = None,
             }
+            // The gates must be those of the ledger that is acted on.
+            self.unsaved |= self.review_updates(None);
         }
         let lacks_fallback = self.store.retry_at().is_some() && self.store.is_due();
         if (self.unsaved || lacks_fallback) && self.pending.is_none() {

@@ -4,6 +4,7 @@
 //! Until the site has a second node, all of this is one bound socket.
 
 mod line;
+mod lookout;
 mod mdns;
 mod peer;
 mod post;
@@ -22,18 +23,24 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use skerry_io::ClientCertificate;
-use skerry_podnet::{Mesh, Network, Opened, Path, Patience, Standing};
-use skerry_protocol::Digest;
+use skerry_podnet::{Mesh, Network, Opened, Path, Patience, Standing, Tunnel};
 use skerry_protocol::site::{Block, Plan};
 use skerry_protocol::tunnel::Dial;
+use skerry_protocol::{Digest, NodeName};
+use tokio::sync::mpsc;
 
 use crate::task::{Complaint, lock};
+pub(crate) use line::read;
+pub(crate) use lookout::Lookout;
 use peer::Peer;
 use post::Post;
 pub(crate) use relay::Relay;
 
 /// For a `--host-address` that the device does not have yet.
 const BIND_AGAIN: Duration = Duration::from_secs(5);
+
+/// Takes the streams that are for the agent itself, each with the node that opened it.
+type Reception = Arc<OnceLock<mpsc::Sender<(NodeName, Box<dyn Tunnel>)>>>;
 
 /// The other nodes of the site.
 #[derive(Default)]
@@ -58,6 +65,7 @@ pub(crate) struct Peers {
     socket: OnceLock<UdpSocket>,
     post: OnceLock<Arc<Post>>,
     roll: Arc<Roll>,
+    reception: Reception,
     complaint: Mutex<Complaint>,
 }
 
@@ -77,6 +85,7 @@ impl Peers {
             socket: OnceLock::new(),
             post: OnceLock::new(),
             roll: Arc::default(),
+            reception: Arc::default(),
             complaint: Mutex::default(),
         });
         peers.network.set_mesh(Arc::<Self>::downgrade(&peers));
@@ -123,6 +132,32 @@ impl Peers {
         }
     }
 
+    pub(crate) fn are_listed(&self) -> bool {
+        !lock(&self.roll.0).is_empty()
+    }
+
+    /// The streams that other agents open with [`Peers::visit`]. Only the first call gets any.
+    pub(crate) fn visitors(&self, room: usize) -> mpsc::Receiver<(NodeName, Box<dyn Tunnel>)> {
+        let (sender, receiver) = mpsc::channel(room);
+        self.reception.get_or_init(|| sender);
+        receiver
+    }
+
+    /// Calls the node at once. The future gives a stream to its agent, unless it is away.
+    pub(crate) fn visit(
+        &self,
+        name: &NodeName,
+    ) -> impl Future<Output = Option<Box<dyn Tunnel>>> + use<> {
+        let peer = lock(&self.roll.0).values().find(|peer| peer.name == *name).cloned();
+        let way = peer.zip(self.post.get());
+        let call = way.map(|(peer, post)| (peer.meet(post, Patience::Brief), peer));
+        async move {
+            let (met, peer) = call?;
+            met.await;
+            peer.line()?.visit().await.ok()
+        }
+    }
+
     fn complain(&self, problem: String) {
         lock(&self.complaint).raise(problem);
     }
@@ -163,7 +198,8 @@ impl Peers {
             return;
         }
         let (Some(socket), Some(certificate)) = (self.socket(), &*certificate) else { return };
-        match Post::open(socket, certificate, self.roll.clone(), self.network.clone()) {
+        let (roll, reception) = (self.roll.clone(), self.reception.clone());
+        match Post::open(socket, certificate, roll, self.network.clone(), reception) {
             Ok(post) => drop(self.post.set(post)),
             Err(error) => self.complain(format!("cannot meet other nodes directly: {error}")),
         }

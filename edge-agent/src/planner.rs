@@ -13,6 +13,8 @@ pub(crate) struct Claims {
     pub(crate) name: String,
     pub(crate) ip: Ipv4Addr,
     pub(crate) host_ports: Vec<(Transport, u16)>,
+    /// The pod whose place it has. After an undo, that one waits until it has gone.
+    pub(crate) place_of: Option<PodUid>,
 }
 
 /// The state of all of a pod's images, which is that of the one furthest from ready.
@@ -31,7 +33,7 @@ pub(crate) struct Desired {
     pub(crate) images: Readiness,
     /// It has ended for good.
     pub(crate) finished: bool,
-    /// It may not run, because of [`Hold::Gate`] or [`Hold::Lease`].
+    /// It may not run, whatever the other pods do.
     pub(crate) barred: Option<Hold>,
     /// The listed pod that replaces it.
     pub(crate) heir: Option<PodUid>,
@@ -64,6 +66,9 @@ pub(crate) enum Hold {
     /// It could start, and the controller says not yet.
     Gate,
     Lease,
+    /// It is an update, and none may happen now.
+    Update,
+    RolledBack,
     Predecessor,
     Address(Ipv4Addr),
     HostPort(u16),
@@ -78,7 +83,11 @@ pub(crate) fn plan(desired: &[Desired], active: &[Active]) -> BTreeMap<PodUid, G
     for pod in desired {
         let is_active = goals.contains_key(&pod.uid);
         let heir = pod.heir.and_then(|heir| by_uid.get(&heir));
-        let heir = heir.map(|heir| if heir.finished { Readiness::Ready } else { heir.images });
+        let heir = heir.map(|heir| match heir.barred {
+            _ if heir.finished => Readiness::Ready,
+            Some(Hold::Update | Hold::RolledBack) => Readiness::Absent,
+            _ => heir.images,
+        });
         let goal = match (heir, pod.images) {
             _ if pod.finished => Goal::Finished,
             (Some(Readiness::Ready), _) => Goal::Replaced,
@@ -101,7 +110,8 @@ pub(crate) fn plan(desired: &[Desired], active: &[Active]) -> BTreeMap<PodUid, G
 }
 
 fn holds_up(holder: &Active, pod: &Desired) -> Option<Hold> {
-    if holder.heir == Some(pod.uid) || holder.claims.name == pod.claims.name {
+    let is_kin = holder.heir == Some(pod.uid) || pod.heir == Some(holder.uid);
+    if is_kin || holder.claims.place_of == Some(pod.uid) || holder.claims.name == pod.claims.name {
         return Some(Hold::Predecessor);
     }
     if holder.claims.ip == pod.claims.ip {
@@ -120,7 +130,7 @@ mod tests {
 
     fn pod(number: u8, images: Readiness) -> Desired {
         let (name, ip) = (number.to_string(), [240, 0, 0, number].into());
-        let claims = Claims { name, ip, host_ports: Vec::new() };
+        let claims = Claims { name, ip, host_ports: Vec::new(), place_of: None };
         Desired { uid: uid(number), claims, images, finished: false, barred: None, heir: None }
     }
 
@@ -143,7 +153,15 @@ mod tests {
         let barred = |hold, pod| Desired { barred: Some(hold), ..pod };
         let images = Wait(Hold::Images);
         type Row<'a> = (&'a str, &'a [&'a Desired], &'a [&'a Desired], &'a [Goal]);
-        let rows: [Row; 20] = [
+        let mut undone = pod(2, Ready);
+        undone.claims.place_of = Some(uid(1));
+        let rows: [Row; 21] = [
+            (
+                "an undo waits for the successor to stop",
+                &[&one],
+                &[&undone],
+                &[Wait(Hold::Predecessor), Remove],
+            ),
             ("a gated pod gets its images", &[&barred(Hold::Gate, pod(1, Absent))], &[], &[images]),
             (
                 "and then waits, holding nothing",

@@ -24,14 +24,14 @@ use skerry_sandbox::{Config, Program, Running, Sandbox, Usage};
 use tokio::sync::Notify;
 
 use crate::board::Board;
-use crate::clock::Clock;
+use crate::clock::{Clock, TimeOfDay};
 use crate::events::Severity;
 use crate::images::ImageState;
 use crate::lease::Lease;
 use crate::ledger::Pod;
 use crate::lessee::Lessee;
 use crate::logs::{ContainerLogs, Outlet};
-use crate::peers::Peers;
+use crate::peers::{Lookout, Peers};
 use crate::planner::Goal;
 use crate::task::lock;
 use crate::volumes::Places;
@@ -53,6 +53,8 @@ pub(crate) struct Context {
     pub(crate) outlet: Option<Outlet>,
     pub(crate) roster: Arc<Roster>,
     pub(crate) lessee: Arc<Lessee>,
+    pub(crate) lookout: Lookout,
+    pub(crate) time_of_day: TimeOfDay,
     /// Wakes the node after a new report.
     pub(crate) changed: Arc<Notify>,
 }
@@ -84,6 +86,8 @@ pub(crate) struct Order {
     pub(crate) images: Vec<(Image, ImageState)>,
     /// Replaces the spec's grace period.
     pub(crate) grace_seconds: Option<u32>,
+    /// What to say of a decision that the node has made by itself.
+    pub(crate) remark: Option<Cause>,
     pub(crate) eviction: Option<Cause>,
     pub(crate) lease: Option<Lease>,
     /// Rises each time that someone at the device asks for a restart.

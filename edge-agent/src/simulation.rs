@@ -3,6 +3,7 @@
 //! The link, the node and a pod's supervisor are asynchronous shells around pure parts. Beside each
 //! is a module `simulation`, which drives the same parts in the same order, in virtual time.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use skerry_protocol::assignment::Data;
@@ -15,6 +16,7 @@ use crate::ledger::Ledger;
 use crate::link::simulation::Link;
 use crate::node::simulation::Node;
 use crate::planner::Readiness;
+pub use crate::standby::Sight;
 
 /// What the cache holds.
 pub type Rows = std::collections::BTreeMap<String, bytes::Bytes>;
@@ -31,6 +33,7 @@ pub struct Member {
 pub struct Persisted {
     pub version: Option<Version>,
     pub ended: Vec<PodUid>,
+    pub is_held: bool,
     pub plan: Option<skerry_protocol::site::Plan>,
 }
 
@@ -44,6 +47,7 @@ impl Member {
         let ended = ledger.outcomes.iter().filter(|(_, outcome)| outcome.verdict.is_some());
         Persisted {
             version: ledger.assignment.as_ref().map(|assignment| assignment.held.version),
+            is_held: ledger.is_held,
             ended: ended.map(|(uid, _)| *uid).collect(),
             plan: ledger.site.as_ref().map(|site| site.content.plan.clone()),
         }
@@ -62,6 +66,8 @@ pub enum Input {
     /// The pod's one container runs, and is ready.
     Started(PodUid),
     Exited(PodUid, i32),
+    /// A person holds the updates, or releases them.
+    Hold(bool),
 }
 
 #[derive(Debug)]
@@ -115,6 +121,7 @@ impl Agent {
         self.woken = true;
         match input {
             Input::Connected(_) | Input::Disconnected | Input::Frame(_) => self.link.queue(input),
+            Input::Hold(is_held) => self.node.hold(is_held),
             Input::Written => self.node.written(),
             Input::Absent(image) => self.node.image(image, Readiness::Absent),
             Input::Ready(image) => self.node.image(image, Readiness::Ready),
@@ -135,6 +142,16 @@ impl Agent {
         self.node.poll(now, &mut effects);
         self.link.poll(&mut self.node, now, &mut effects);
         effects
+    }
+
+    /// Shows it the pods on the LAN that it watches. Returns whether any looks different.
+    pub fn look(&mut self, look: impl Fn(Ipv4Addr) -> Sight) -> bool {
+        self.node.look(look)
+    }
+
+    /// What it would tell its peers of a pod.
+    pub fn is_ready_at(&self, pod: Ipv4Addr) -> bool {
+        self.node.is_ready_at(pod)
     }
 
     /// The controller has welcomed it in the session that it has now.

@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::charter::Charter;
 use crate::keys::Signable;
 use crate::pod::Source;
 use crate::{Digest, Held, NodeName, PodUid, Version, encode};
@@ -18,6 +19,8 @@ pub struct Assignment {
     pub pods: Vec<AssignedPod>,
     /// Grace periods in seconds, for pods that were deleted with another than their spec's.
     pub grace_overrides: Vec<(PodUid, u32)>,
+    #[serde(with = "crate::codec::tail")]
+    pub charter: Charter,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,11 +48,17 @@ pub struct AssignedPod {
 pub type Data = BTreeMap<String, Bytes>;
 
 impl Assignment {
+    pub fn empty(node: NodeName, version: Version) -> Self {
+        let (pods, grace_overrides, charter) = Default::default();
+        Self { node, version, pods, grace_overrides, charter }
+    }
+
     pub fn held(&self) -> Held {
-        Held {
-            version: self.version,
-            content: Digest::of(&encode(&(&self.pods, &self.grace_overrides))),
+        let mut content = encode(&(&self.pods, &self.grace_overrides));
+        if self.charter != Charter::default() {
+            content.extend(encode(&self.charter));
         }
+        Held { version: self.version, content: Digest::of(&content) }
     }
 
     /// The documents that it names, with repeats.

@@ -25,3 +25,6 @@ pub const ORDERS: &str = "orders";
 pub const UPGRADE: &str = "upgrade";
 /// Answers for the device itself: [`crate::query::Query::AgentLog`], `Doctor`, and a tunnel to its host.
 pub const HOST: &str = "host";
+/// Of an agent: follows a [`crate::charter`], takes part in [`crate::lending`], and reads a [`crate::bundle`].
+/// Of a controller: answers [`crate::Up::Seek`], and reads [`crate::status::NodeStatus::is_held`].
+pub const CHARTER: &str = "charter";

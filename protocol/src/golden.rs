@@ -161,6 +161,7 @@ fn status() -> NodeStatus {
         pressures: vec![Pressure::Memory, Pressure::Disk],
         totals: TOTALS,
         vitals: Vitals { disk: Some((1, 2)), millidegrees: Some(-3), under_voltage: Some(true) },
+        is_held: false,
     }
 }
 
@@ -321,6 +322,7 @@ fn downs() -> Vec<Down> {
             version: VERSION,
             pods: vec![pod],
             grace_overrides: vec![(UID, 2)],
+            charter: Default::default(),
         })),
         Down::Site(signer().sign(&Site { node, version: VERSION, plan: plan() })),
         Down::StatusAck { sequence: 3 },
@@ -445,8 +447,47 @@ fn wire_types_keep_their_bytes() {
         (Target::Host { port: 2 }, Form::Agent { base: Some(DIGEST) }),
     );
     lines.push(line("host", &of_the_host));
+    lines.extend(of_a_site());
     let actual = lines.concat();
     assert!(actual.lines().eq(include_str!("golden.txt").lines()), "the bytes are now:\n{actual}");
+}
+
+fn of_a_site() -> [String; 6] {
+    use crate::bundle::{Consignment, Homecoming, Subject};
+    use crate::charter::{Charter, Rollback, Window};
+    use crate::lending::{Lenders, Reply, Request, Ticket};
+
+    let node: NodeName = "n".parse().unwrap();
+    let charter = Charter {
+        standbys: vec![(UID, vec![[240, 0, 0, 2].into()])],
+        beside: vec![(UID, UID)],
+        retiring: vec![UID],
+        rollbacks: vec![(UID, Rollback::Never), (UID, Rollback::AfterSeconds(1))],
+        window: Some(Window { days: 2, opens_minute: 3, minutes: 4, offsets: vec![(5, -6)] }),
+    };
+    let assignment = Assignment { charter, ..Assignment::empty(node.clone(), VERSION) };
+    let ticket = signer().sign(&Ticket { node: node.clone(), image: DIGEST });
+    let lenders = Lenders { image: DIGEST, ticket: ticket.clone(), peers: vec![node.clone()] };
+    let replies = [Reply::Absent, Reply::Pending { progress: 1 }, Reply::Sending { size: 2 }];
+    let site = Site { node: node.clone(), version: VERSION, plan: Plan::default() };
+    let consignment = Consignment {
+        assignment: signer().sign(&assignment),
+        site: signer().sign(&site),
+        documents: vec![Bytes::from_static(b"d")],
+        images: vec![(DIGEST, SecretKey([7; 32]))],
+    };
+    let status = NodeStatus { is_held: true, ..NodeStatus::default() };
+    [
+        line("chartered", &assignment),
+        line("held", &Up::Status(status.clone())),
+        line(
+            "seek",
+            &(Up::Seek { image: DIGEST }, Down::Lenders(lenders), Down::Time { seconds: 1 }),
+        ),
+        line("lending", &(Request::Borrow { ticket, content: DIGEST }, replies)),
+        line("consignment", &([Subject::Node(node), Subject::Image(DIGEST)], consignment)),
+        line("homecoming", &Homecoming { run: 1, status }),
+    ]
 }
 
 #[test]

@@ -7,10 +7,13 @@
 
 pub mod api;
 pub mod assignment;
+pub mod bundle;
 pub mod capability;
+pub mod charter;
 pub mod enrol;
 pub mod initiator;
 pub mod keys;
+pub mod lending;
 pub mod parcel;
 pub mod pod;
 pub mod query;

@@ -10,6 +10,7 @@ use crate::api::{Request, Response};
 use crate::assignment::Assignment;
 use crate::enrol::{Join, Joined};
 use crate::keys::{PublicKey, Signed};
+use crate::lending::Lenders;
 use crate::parcel::{Offer, Want};
 use crate::query::Query;
 use crate::rotation::{ClusterKeys, DeviceKeys};
@@ -71,6 +72,11 @@ pub enum Up {
     Enrol {
         join: Join,
         serial: Option<String>,
+    },
+    /// Asks which nodes of the site may lend an image. Answered by [`Down::Lenders`], or by
+    /// [`Down::Missing`] if the node is not assigned it.
+    Seek {
+        image: Digest,
     },
 }
 
@@ -142,6 +148,11 @@ pub enum Down {
     Enrolled {
         name: NodeName,
         certificate: Vec<u8>,
+    },
+    Lenders(Lenders),
+    /// The controller's Unix time, for a node with a maintenance window. Its own clock may be years off.
+    Time {
+        seconds: i64,
     },
 }
 

@@ -11,6 +11,14 @@ pub const MAX_TEXT_BYTES: usize = 1024;
 
 /// The reason of a gated pod that could start at once.
 pub const STAGED: &str = "Staged";
+/// The reason of a standby that could start at once.
+pub const STANDBY: &str = "Standby";
+/// The reason of a pod whose update waits for a release, or for the maintenance window.
+pub const HELD: &str = "Held";
+/// The reason of a replaced pod that runs again should its successor not become ready.
+pub const FALLBACK: &str = "Fallback";
+/// The reason of a pod that never became ready, and whose predecessor runs in its place.
+pub const ROLLED_BACK: &str = "RolledBack";
 
 /// Milliseconds on the agent's monotonic clock. A device's wall clock may be years off, so the
 /// controller dates a moment by its distance from [`NodeStatus::now`].
@@ -34,6 +42,10 @@ pub struct NodeStatus {
     pub totals: Totals,
     /// They ride along too, and prompt a status only when one crosses a line that matters.
     pub vitals: Vitals,
+    /// A person at the device holds its updates. Only for a controller that lists
+    /// [`crate::capability::CHARTER`].
+    #[serde(with = "crate::codec::tail")]
+    pub is_held: bool,
 }
 
 /// The state of the board. What it cannot tell is left out.

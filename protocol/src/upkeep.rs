@@ -45,7 +45,7 @@ pub struct Report {
 pub enum Step {
     Fetching,
     Compiling,
-    /// For the end of pods that a restart would fail.
+    /// For the end of pods that a restart would fail, or of a time in which no update may happen.
     Waiting,
     /// The device switches only once this is seen, and the order still stands.
     Trying,

@@ -4,12 +4,10 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use bytes::Bytes;
 use skerry_controller::backup;
-use skerry_io::Piece;
 use skerry_protocol::api::{Method, Request};
-use tokio::sync::mpsc;
 
+use super::download::{Download, ensure_replaceable};
 use crate::api::{Api, SKERRY_API};
 use crate::config::Options;
 use crate::output::{count, note, say, size};
@@ -26,19 +24,14 @@ pub(super) async fn run(Args { file }: Args, options: &Options) -> Result<()> {
     if piped {
         ensure!(!io::stdout().is_terminal(), "a backup is not text; name a file, or use a pipe");
     } else {
-        // The finished file is renamed into place, which would replace a device or a pipe.
-        ensure!(
-            file.metadata().ok().is_none_or(|existing| existing.is_file()),
-            "{} is not a regular file; name one, or - for standard output",
-            file.display()
-        );
+        ensure_replaceable(&file, ", or - for standard output")?;
     }
     let api = Api::connect(options).await?;
     let pieces = api.stream(Request::new(Method::Get, format!("{SKERRY_API}/backup"))).await?;
     let (stop, path) = (stop_signal()?, file.clone());
     // On a thread of its own, so that a slow disk or pipe does not starve the session.
     let written = tokio::task::spawn_blocking(move || {
-        let download = Download { pieces, rest: Bytes::new() };
+        let download = Download::of(pieces);
         if piped { backup::verify(Echo(download)) } else { backup::save(download, &path) }
     });
     let summary = tokio::select! {
@@ -62,21 +55,6 @@ pub(super) async fn run(Args { file }: Args, options: &Options) -> Result<()> {
     }
     note("Whoever reads the backup has every Secret and full control of the cluster.");
     Ok(())
-}
-
-struct Download {
-    pieces: mpsc::Receiver<Piece>,
-    rest: Bytes,
-}
-
-impl Read for Download {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.rest.is_empty() {
-            let Some(piece) = self.pieces.blocking_recv() else { return Ok(0) };
-            self.rest = piece.map_err(io::Error::other)?;
-        }
-        self.rest.split_to(self.rest.len().min(buffer.len())).as_ref().read(buffer)
-    }
 }
 
 /// Copies what is read to standard output.

@@ -4,10 +4,12 @@ mod apply;
 mod audit;
 mod backup;
 mod brokers;
+mod bundle;
 mod cordon;
 mod delete;
 mod describe;
 mod diff;
+mod download;
 mod drain;
 mod edit;
 mod flags;
@@ -56,7 +58,7 @@ pub(crate) enum Command {
     Delete(delete::Args),
     /// Set the number of replicas
     Scale(edit::ScaleArgs),
-    /// Follow, undo, restart or pause the rollout of a Deployment, DaemonSet or StatefulSet
+    /// Follow, approve, undo, restart or pause the rollout of a Deployment, DaemonSet or StatefulSet
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Wait until objects meet a condition, or are gone
@@ -88,6 +90,9 @@ pub(crate) enum Command {
     Node(node::Command),
     /// Send a new agent to devices, in batches. One that fails undoes itself, and stops the rest
     Upgrade(upgrade::Args),
+    /// Reach devices that have no link, with files that a person carries
+    #[command(subcommand)]
+    Bundle(bundle::Command),
     /// Tell the devices where the controller is moving to
     #[command(subcommand)]
     Brokers(brokers::Command),
@@ -129,6 +134,7 @@ impl Command {
             Self::Push(args) => push::run(args, options).await,
             Self::Node(command) => node::run(command, options).await,
             Self::Upgrade(args) => upgrade::run(args, options).await,
+            Self::Bundle(command) => bundle::run(command, options).await,
             Self::Brokers(command) => brokers::run(command, options).await,
             Self::Keys(command) => keys::run(command, options).await,
             Self::User(command) => user::run(command, options).await,

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use skerry_objects::TEMPLATE_HASH;
+use skerry_objects::annotations::APPROVED;
 use skerry_objects::patch::PatchType;
-use skerry_objects::{Kind, manifest};
+use skerry_objects::{Kind, TEMPLATE_HASH, manifest, waves};
 
 use super::edit::{Edit, each};
 use super::flags::{Deadline, DryRun, DryRunFlag, duration};
@@ -56,6 +56,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         dry_run: DryRunFlag,
     },
+    /// Let the wave that waits for approval go ahead
+    Approve(Targets),
     /// Replace every pod, as a rollout does
     Restart(Targets),
     /// Stop changes to a Deployment's template from being rolled out
@@ -90,6 +92,10 @@ pub(super) async fn run(command: Command, options: &Options) -> Result<()> {
                 undo(workload, &revisions(api, Kind::of(workload)?, workload).await?, to_revision)
             })
             .await
+        }
+        Command::Approve(targets) => {
+            each(open(targets, BareType::Refused).await?, DryRun::None, async |_, it| approve(it))
+                .await
         }
         Command::Restart(targets) => edit(targets, restart).await,
         Command::Pause(targets) => edit(targets, |deployment| set_paused(deployment, true)).await,
@@ -169,8 +175,13 @@ fn find(sets: &[Value], wanted: u64) -> Result<&Value> {
 
 fn undo(workload: &Value, sets: &[Value], wanted: Option<u64>) -> Result<Edit> {
     ensure_running(workload, "roll back")?;
+    let has_failed = json::condition(workload, waves::CONDITION)["reason"] == waves::FAILED;
     let set = match (wanted.filter(|wanted| *wanted > 0), sets) {
         (Some(wanted), _) => find(sets, wanted)?,
+        // A Deployment that has undone a wave has made the version before its newest again.
+        (None, [.., stable]) if has_failed && json::number(&stable["spec"]["replicas"]) > 0 => {
+            stable
+        }
         (None, [.., previous, _]) => previous,
         (None, _) => {
             let kind = text(&workload["kind"]).to_lowercase();
@@ -189,6 +200,13 @@ fn undo(workload: &Value, sets: &[Value], wanted: Option<u64>) -> Result<Edit> {
     let patch =
         json!({ "metadata": { "annotations": annotations }, "spec": { "template": template } });
     Ok(Edit { patch: Some((PatchType::Strategic, patch)), verb: "rolled back".to_owned() })
+}
+
+fn approve(workload: &Value) -> Result<Edit> {
+    let subject = format!("{} {:?}", text(&workload["kind"]).to_lowercase(), json::name(workload));
+    let word = waves::approval(workload)
+        .with_context(|| format!("{subject} has no wave that waits for approval"))?;
+    Ok(Edit::merge(json!({ "metadata": { "annotations": { APPROVED: word } } }), "approved"))
 }
 
 fn restart(workload: &Value) -> Result<Edit> {

@@ -1,9 +1,10 @@
-//! What a manifest says about devices that cannot be reached: leases and tolerations.
+//! What a manifest says about devices that cannot be reached: leases, rollbacks and tolerations.
 
 use std::ops::RangeInclusive;
 
 use jiff::SignedDuration;
 use serde_json::Value;
+use skerry_protocol::charter::Rollback;
 
 use crate::Kind;
 use crate::annotations::STOP_AFTER_DISCONNECT;
@@ -16,16 +17,24 @@ pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 /// A shorter lease would lapse at every hiccup of a mobile link.
 const LEASE_SECONDS: RangeInclusive<i64> = 5..=3600;
+const ROLLBACK_SECONDS: RangeInclusive<i64> = 1..=24 * 3600;
 
 /// Reads the annotation [`STOP_AFTER_DISCONNECT`].
 pub fn lease_seconds(text: &str) -> Result<u32, &'static str> {
-    let lease =
-        text.trim().parse::<SignedDuration>().ok().filter(|lease| lease.subsec_nanos() == 0);
-    let seconds =
-        lease.map(|lease| lease.as_secs()).filter(|seconds| LEASE_SECONDS.contains(seconds));
-    seconds
-        .map(|seconds| seconds as u32)
+    whole_seconds(text, LEASE_SECONDS)
         .ok_or("must be a time from 5s to 1h with its unit, such as 60s or 5m")
+}
+
+/// Reads the annotation [`crate::annotations::ROLLBACK_AFTER`].
+pub fn rollback(text: &str) -> Result<Rollback, &'static str> {
+    let time = whole_seconds(text, ROLLBACK_SECONDS).map(Rollback::AfterSeconds);
+    time.or((text.trim() == "never").then_some(Rollback::Never))
+        .ok_or("must be never, or a time from 1s to 24h with its unit, such as 90s or 5m")
+}
+
+pub(crate) fn whole_seconds(text: &str, allowed: RangeInclusive<i64>) -> Option<u32> {
+    let time = text.trim().parse::<SignedDuration>().ok().filter(|it| it.subsec_nanos() == 0)?;
+    time.as_secs().try_into().ok().filter(|_| allowed.contains(&time.as_secs()))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,6 +9,7 @@ pub(crate) mod metrics;
 mod objects;
 mod options;
 mod pace;
+mod pieces;
 mod read;
 mod remove;
 mod repeats;
@@ -21,6 +22,7 @@ mod watch;
 mod write;
 
 use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use skerry_io::{Duplex, Piece};
 use skerry_objects::{Problem, Status};
@@ -28,6 +30,7 @@ use skerry_protocol::api::Request;
 use tokio::sync::mpsc;
 
 pub(crate) use pace::Pace;
+pub(crate) use pieces::{PIECE_BYTES, Pieces};
 pub(crate) use remove::{
     Propagation, add_finalizer, delete_object, drop_finalizer, finalize, remove_object,
 };
@@ -88,6 +91,11 @@ impl From<Status> for Reply {
 pub(crate) fn body(request: &Request) -> Result<Value, Status> {
     serde_json::from_slice(&request.body)
         .map_err(|error| Status::bad_request(format!("the body is not valid JSON: {error}")))
+}
+
+pub(crate) fn order<T: DeserializeOwned>(request: &Request) -> Result<T, Status> {
+    serde_json::from_value(body(request)?)
+        .map_err(|error| Status::bad_request(format!("the body cannot be read: {error}")))
 }
 
 pub(crate) fn number(request: &Request, name: &str) -> Result<Option<u64>, Status> {

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
+use skerry_objects::annotations::SUPERSEDED;
 use skerry_objects::finalizers::{CUSTOM_OBJECTS, FOREGROUND, ORPHAN};
 use skerry_objects::{Kind, Status};
 
@@ -47,6 +48,8 @@ pub(crate) fn delete_object(
         Kind::Pod if is_on_a_device(state, key) && grace != Some(0) => {
             let seconds = grace.unwrap_or(object["spec"]["terminationGracePeriodSeconds"].count());
             mark(&mut object, seconds, state.now);
+            // Whoever deletes it now means it, whatever an update may have put off.
+            object.annotate(SUPERSEDED, None);
         }
         Kind::Namespace if !is_marked(&object) => {
             object["metadata"].set("deletionTimestamp", state.now.stamp().into());

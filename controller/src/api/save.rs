@@ -1,7 +1,7 @@
 //! The way of every object into the store: decode, default, validate, admit, record its owners.
 
 use serde_json::{Value, json};
-use skerry_objects::annotations::{GATED, IMAGE_DIGESTS, NODE_VALUES, REPLACES, STAND_IN};
+use skerry_objects::annotations::OWNED;
 use skerry_objects::managed::{Ledger, Writer};
 use skerry_objects::{Admitted, Kind, Problem, Schema, Status, patch};
 use skerry_protocol::NodeName;
@@ -338,10 +338,7 @@ fn reported_status(kind: Kind, mut status: Value, old: &Value) -> Value {
 
 /// These decide what runs on a device and at which address, so only the controller sets them.
 fn keep_owned_fields(kind: Kind, object: &mut Value, old: &Value) {
-    for name in [IMAGE_DIGESTS, NODE_VALUES, REPLACES, GATED, STAND_IN]
-        .into_iter()
-        .chain(view::OWNED_ANNOTATIONS)
-    {
+    for name in OWNED.into_iter().chain(view::OWNED_ANNOTATIONS) {
         if object.annotation(name) != old.annotation(name) {
             object.annotate(name, old.annotation(name).map(str::to_owned));
         }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use skerry_objects::Status;
 use skerry_protocol::Digest;
 use skerry_protocol::api::{Method, Request};
+use tokio::sync::Semaphore;
 
 use super::route::Route;
 use super::{Content, Pace, Reply, body, connect, metrics, number, restore};
@@ -17,7 +18,7 @@ use crate::engine::Engine;
 use crate::gateway::GatewayHandle;
 use crate::images::{Blobs, Signers, place};
 use crate::trust::{self, Desk};
-use crate::upkeep;
+use crate::{bundles, upkeep};
 
 #[derive(Clone)]
 pub(crate) struct Api {
@@ -27,6 +28,8 @@ pub(crate) struct Api {
     pub agents: Blobs,
     pub signers: Signers,
     pub backups: Backups,
+    /// Bundles are made one at a time, since each takes a core and an image's worth of memory.
+    pub exports: Arc<Semaphore>,
     pub audit: Audit,
     /// Of the requests that are made through this copy.
     pub origin: Origin,
@@ -94,6 +97,9 @@ impl Api {
             return self.audit.read(wanted).map(Reply::stream);
         }
         if let Some(answer) = upkeep::answer(self, &request).await {
+            return answer;
+        }
+        if let Some(answer) = bundles::answer(self, &request).await {
             return answer;
         }
         if let Some(answer) = trust::answer(self, &request).await {

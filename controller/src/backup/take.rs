@@ -5,14 +5,13 @@ use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use skerry_io::Piece;
 use skerry_objects::{Kind, Status};
 use skerry_protocol::Digest;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::format::{Hashed, Head, Writer};
-use crate::api::Api;
+use crate::api::{Api, PIECE_BYTES, Pieces};
 use crate::authority::Authority;
 use crate::images::Kept;
 use crate::store::Snapshot;
@@ -20,7 +19,6 @@ use crate::view::View;
 
 /// Each takes a thread, and keeps the store from reusing its pages.
 const AT_ONCE: usize = 4;
-const PIECE_BYTES: usize = 64 << 10;
 /// Of the images that are named in warnings.
 const MAX_WARNINGS: usize = 20;
 
@@ -120,18 +118,4 @@ pub(super) fn write(
         }
     }
     writer.finish()
-}
-
-struct Pieces<'a>(&'a mpsc::Sender<Piece>);
-
-impl Write for Pieces<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let piece = &bytes[..bytes.len().min(PIECE_BYTES)];
-        let sent = self.0.blocking_send(Ok(Bytes::copy_from_slice(piece)));
-        sent.map(|()| piece.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -11,7 +11,7 @@ use skerry_protocol::assignment::Assignment;
 use skerry_protocol::keys::PublicKey;
 use skerry_protocol::site::Site;
 use skerry_protocol::status::{
-    Cause, ContainerState, ContainerStatus, Moment, NodeStatus, Phase, PodStatus, STAGED,
+    Cause, ContainerState, ContainerStatus, HELD, Moment, NodeStatus, Phase, PodStatus, STAGED,
 };
 use skerry_protocol::{
     ConnectionId, Digest, Down, Hello, Identity, Millicores, PodUid, Resources, Up, capability,
@@ -52,6 +52,12 @@ pub(super) struct Device {
     pub assignment: Option<Assignment>,
     pub site: Option<Site>,
     pub assignments_received: usize,
+    pub is_held: bool,
+    /// Pods with this spec end again and again.
+    pub crashing: Option<Digest>,
+    /// Its standbys run.
+    pub on_duty: bool,
+    seconds: u64,
     sequence: u64,
 }
 
@@ -132,7 +138,7 @@ impl Bench {
         Up::Hello(Box::new(Hello {
             run,
             agent_version: "v0".into(),
-            capabilities: vec![capability::PODS.into()],
+            capabilities: vec![capability::PODS.into(), capability::CHARTER.into()],
             architecture: "arm64".into(),
             operating_system: "linux".into(),
             os_image: String::new(),
@@ -166,6 +172,10 @@ impl Bench {
             assignment: None,
             site: None,
             assignments_received: 0,
+            is_held: false,
+            crashing: None,
+            on_duty: false,
+            seconds: 0,
             sequence: 0,
         };
         let device = self.devices.entry(name.to_owned()).or_insert(blank);
@@ -202,6 +212,7 @@ impl Bench {
         for _ in 0..seconds {
             self.core.state.now.uptime += Duration::from_secs(1);
             self.core.state.now.wall += Duration::from_secs(1);
+            self.devices.values_mut().for_each(|device| device.seconds += 1);
             self.run();
         }
     }
@@ -325,15 +336,26 @@ impl Device {
     pub(super) fn status(&mut self) -> NodeStatus {
         let pods = self.assignment.iter().flat_map(|assignment| &assignment.pods);
         let pods = pods.clone().map(|pod| {
+            let standbys = self.assignment.iter().flat_map(|it| &it.charter.standbys);
+            let serves = self.on_duty && standbys.clone().any(|(uid, _)| *uid == pod.uid);
+            let is_held = self.is_held && pod.replaces.is_some();
+            let (gated, crashes) =
+                ((pod.gated && !serves) || is_held, self.crashing == Some(pod.spec));
             let ready = self.works_only.is_none_or(|spec| spec == pod.spec)
-                && !pod.gated
+                && !gated
+                && !crashes
                 && !self.ended.contains_key(&pod.uid)
-                && !pods.clone().any(|other| other.replaces == Some(pod.uid));
-            let state = ContainerState::Running { since: Moment(0) };
+                && !pods
+                    .clone()
+                    .any(|other| other.replaces == Some(pod.uid) && !other.gated && !self.is_held);
+            let state = match crashes {
+                true => ContainerState::Waiting(Cause::new("CrashLoopBackOff", "")),
+                false => ContainerState::Running { since: Moment(0) },
+            };
             let containers = vec![ContainerStatus {
                 state,
                 last: None,
-                restarts: 0,
+                restarts: crashes.into(),
                 started: true,
                 ready,
                 earlier_image: None,
@@ -342,12 +364,13 @@ impl Device {
                 uid: pod.uid,
                 phase: match self.ended.get(&pod.uid) {
                     Some(phase) => *phase,
-                    None if pod.gated => Phase::Pending,
+                    None if gated => Phase::Pending,
                     None => Phase::Running,
                 },
                 initialized: true,
                 ready,
-                cause: (pod.gated && !self.slow).then(|| Cause::new(STAGED, "")),
+                cause: (gated && !self.slow)
+                    .then(|| Cause::new(if pod.gated { STAGED } else { HELD }, "")),
                 containers,
             }
         });
@@ -357,6 +380,8 @@ impl Device {
             assignment: self.assignment.as_ref().map(|assignment| assignment.version),
             site: self.site.as_ref().map(|site| site.version),
             pods: pods.collect(),
+            now: Moment(self.seconds * 1000),
+            is_held: self.is_held,
             ..NodeStatus::default()
         }
     }

@@ -26,10 +26,12 @@ mod returns;
 mod rollouts;
 mod scheduling;
 mod sites;
+mod standbys;
 mod stateful;
 mod tenancy;
 mod trust;
 mod volumes;
+mod waves;
 
 fn deployment(replicas: u32, container: &str) -> String {
     format!(

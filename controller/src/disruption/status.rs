@@ -30,9 +30,14 @@ pub(super) fn count(state: &State, key: &Key) -> Result<Count, Status> {
     let (view, mut count) = (&state.view, Count::default());
     let Some(covered) = view.disruption.budgets.get(key) else { return Ok(count) };
     let pods = || covered.pods.iter().filter_map(|key| view.objects.get_key_value(key));
+    // A standby is no replica, and counts only while it serves.
+    let pods = || {
+        pods()
+            .filter(|(_, it)| it.pod().is_none_or(|pod| pod.standby.is_none() || pod.is_healthy()))
+    };
     let healthy = pods().filter(|(_, it)| it.pod().is_some_and(PodView::is_healthy)).count() as u32;
     if !covered.budget.needs_scale() {
-        count.standing = covered.budget.standing(covered.pods.len() as u32, healthy);
+        count.standing = covered.budget.standing(pods().count() as u32, healthy);
         return Ok(count);
     }
     let mut owners = BTreeSet::new();

@@ -103,13 +103,17 @@ impl Absence {
 
     fn write_off(&self, state: &mut State, node: &NodeName) -> Result<(), Status> {
         let (view, mut overdue) = (&state.view, Vec::new());
+        // Somebody sees to it on site, so its silence is no sign of trouble.
+        if view.node(node).is_some_and(|node| node.by_bundle) {
+            return Ok(());
+        }
         for (key, pod) in view
             .pods_of_node(node)
             .filter(|(_, pod)| pod.is_active() && !pod.written_off && pod.lease().is_none())
         {
             let wait = match pod.toleration {
                 // Nothing would make a replacement, none could stand in, or the pod asks for none.
-                _ if pod.is_singular() || pod.nominated => continue,
+                _ if pod.is_singular() || pod.nominated || pod.standby.is_some() => continue,
                 _ if view.controller_of(key, Kind::ReplicaSet).is_none() => continue,
                 Some(Toleration::Forever) => continue,
                 Some(Toleration::Seconds(seconds)) => Duration::from_secs(seconds.into()),

@@ -8,11 +8,12 @@ use bytes::Bytes;
 use skerry_objects::{Kind, Status};
 use skerry_protocol::assignment::{AssignedPod, Assignment};
 use skerry_protocol::pod::{PodSpec, Source};
-use skerry_protocol::{Digest, NodeName, Version, capability, encode};
+use skerry_protocol::{Digest, NodeName, capability, encode};
 
-use super::lower;
+use super::{charter, lower};
+use crate::state::State;
 use crate::store::{Key, Store};
-use crate::view::{Detail, Gate, Stage, Template, View, source_key};
+use crate::view::{Detail, Gate, Stage, Template, source_key};
 use crate::volumes;
 
 /// All that an assignment names by digest, and so all that its node may fetch.
@@ -55,9 +56,9 @@ impl Contents {
     }
 }
 
-pub(super) fn assignment(view: &View, node: &NodeName, version: Version) -> (Assignment, Contents) {
-    let mut assignment =
-        Assignment { node: node.clone(), version, pods: Vec::new(), grace_overrides: Vec::new() };
+pub(super) fn assignment(state: &State, node: &NodeName) -> (Assignment, Contents) {
+    let (view, version) = (&state.view, state.store.version());
+    let mut assignment = Assignment::empty(node.clone(), version);
     let mut contents = Contents::default();
     // An agent without volumes could not read an assignment that speaks of one.
     let has_volumes = view.node(node).is_some_and(|node| node.can(capability::VOLUMES));
@@ -123,5 +124,6 @@ pub(super) fn assignment(view: &View, node: &NodeName, version: Version) -> (Ass
             finished: false,
         });
     }
+    assignment.charter = charter::of(view, node, state.now.wall);
     (assignment, contents)
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use skerry_protocol::status::NodeStatus;
+use skerry_protocol::status::{Moment, NodeStatus};
 use skerry_protocol::{Backoff, Digest, Down, Held, Hello, PodUid, Version};
 
 use super::assignment::Contents;
@@ -81,8 +81,12 @@ pub(super) struct Link {
     /// A second session with the same key, waiting to learn whether this one still answers.
     pub challenger: Option<Challenger>,
     pub briefing: Option<Briefing>,
+    /// It has been sent the time of day.
+    pub knows_time: bool,
     /// When the node last sent anything.
     pub heard: Duration,
+    /// The assignment and the device's own time in its last status.
+    pub last_status: Option<(Option<Version>, Moment)>,
     sequence: Option<u64>,
     /// Since when an answer has been owed.
     asked: Option<Duration>,
@@ -108,7 +112,9 @@ impl Link {
             reported: BTreeMap::new(),
             challenger: None,
             briefing: None,
+            knows_time: false,
             heard: now,
+            last_status: None,
             sequence: None,
             asked: None,
         }
@@ -134,6 +140,7 @@ impl Link {
             return false;
         }
         self.sequence = Some(status.sequence);
+        self.last_status = Some((status.assignment, status.now));
         self.assignment.acknowledge(status.assignment);
         self.site.acknowledge(status.site);
         true

@@ -139,7 +139,7 @@ impl Fleet {
 }
 
 /// Of a device that has keys, whether or not its Node has been deleted.
-fn member(state: &State, name: &NodeName) -> Result<Standing, Status> {
+pub(super) fn member(state: &State, name: &NodeName) -> Result<Standing, Status> {
     let standing = Standing::of(&state.store, name)?;
     match directory::stored(&state.store, &Identity::Node(name.clone()))? {
         Some(_) => Ok(standing),

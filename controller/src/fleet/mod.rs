@@ -5,8 +5,11 @@ pub(crate) mod pod_status;
 
 mod absence;
 mod assignment;
+mod carried;
+mod charter;
 mod enrol;
 mod figures;
+mod lending;
 mod link;
 mod members;
 mod node_labels;
@@ -23,13 +26,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skerry_objects::Status;
+use skerry_protocol::lending::{Lenders, Ticket};
 use skerry_protocol::parcel::CHUNK_BYTES;
 use skerry_protocol::site::Site;
 use skerry_protocol::{Digest, Down, Hello, Identity, NodeName, Refusal, Up};
 
 use self::absence::Absence;
+pub(crate) use self::carried::Shipment;
 pub(crate) use self::figures::Figures;
 use self::figures::Records;
+use self::lending::Seekers;
 pub(crate) use self::link::SILENCE;
 use self::link::{Challenger, Link};
 pub(crate) use self::node_status::{BLOCK_ADDRESSES, totals};
@@ -44,6 +50,7 @@ use crate::output::Output;
 use crate::state::State;
 use crate::trust::standing::Standing;
 use crate::upkeep::rollout::Rollout;
+use crate::view::Pulse;
 use crate::view::SiteId;
 use crate::work::Work;
 
@@ -61,6 +68,7 @@ pub(crate) struct Fleet {
     /// The sessions of nodes that wait for approval. They have no link, and so are sent nothing.
     waiting: BTreeMap<NodeName, Peer>,
     wants: Wants,
+    seekers: Seekers,
     /// When the roll was last called. `None` without a broker: silence then says nothing of a node,
     /// so its timers stand still.
     roll_called: Option<Duration>,
@@ -86,6 +94,7 @@ impl Fleet {
             links: BTreeMap::new(),
             waiting: BTreeMap::new(),
             wants: Wants::default(),
+            seekers: Seekers::default(),
             roll_called: None,
             absence,
             restoring,
@@ -122,7 +131,11 @@ impl Fleet {
     pub(crate) fn sweep(&mut self, state: &mut State) {
         self.records.sweep(state);
         self.wants = Wants::default();
-        if let Err(status) = crate::trust::sweep(state).and_then(|()| crate::upkeep::sweep(state)) {
+        self.seekers.sweep(&state.view);
+        if let Err(status) = crate::trust::sweep(state)
+            .and_then(|()| crate::upkeep::sweep(state))
+            .and_then(|()| carried::Heard::sweep(state))
+        {
             tracing::warn!("could not forget old tokens and devices: {status}");
         }
         if self.absence.resumed.take_if(|at| state.now.uptime > *at + LONGEST_LEASE).is_some() {
@@ -145,6 +158,13 @@ impl Fleet {
     pub(crate) fn review(&mut self, state: &mut State, name: &NodeName) -> Result<(), Status> {
         let (heard, judging) = (self.links.get(name).map(|link| link.heard), self.is_judging());
         self.absence.review(state, name, heard, judging)
+    }
+
+    pub(crate) fn sound(&mut self, state: &mut State, name: &NodeName) {
+        if let Some(link) = self.links.get_mut(name) {
+            link.ask_for_status();
+            state.queue.wake(Work::Plan(name.clone()));
+        }
     }
 
     pub(crate) fn peer(&self, node: &NodeName) -> Option<&Peer> {
@@ -194,6 +214,8 @@ impl Fleet {
         if link.peer != *peer {
             return Ok(());
         }
+        carried::note_parting(state, name, link)?;
+        state.view.pulses.forget(name);
         match self.links.remove(name).and_then(|link| link.challenger) {
             Some(challenger) => self.welcome(state, name, challenger.peer, &challenger.hello),
             None => node_status::set_unreachable(state, name, "its connection to the broker ended"),
@@ -259,8 +281,14 @@ impl Fleet {
             },
             Up::Status(status) => {
                 if link.accept(&status) {
-                    report::take(state, &name, link, &status)?;
+                    report::take(state, &name, (link.run, &mut link.reported), &status)?;
                     self.records.report(&name, &status);
+                    let (clock, received) = (Duration::from_millis(status.now.0), state.now.uptime);
+                    state.view.pulses.take(
+                        &name,
+                        Pulse { run: link.run, clock, received },
+                        &mut state.queue,
+                    );
                     if link.site.is_lost() {
                         state.queue.wake(Work::Plan(name.clone()));
                     }
@@ -277,6 +305,13 @@ impl Fleet {
                 let agent = self.rollout.order_for(&name).map(|order| order.agent);
                 self.wants.answer(peer, want, &link.contents.images, agent)
             }
+            Up::Seek { image } if link.contents.images.contains(&image) => {
+                let peers = self.seekers.lenders(&state.view, &name, image);
+                let ticket =
+                    self.authority.sign_for(peer.generation, &Ticket { node: name, image });
+                Output::Send(peer, Down::Lenders(Lenders { image, ticket, peers }))
+            }
+            Up::Seek { image } => Output::Send(peer, Down::Missing { digest: image }),
             Up::Report(report) => return self.take_report(state, &name, report),
             Up::Renew { .. } if self.restoring == Restoring::Held => return Ok(()),
             Up::Renew { asked } => {
@@ -352,14 +387,17 @@ impl Fleet {
             return Ok(());
         }
         let now = state.now.uptime;
-        let (assignment, contents) =
-            assignment::assignment(&state.view, name, state.store.version());
+        let (assignment, contents) = assignment::assignment(state, name);
         let held = assignment.held();
         let Some(link) = self.links.get_mut(name) else {
             self.records.want(name, held.content, None, now);
             return Ok(());
         };
         link.contents = contents;
+        if assignment.charter.window.is_some() && !std::mem::replace(&mut link.knows_time, true) {
+            let time = Down::Time { seconds: state.now.wall.as_second() };
+            state.outputs.push(Output::Send(link.peer.clone(), time));
+        }
         let sign = || Down::Assignment(self.authority.sign_for(link.peer.generation, &assignment));
         link.assignment.offer(held, now, sign);
         self.records.want(name, held.content, Some(link.assignment.is_reached()), now);

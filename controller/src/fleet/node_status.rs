@@ -12,11 +12,12 @@ use skerry_protocol::{Hello, Identity, NodeName, Resources};
 use super::pod_status;
 use crate::directory;
 use crate::events::{self, Event};
-use crate::json::{Json, set_condition, truth};
+use crate::json::{Json, drop_condition, set_condition, truth};
 use crate::state::State;
 use crate::store::Key;
 use crate::view::{
-    CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, PEER_PORT, Stage,
+    BY_BUNDLE, CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, PEER_PORT,
+    Stage, UPDATES_HELD,
 };
 
 /// Each node's share of 240.0.0.0/5, a /22. That is enough for 131,072 nodes.
@@ -135,6 +136,7 @@ pub(super) fn shut_out(
     let (now, mut is_news) = (state.now.stamp(), false);
     state.edit(&key(name), |node| {
         [CAPABILITIES, CERTIFICATE, INGRESS_ADDRESS].iter().for_each(|it| node.annotate(it, None));
+        drop_condition(&mut node["status"], BY_BUNDLE);
         is_news = node["status"].condition(APPROVED)["reason"] != reason;
         set_condition(&mut node["status"], APPROVED, "False", reason, why, &now);
     })?;
@@ -170,6 +172,20 @@ pub(super) fn take_status(
         for (annotation, bytes) in totals(&status.totals) {
             node.annotate(annotation, Some(bytes.to_string()));
         }
+        match status.is_held {
+            true => {
+                let why = "until `skerry-agent release` is run on the device";
+                set_condition(
+                    &mut node["status"],
+                    UPDATES_HELD,
+                    "True",
+                    "HeldAtTheDevice",
+                    why,
+                    &now,
+                )
+            }
+            false => drop_condition(&mut node["status"], UPDATES_HELD),
+        }
         for (pressure, kind) in
             [(Pressure::Memory, "MemoryPressure"), (Pressure::Disk, "DiskPressure")]
         {
@@ -203,6 +219,7 @@ pub(super) fn set_ready(state: &mut State, name: &NodeName) -> Result<(), Status
     tracing::info!(node = %name, "node is ready");
     let now = state.now.stamp();
     state.edit(&key(name), |node| {
+        drop_condition(&mut node["status"], BY_BUNDLE);
         set_condition(
             &mut node["status"],
             "Ready",

@@ -6,15 +6,18 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use skerry_objects::{printable, printable_lines};
 use skerry_protocol::status::{
-    Cause, ContainerState, ContainerStatus, Moment, Phase, PodStatus, Termination,
+    Cause, ContainerState, ContainerStatus, HELD, Moment, Phase, PodStatus, STAGED, STANDBY,
+    Termination,
 };
 
-use crate::json::{Json, containers, set_condition, truth};
+use crate::json::{Json, containers, drop_condition, set_condition, truth};
 use crate::pins::Pins;
 use crate::time::Now;
 use crate::view::WRITTEN_OFF;
 
 pub(crate) const CREATING: &str = "ContainerCreating";
+/// The reasons for which a container waits when nothing is wrong.
+pub(crate) const PASSING: [&str; 6] = ["", CREATING, "PodInitializing", STAGED, STANDBY, HELD];
 
 /// Dates a device's moments without its wall clock.
 #[derive(Debug, Clone, Copy)]
@@ -225,14 +228,8 @@ pub(crate) fn write_off(pod: &mut Value, why: &str, now: &str) {
     set_condition(&mut pod["status"], WRITTEN_OFF, "True", "NodeUnreachable", why, now);
 }
 
-pub(super) fn count_again(pod: &mut Value) {
-    let others = pod["status"]["conditions"]
-        .items()
-        .iter()
-        .filter(|it| it["type"] != WRITTEN_OFF)
-        .cloned()
-        .collect();
-    pod["status"].set("conditions", others);
+pub(crate) fn count_again(pod: &mut Value) {
+    drop_condition(&mut pod["status"], WRITTEN_OFF);
 }
 
 /// For a pod that no device has been given yet. `obstacles` is by container name.

@@ -8,6 +8,7 @@ use skerry_objects::{Kind, Status};
 use skerry_protocol::enrol::serial_number;
 use skerry_protocol::{NodeName, TokenId};
 
+use super::carried::Heard;
 use super::members::conflict;
 use super::{Fleet, node_status, pod_status};
 use crate::api::{Propagation, delete_object};
@@ -58,6 +59,7 @@ impl Fleet {
         standing.vacancy = Some(token);
         standing.write(&mut state.store, name.as_str())?;
         Reported::remove(&mut state.store, name.as_str());
+        Heard::remove(&mut state.store, name.as_str());
         self.rollout.leave_out(state, name)?;
         // The old device knows its own number, and may have a token on its card.
         state.edit(&node_status::key(name), |node| node.annotate(SERIAL_NUMBER, serial))?;

@@ -15,13 +15,14 @@ use crate::state::State;
 use crate::store::Key;
 use crate::view::{Gate, Stage};
 
+/// `reported` has what the same run of the agent said before, and is brought up to date.
 pub(super) fn take(
     state: &mut State,
     name: &NodeName,
-    link: &mut Link,
+    (run, reported): (u64, &mut BTreeMap<PodUid, Digest>),
     status: &NodeStatus,
 ) -> Result<(), Status> {
-    let clock = DeviceClock { run: link.run, reading: status.now, now: state.now };
+    let clock = DeviceClock { run, reading: status.now, now: state.now };
     let host_address = state.view.node(name).and_then(|node| node.host_address.clone());
     let own: BTreeMap<PodUid, (Key, Stage, Gate)> = state
         .view
@@ -38,11 +39,11 @@ pub(super) fn take(
     for key in &written_off {
         state.edit(key, pod_status::count_again)?;
     }
-    let before = std::mem::take(&mut link.reported);
+    let before = std::mem::take(reported);
     for report in &status.pods {
         let Some((key, stage, gate)) = own.get(&report.uid) else { continue };
         let digest = Digest::of(&encode(report));
-        link.reported.insert(report.uid, digest);
+        reported.insert(report.uid, digest);
         // The controller may have written over the status of an unknown or a gated pod.
         let is_news = before.get(&report.uid) != Some(&digest)
             || *stage == Stage::Unknown
@@ -60,7 +61,7 @@ pub(super) fn take(
         let (first, last) = (clock.stamp(event.first), clock.stamp(event.last));
         let seen = Sighting {
             node: name.as_str(),
-            run: link.run,
+            run,
             count: event.count.min(i32::MAX as u32),
             first,
             last,

@@ -48,7 +48,8 @@ fn judge(view: &View, catalog: &Catalog, key: &Key) -> Verdict {
             (false, _) => {}
         }
     }
-    if entry.meta.deleting || *key == Key::cluster(Kind::Namespace, "default") {
+    let is_put_off = entry.pod().is_some_and(|pod| pod.is_superseded());
+    if (entry.meta.deleting && !is_put_off) || *key == Key::cluster(Kind::Namespace, "default") {
         return Verdict::Keep;
     }
     by_owners(view, catalog, key, &entry.meta)

@@ -11,7 +11,9 @@ pub(crate) mod job;
 pub(crate) mod locality;
 pub(crate) mod replica_set;
 pub(crate) mod stateful_set;
+pub(crate) mod waves;
 
+mod configs;
 mod history;
 mod ownership;
 mod pods;

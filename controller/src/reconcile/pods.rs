@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use skerry_objects::annotations::{STANDBY_BEHIND, STANDBY_FOR, SUPERSEDED, WAVE_NODES};
 use skerry_objects::{Kind, Status};
-use skerry_protocol::status::STAGED;
 
 use super::ownership::reference_to;
 use crate::admission;
 use crate::api::{Propagation, delete_object};
 use crate::events::{self, Event};
-use crate::fleet::pod_status::CREATING;
+use crate::fleet::pod_status::PASSING;
 use crate::json::Json;
 use crate::pins::Pins;
 use crate::state::State;
 use crate::store::Key;
-use crate::view::Stage;
+use crate::view::{PodView, Stage};
 use crate::work::Work;
 
 /// Pods made in one pass. The rest follow, with other work in between.
@@ -36,6 +36,10 @@ pub(super) fn from_template(owner: &Value, template: &Value, pins: &Pins) -> Val
     }});
     for field in ["labels", "annotations", "finalizers"] {
         pod["metadata"].set(field, template["metadata"][field].clone());
+    }
+    // Those of a pod that the template was copied from would make its pods pass for what they are not.
+    for name in [STANDBY_FOR, STANDBY_BEHIND, WAVE_NODES, SUPERSEDED] {
+        pod.annotate(name, None);
     }
     pins.write(&mut pod);
     pod
@@ -121,6 +125,36 @@ pub(super) fn delete(state: &mut State, owner: &Key, pods: &[Key]) -> Result<(),
     tell(state, owner, "SuccessfulDelete", "Deleted", pods)
 }
 
+/// For pods that go because of a new version. A device that puts updates off keeps one that may be serving.
+pub(super) fn supersede(state: &mut State, owner: &Key, pods: &[Key]) -> Result<(), Status> {
+    let may_serve = |pod: &PodView| matches!(pod.stage, Stage::Ready { .. } | Stage::Unknown);
+    let serving =
+        Vec::from_iter(pods.iter().filter(|pod| state.view.pod(pod).is_some_and(may_serve)));
+    delete(state, owner, pods)?;
+    serving
+        .into_iter()
+        .try_for_each(|pod| state.edit(pod, |pod| pod.annotate(SUPERSEDED, Some("true".into()))))
+}
+
+/// No device confirms a deletion while its bundle is being made, and the pod would keep its room. The
+/// device itself stops it before it starts the next. One stays that an update or its data still needs.
+pub(super) fn forget_leavers(state: &mut State) -> Result<(), Status> {
+    let view = &state.view;
+    let is_needed = |pod: &PodView| {
+        pod.is_superseded()
+            || pod.has_claims
+            || pod.lease().is_some()
+            || view.successor(pod).is_some()
+    };
+    let pods = view.visited.iter().flat_map(|node| view.pods_of_node(node));
+    let leavers = pods.filter(|(_, pod)| pod.deletion.is_some() && !is_needed(pod));
+    for key in Vec::from_iter(leavers.map(|(key, _)| key.clone())) {
+        delete_object(state, &key, Some(0), Propagation::Background)?;
+    }
+    state.settle();
+    Ok(())
+}
+
 fn tell(
     state: &mut State,
     owner: &Key,
@@ -160,8 +194,7 @@ pub(super) fn explain_stall<'a>(
 pub(super) fn trouble(status: &Value) -> Option<String> {
     let lists = ["initContainerStatuses", "containerStatuses"].map(|list| status[list].items());
     let mut waits = lists.into_iter().flatten().map(|container| &container["state"]["waiting"]);
-    let passing = ["", CREATING, "PodInitializing", STAGED];
-    let wait = waits.find(|wait| !passing.contains(&wait["reason"].text()))?;
+    let wait = waits.find(|wait| !PASSING.contains(&wait["reason"].text()))?;
     Some(match wait["reason"].text() {
         // Its message changes with each restart.
         reason @ "CrashLoopBackOff" => reason.to_owned(),

@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use skerry_objects::Kind;
 use skerry_objects::disconnection::OUT_OF_SERVICE;
 use skerry_protocol::capability;
 
 use super::addresses;
 use super::rules::{Effect, Rules};
 use super::subject::{Candidate, IDLE, Subject};
-use crate::view::NodeView;
+use crate::store::Key;
+use crate::view::{NodeView, PodView};
 
 pub(super) type Reason = Cow<'static, str>;
 type Filter = fn(&Subject, &Candidate) -> Option<Reason>;
@@ -18,7 +20,9 @@ type Filter = fn(&Subject, &Candidate) -> Option<Reason>;
 /// These concern the node alone. A node is counted under the first reason that it gives.
 const NODE: &[Filter] = &[
     site,
+    standby,
     selection,
+    wave,
     variables,
     readiness,
     taints,
@@ -90,6 +94,38 @@ fn site(subject: &Subject, it: &Candidate) -> Option<Reason> {
 
 fn selection(subject: &Subject, it: &Candidate) -> Option<Reason> {
     when(!subject.own.wants(it.name, it.node), "node(s) didn't match Pod's node affinity/selector")
+}
+
+fn wave(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    let wave = subject.own.rules().wave.as_ref()?;
+    (!wave.matches(&it.node.labels)).then(|| format!("node(s) were not in the wave {wave}").into())
+}
+
+fn standby(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    let (view, own) = (subject.view, subject.own);
+    let owner = &own.pod.standby.as_ref()?.owner;
+    let Some(home) = view.pod(&own.key.sibling(Kind::Pod, owner)).and_then(PodView::node) else {
+        return when(true, "node(s) cannot stand by for a pod that has no node");
+    };
+    let is_fellow = |(_, other): (&Key, &PodView)| {
+        other.group == own.pod.group
+            && other.is_active()
+            && other.standby.as_ref().is_some_and(|it| it.owner == *owner)
+    };
+    when(
+        view.site_of(it.name) != view.site_of(home),
+        "node(s) were in another site than the standby's owner",
+    )
+    .or_else(|| {
+        let is_taken = it.name == home || view.pods_of_node(it.name).any(is_fellow);
+        when(is_taken, "node(s) had the standby's owner, or another of its standbys")
+    })
+    .or_else(|| {
+        when(
+            !it.node.can(capability::CHARTER),
+            "node(s) have an agent that is too old for standbys",
+        )
+    })
 }
 
 fn variables(subject: &Subject, it: &Candidate) -> Option<Reason> {

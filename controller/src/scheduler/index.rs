@@ -36,7 +36,9 @@ pub(super) struct Likeness(Arc<Demands>, Labels, Gate, bool);
 impl Likeness {
     /// With its controller. `None` for a pod whose search is its own.
     pub(super) fn of(entry: &Entry) -> Option<(Uid, Self)> {
-        let is_plain = |pod: &&PodView| pod.destination().is_none() && !pod.has_claims;
+        let is_plain = |pod: &&PodView| {
+            pod.destination().is_none() && !pod.has_claims && pod.standby.is_none()
+        };
         let pod = entry.pod().filter(|pod| pod.awaits_node()).filter(is_plain)?;
         let (demands, labels) = (pod.demands.clone(), entry.meta.labels.clone());
         Some((pod.group.clone()?, Self(demands, labels, pod.gate, pod.template.is_some())))

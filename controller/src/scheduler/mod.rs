@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use skerry_objects::Status;
-use skerry_objects::annotations::{NODE_VALUES, REPLACES};
+use skerry_objects::annotations::{FOLLOWS, NODE_VALUES, REPLACES};
 use skerry_protocol::{NodeName, PodUid};
 
 pub(crate) use self::index::Index;
@@ -71,6 +71,13 @@ pub(crate) fn retry(state: &mut State) {
     wake::pods(view, view.unplaced.iter().chain(&view.scheduling.nominees), &mut state.queue);
 }
 
+/// From now, pods can be placed on the nodes for which a bundle is being made.
+pub(crate) fn open_visited(state: &mut State) {
+    state.view.takes_arrivals = true;
+    state.view.scheduling.verdicts.clear();
+    retry(state);
+}
+
 fn schedule(state: &mut State, key: &Key) -> Result<(), Status> {
     let likeness = state.view.objects.get(key).and_then(Likeness::of);
     if let Some((group, own)) = &likeness
@@ -78,9 +85,21 @@ fn schedule(state: &mut State, key: &Key) -> Result<(), Status> {
     {
         return explain(state, key, &why.clone());
     }
-    match decide(state, key)? {
+    let (plan, follows) = decide(state, key, plan::plan)?.unzip();
+    match plan {
         None => Ok(()),
-        Some(Plan::Bind { node, replaces }) => bind(state, key, &node, replaces),
+        Some(Plan::Bind { node, replaces }) => {
+            bind(state, key, &node, [replaces, follows.flatten()])
+        }
+        Some(Plan::Oust(standby)) => {
+            let why = format!("Its room goes to pod {}, which is a replica", key.name);
+            disruption::expel(
+                state,
+                &standby,
+                "PreemptionByScheduler",
+                Event::normal("Preempted", why),
+            )
+        }
         Some(Plan::Nominate { node, why }) => nominate(state, key, &node, &why),
         Some(Plan::Displace(victims)) => displace(state, key, &victims),
         Some(Plan::Wait(why)) => {
@@ -91,20 +110,40 @@ fn schedule(state: &mut State, key: &Key) -> Result<(), Status> {
     }
 }
 
-fn decide(state: &State, key: &Key) -> Result<Option<Plan>, Status> {
+/// Gives a pod that waits the place of `old`, whatever the bounds of its rollout. Returns whether it fits.
+pub(crate) fn swap(state: &mut State, key: &Key, old: &Key) -> Result<bool, Status> {
+    let decided = decide(state, key, |subject, _, _| {
+        let old = Vec::from_iter(subject.view.pod(old));
+        plan::in_place(subject, &old).unwrap_or(Plan::Wait(String::new()))
+    })?;
+    let Some((Plan::Bind { node, replaces }, _)) = decided else { return Ok(false) };
+    bind(state, key, &node, [replaces, None]).map(|()| true)
+}
+
+/// With the pod of an earlier version beside which it would start.
+fn decide(
+    state: &State,
+    key: &Key,
+    plan: impl for<'a> FnOnce(&mut Subject<'a>, &Outdated<'a>, &mut Allowances<'a>) -> Plan,
+) -> Result<Option<(Plan, Option<PodUid>)>, Status> {
     let Some(own) = Resident::find(&state.view, key).filter(|own| own.pod.awaits_node()) else {
         return Ok(None);
     };
     let claims = match volumes::placement(state, key) {
         Ok(claims) => claims,
-        Err(why) => return Ok(Some(Plan::Wait(why))),
+        Err(why) => return Ok(Some((Plan::Wait(why), None))),
     };
     let volumes = |name: &NodeName, node: &NodeView| claims.objection(name, node);
     // A failure stays in the store, and fails the commit.
     let allowed = |budget: &Key| disruption::allowed(state, budget).unwrap_or(0);
     let outdated = Outdated::of(state, key)?;
     let mut subject = Subject::new(&state.view, own, &volumes);
-    Ok(Some(plan::plan(&mut subject, &outdated, &mut Allowances::new(&allowed))))
+    let plan = plan(&mut subject, &outdated, &mut Allowances::new(&allowed));
+    let follows = match &plan {
+        Plan::Bind { node, replaces: None } => outdated.on(node),
+        _ => None,
+    };
+    Ok(Some((plan, follows)))
 }
 
 /// Gives the pod an address and its volumes on the node, and makes `change` in the same write.
@@ -150,7 +189,7 @@ fn bind(
     state: &mut State,
     key: &Key,
     node: &NodeName,
-    replaces: Option<PodUid>,
+    [replaces, follows]: [Option<PodUid>; 2],
 ) -> Result<(), Status> {
     // A device swaps a pod for one successor only.
     let is_rival = |pod: &PodView| {
@@ -164,6 +203,7 @@ fn bind(
     place(state, key, node, |pod| {
         pod["spec"].set("nodeName", node.as_str().into());
         pod.annotate(REPLACES, replaces.map(|uid| uid.to_string()));
+        pod.annotate(FOLLOWS, follows.map(|uid| uid.to_string()));
         pod["status"].set("nominatedNodeName", Value::Null);
         set_condition(&mut pod["status"], SCHEDULED, "True", "", "", &now);
     })?;

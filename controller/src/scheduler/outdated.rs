@@ -11,15 +11,16 @@ use crate::state::State;
 use crate::store::Key;
 use crate::view::{PodView, Stage};
 
-/// None of them has a successor yet.
 #[derive(Default)]
 pub(super) struct Outdated<'a> {
-    /// Deleted, or about to be.
+    /// Deleted, or about to be. These and the next have no successor yet.
     pub leaving: Vec<&'a PodView>,
     /// Those that serve nobody come first. Only as far as the Deployment allows another swap.
     pub staying: Vec<&'a PodView>,
     /// The workload allows no surge, so a new pod should not start beside one that is leaving.
     pub must_swap: bool,
+    /// Every one that has a node, with a successor or not.
+    pub all: Vec<&'a PodView>,
 }
 
 impl<'a> Outdated<'a> {
@@ -34,19 +35,25 @@ impl<'a> Outdated<'a> {
     fn of_daemon(state: &'a State, key: &Key, set: &Key) -> Result<Self, Status> {
         let (view, swaps) =
             (&state.view, state.store.get(set)?.is_some_and(|set| daemon_set::swaps(&set)));
-        let Some(pod) = view.pod(key).filter(|_| swaps) else { return Ok(Self::default()) };
+        let Some(pod) = view.pod(key) else { return Ok(Self::default()) };
+        // No second bundle follows to end the old pod.
+        let swaps = swaps || pod.destination().is_some_and(|node| view.visited.contains(node));
         let neighbours = pod.destination().into_iter().flat_map(|node| view.pods_of_node(node));
         let siblings = neighbours
             .map(|(_, old)| old)
             .filter(|old| old.group == pod.group && old.uid != pod.uid);
-        let leaving =
-            siblings.filter(|old| old.is_active() && view.successor(old).is_none()).collect();
-        Ok(Self { leaving, staying: Vec::new(), must_swap: true })
+        let all = Vec::from_iter(siblings.filter(|old| old.stage != Stage::Finished));
+        let is_free = |old: &&PodView| swaps && old.is_active() && view.successor(old).is_none();
+        let leaving = all.iter().copied().filter(is_free).collect();
+        Ok(Self { leaving, must_swap: swaps, all, ..Self::default() })
     }
 
     fn of_replica(state: &'a State, pod: &Key) -> Result<Self, Status> {
         let (view, mut outdated) = (&state.view, Self::default());
-        let Some(own) = view.controller_of(pod, Kind::ReplicaSet) else { return Ok(outdated) };
+        let is_replica = view.pod(pod).is_some_and(|pod| pod.standby.is_none());
+        let Some(own) = view.controller_of(pod, Kind::ReplicaSet).filter(|_| is_replica) else {
+            return Ok(outdated);
+        };
         let Some((owner, entry)) = view
             .controller_of(own, Kind::Deployment)
             .and_then(|key| view.objects.get_key_value(key))
@@ -74,6 +81,8 @@ impl<'a> Outdated<'a> {
             let too_many =
                 view.pods_of_set(uid).filter(|old| old.is_active() && !old.written_off).count()
                     > set["spec"]["replicas"].count() as usize;
+            let placed = view.pods_of_set(uid).filter(|old| old.node().is_some());
+            outdated.all.extend(placed.filter(|old| old.stage != Stage::Finished));
             for old in view.pods_of_set(uid).filter(|old| {
                 old.node().is_some()
                     && old.stage != Stage::Finished
@@ -101,9 +110,14 @@ impl<'a> Outdated<'a> {
             _ => {}
         }
         outdated.leaving.sort_by_key(|old| old.deletion.is_none());
-        outdated.staying.sort_by_key(|old| is_ready(old));
+        outdated.staying.sort_by_key(|old| (is_ready(old), view.is_deferred(old)));
         outdated.must_swap = deployment::forbids_surge(&owner);
         Ok(outdated)
+    }
+
+    /// One beside which a new pod on this node would start.
+    pub(super) fn on(&self, node: &NodeName) -> Option<PodUid> {
+        self.all.iter().find(|old| old.node() == Some(node)).map(|old| old.uid)
     }
 
     pub(super) fn leaving_by_node(&self) -> BTreeMap<&'a NodeName, PodUid> {

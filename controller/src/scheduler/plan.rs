@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use skerry_objects::Kind;
 use skerry_protocol::{NodeName, PodUid};
 
 use super::outdated::Outdated;
@@ -24,6 +25,8 @@ pub(super) enum Plan {
     Nominate { node: NodeName, why: String },
     /// It keeps its nomination, and these pods go now. There are none while it waits.
     Displace(Vec<Key>),
+    /// This standby of its own workload gives up its room.
+    Oust(Key),
     /// It has no node, for this reason.
     Wait(String),
 }
@@ -55,9 +58,28 @@ pub(super) fn plan<'a>(
     };
     // A swap with a pod that is meant to stay leaves a gap in service, so it comes last.
     in_place(subject, &outdated.leaving)
+        .or_else(|| idle_standby(subject))
         .or_else(|| preemption(subject, held, &outgoing, budgets, &why))
         .or_else(|| in_place(subject, &outdated.staying))
         .unwrap_or(Plan::Wait(why))
+}
+
+/// A replica comes before a standby that does not run.
+fn idle_standby(subject: &mut Subject) -> Option<Plan> {
+    let (view, own) = (subject.view, subject.own);
+    let set =
+        view.controller_of(own.key, Kind::ReplicaSet).filter(|_| own.pod.standby.is_none())?;
+    let workload = view.objects.get(view.controller_of(set, Kind::Deployment).unwrap_or(set))?;
+    let sets = view.dependents.get(&workload.meta.uid).filter(|it| it.kind == Kind::ReplicaSet);
+    let sets = sets.filter_map(|set| view.objects.get(set)).chain([workload]);
+    let standbys = sets.flat_map(|set| view.standbys_of_set(&set.meta.uid));
+    standbys.filter(|(_, it)| it.is_active() && it.stage == Stage::Pending).find_map(
+        |(key, standby)| {
+            let mut trial = Trial::new(subject, Candidate::find(view, standby.node()?)?);
+            trial.remove(Resident::find(view, key)?);
+            trial.fits().then(|| Plan::Oust(key.clone()))
+        },
+    )
 }
 
 /// `held` is what its present nomination takes.
@@ -85,7 +107,7 @@ fn preemption<'a>(
 
 /// The node of the first old pod in whose place this one fits. Without this, a device with one host
 /// port, or no memory to spare, could never be updated. Both count against the node until the old is deleted.
-fn in_place<'a>(subject: &mut Subject<'a>, olds: &[&'a PodView]) -> Option<Plan> {
+pub(super) fn in_place<'a>(subject: &mut Subject<'a>, olds: &[&'a PodView]) -> Option<Plan> {
     let view = subject.view;
     olds.iter().find_map(|old| {
         let it = Candidate::find(view, old.node()?)?;
@@ -95,7 +117,8 @@ fn in_place<'a>(subject: &mut Subject<'a>, olds: &[&'a PodView]) -> Option<Plan>
         let (going, staying): (Vec<_>, Vec<_>) = Resident::on(view, it.name)
             .partition(|other| [Some(old.uid), predecessor].contains(&Some(other.pod.uid)));
         // A node that has just returned need not first report on a pod that is to go anyway.
-        let ready = it.node.ready && !staying.iter().any(|other| other.pod.written_off);
+        let has_reported = it.node.ready && !staying.iter().any(|other| other.pod.written_off);
+        let ready = has_reported || view.visited.contains(it.name);
         let mut trial = Trial::new(subject, Candidate { ready, ..it });
         going.into_iter().for_each(|other| trial.remove(other));
         let replaces = predecessor.or(Some(old.uid));

@@ -20,6 +20,9 @@ const COSTS: &[Cost] = &[siblings, no_vacancy, load, |_, it| it.usage.pods];
 const DOWNLOAD: u64 = 20;
 
 pub(super) fn best<'a>(subject: &Subject, mut nodes: Vec<Candidate<'a>>) -> Option<Candidate<'a>> {
+    // A pod would start there only when somebody has carried it there.
+    let away = nodes.iter().map(|it| !it.node.ready).collect();
+    keep_least(&mut nodes, away);
     let mut points = vec![0; nodes.len()];
     for (weight, wish) in WISHES {
         let raw: Vec<_> = nodes.iter().map(|it| wish(subject, it)).collect();

@@ -43,6 +43,7 @@ impl<'a> Skew<'a> {
         let is_replica = other.key.namespace == self.own.key.namespace
             && other.pod.is_active()
             && !other.pod.written_off
+            && other.pod.standby.is_none()
             && self.rule.selects(other.labels);
         let Some(name) = other.pod.node().filter(|_| is_replica) else { return };
         let domain = self.view.node(name).and_then(|node| self.domain(name, node));

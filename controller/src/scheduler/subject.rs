@@ -79,7 +79,9 @@ pub(super) struct Candidate<'a> {
 impl<'a> Candidate<'a> {
     pub(super) fn new(view: &'a View, name: &'a NodeName, node: &'a NodeView) -> Self {
         let usage = view.usage.get(name).unwrap_or(&IDLE);
-        Self { name, node, usage, ready: node.ready && usage.written_off == 0, vacating: false }
+        let is_visited = view.takes_arrivals && view.visited.contains(name);
+        let ready = (node.ready && usage.written_off == 0) || is_visited;
+        Self { name, node, usage, ready, vacating: false }
     }
 
     pub(super) fn find(view: &'a View, name: &'a NodeName) -> Option<Self> {

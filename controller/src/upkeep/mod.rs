@@ -7,14 +7,13 @@ mod plan;
 pub(crate) mod rollout;
 mod upgrades;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use skerry_objects::Status;
 use skerry_protocol::api::{Method, Request};
 use skerry_protocol::upkeep::Step;
 use skerry_protocol::{Digest, NodeName};
 
-use crate::api::{Api, Reply, body, unknown_route};
+use crate::api::{Api, Reply, order, unknown_route};
 use crate::state::State;
 use crate::trust::Record;
 
@@ -71,9 +70,4 @@ async fn route(api: &Api, request: &Request, parts: &[&str]) -> Result<Reply, St
         _ => return Err(unknown_route()),
     };
     Ok(Reply::json(200, &answer))
-}
-
-fn order<T: DeserializeOwned>(request: &Request) -> Result<T, Status> {
-    serde_json::from_value(body(request)?)
-        .map_err(|error| Status::bad_request(format!("the body cannot be read: {error}")))
 }

@@ -138,7 +138,8 @@ impl Rollout {
                 let devices = nodes.iter().map(|(name, node)| Device {
                     site: view.site_of(name),
                     step: self.steps.get(*name),
-                    is_online: node.ready,
+                    // An agent that cannot put the switch off by itself is not even told.
+                    is_online: node.ready && (!node.is_closed || node.defers()),
                     is_ordered: self.ordered.contains(*name),
                 });
                 let chosen = plan(&Vec::from_iter(devices), terms.batch);

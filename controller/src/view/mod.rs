@@ -8,6 +8,7 @@ mod network;
 mod node;
 mod pod;
 mod policy;
+mod pulses;
 mod service;
 mod sites;
 
@@ -18,7 +19,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use skerry_objects::Kind;
-use skerry_objects::annotations::PER_SITE;
+use skerry_objects::annotations::{PER_SITE, ROLL_CONFIG};
 use skerry_protocol::pod::Source;
 use skerry_protocol::{Digest, NodeName};
 
@@ -27,11 +28,14 @@ pub(crate) use ingress::{BackendView, IngressView};
 use meta::Owner;
 pub(crate) use meta::{JOB_TRACKING, Meta, Uid};
 pub(crate) use node::{
-    CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, NodeView,
-    OWNED_ANNOTATIONS, PEER_PORT, Usage, tally,
+    BY_BUNDLE, CAPABILITIES, CERTIFICATE, CONTAINERS, IN_WINDOW, INGRESS_ADDRESS, KEEP_ALIVE,
+    NodeView, OWNED_ANNOTATIONS, PEER_PORT, UPDATES_HELD, Usage, tally,
 };
-pub(crate) use pod::{DISRUPTION_TARGET, Demands, Gate, PodView, Stage, Template, WRITTEN_OFF};
+pub(crate) use pod::{
+    DISRUPTION_TARGET, Demands, Gate, Plight, PodView, Stage, Template, WRITTEN_OFF,
+};
 pub(crate) use policy::{PolicyView, Rule};
+pub(crate) use pulses::{Pulse, Pulses};
 pub(crate) use service::{
     FROM_PODS, MANAGED_BY, SERVICE_NAME, ServiceView, SliceView, Target, WrittenEndpoint,
 };
@@ -83,6 +87,13 @@ pub(crate) struct View {
     pub uncontrolled: BTreeSet<Key>,
     /// The Deployments that run in each site.
     pub per_site: BTreeSet<Key>,
+    /// The workloads for which a change to a ConfigMap or Secret is a new version.
+    pub roll_config: BTreeSet<Key>,
+    /// Nodes that are away, and for which a bundle is being made just now. Pods can be placed on them.
+    pub visited: BTreeSet<NodeName>,
+    /// Only once their pods have been updated, or a new version would go beside the old.
+    pub takes_arrivals: bool,
+    pub pulses: Pulses,
     pub pods_on: Index<NodeName>,
     pub usage: BTreeMap<NodeName, Usage>,
     pub unplaced: BTreeSet<Key>,
@@ -123,6 +134,10 @@ impl View {
         if key.kind == Kind::Deployment {
             let is_per_site = object.is_some_and(|it| it.annotation(PER_SITE) == Some("true"));
             set(&mut self.per_site, key, is_per_site);
+        }
+        if matches!(key.kind, Kind::Deployment | Kind::DaemonSet | Kind::StatefulSet) {
+            let rolls = object.is_some_and(|it| it.annotation(ROLL_CONFIG) == Some("true"));
+            set(&mut self.roll_config, key, rolls);
         }
         let entry = object.map(|object| self.project(key, object, uptime));
         let before = self.objects.remove(key);
@@ -171,8 +186,22 @@ impl View {
         others.find(|other| other.placement.as_ref().is_some_and(|it| it.replaces == Some(pod.uid)))
     }
 
+    /// Without its standbys.
     pub(crate) fn pods_of_set(&self, uid: &Uid) -> impl Iterator<Item = &PodView> + use<'_> {
-        self.dependents.get(uid).filter_map(|key| self.pod(key))
+        self.dependents.get(uid).filter_map(|key| self.pod(key)).filter(|pod| pod.standby.is_none())
+    }
+
+    pub(crate) fn standbys_of_set(
+        &self,
+        uid: &Uid,
+    ) -> impl Iterator<Item = (&Key, &PodView)> + use<'_> {
+        let pods = self.dependents.get(uid).filter_map(|key| Some((key, self.pod(key)?)));
+        pods.filter(|(_, pod)| pod.standby.is_some())
+    }
+
+    /// The pod is on a node that is within reach, and that puts updates off now.
+    pub(crate) fn is_deferred(&self, pod: &PodView) -> bool {
+        pod.node().and_then(|name| self.node(name)).is_some_and(|node| node.ready && node.defers())
     }
 
     pub(crate) fn controller_of(&self, key: &Key, kind: Kind) -> Option<&Key> {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use jiff::Timestamp;
 use serde_json::Value;
-use skerry_objects::annotations::SERIAL_NUMBER;
+use skerry_objects::annotations::{MAINTENANCE_WINDOW, RELAY, SERIAL_NUMBER};
 use skerry_objects::disconnection::OUT_OF_SERVICE;
 use skerry_protocol::enrol::serial_number;
 use skerry_protocol::pod::Transport;
@@ -27,8 +27,12 @@ pub(crate) const INGRESS_ADDRESS: &str = "skerry.dev/ingress-address";
 /// These decide what a device is sent and whom it trusts, so only the controller sets them.
 pub(crate) const OWNED_ANNOTATIONS: [&str; 4] =
     [CAPABILITIES, CERTIFICATE, PEER_PORT, INGRESS_ADDRESS];
-/// Set to "false" by a person: none of the node's traffic is relayed.
-const RELAY: &str = "skerry.dev/relay";
+/// The condition of a node at whose device a person holds the updates.
+pub(crate) const UPDATES_HELD: &str = "UpdatesHeld";
+/// The condition of a node that has a maintenance window.
+pub(crate) const IN_WINDOW: &str = "InMaintenanceWindow";
+/// The condition of a node that is away, and gets its assignments in files.
+pub(crate) const BY_BUNDLE: &str = "ByBundle";
 const ZONE: &str = "topology.kubernetes.io/zone";
 /// The resource of containers that can run at once.
 pub(crate) const CONTAINERS: &str = "skerry.dev/containers";
@@ -59,6 +63,11 @@ pub(crate) struct NodeView {
     pub no_relay: bool,
     /// Of the device that it was registered for, as it is compared.
     pub serial: Option<String>,
+    /// As it is written.
+    pub window: Option<String>,
+    /// It is held, or outside its window.
+    pub is_closed: bool,
+    pub by_bundle: bool,
 }
 
 impl NodeView {
@@ -111,11 +120,19 @@ impl NodeView {
                 .filter(|_| may_serve)
                 .and_then(|text| text.parse().ok()),
             no_relay: node.annotation(RELAY) == Some("false"),
+            window: node.annotation(MAINTENANCE_WINDOW).map(str::to_owned),
+            is_closed: holds(UPDATES_HELD) || status.condition(IN_WINDOW)["status"] == "False",
+            by_bundle: holds(BY_BUNDLE),
         }
     }
 
     pub(crate) fn can(&self, capability: &str) -> bool {
         self.capabilities.iter().any(|has| has == capability)
+    }
+
+    /// Its agent puts updates of its pods off now.
+    pub(crate) fn defers(&self) -> bool {
+        self.is_closed && self.can(capability::CHARTER)
     }
 
     pub(crate) fn tainted(&self, effect: Effect) -> impl Iterator<Item = &Taint> {
@@ -176,7 +193,8 @@ impl Usage {
         for port in &pod.demands.host_ports {
             tally(&mut self.host_ports, port, present);
         }
-        if let Some(group) = pod.group.as_ref().filter(|_| pod.is_active()) {
+        if let Some(group) = pod.group.as_ref().filter(|_| pod.is_active() && pod.standby.is_none())
+        {
             tally(&mut self.replicas, group, present);
         }
     }

@@ -7,15 +7,20 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::Value;
 use skerry_objects::Kind;
-use skerry_objects::annotations::{GATED, REPLACES, STAND_IN};
-use skerry_objects::disconnection::{OUT_OF_SERVICE, Toleration, UNREACHABLE, toleration};
+use skerry_objects::annotations::{
+    FOLLOWS, GATED, REPLACES, ROLLBACK_AFTER, STAND_IN, STANDBY_BEHIND, STANDBY_FOR, SUPERSEDED,
+};
+use skerry_objects::disconnection::{
+    OUT_OF_SERVICE, Toleration, UNREACHABLE, rollback, toleration,
+};
+use skerry_protocol::charter::Rollback;
 use skerry_protocol::pod::{Source, Transport};
-use skerry_protocol::status::STAGED;
+use skerry_protocol::status::{FALLBACK, HELD, ROLLED_BACK, STAGED, STANDBY};
 use skerry_protocol::{Digest, NodeName, PodUid, encode};
 
 use super::Target;
 use super::meta::{Meta, Uid};
-use crate::fleet::lower;
+use crate::fleet::{lower, pod_status};
 use crate::json::{Json, containers};
 use crate::pins::Pins;
 use crate::scheduler::{Named, Rules};
@@ -59,6 +64,51 @@ pub(crate) struct PodView {
     pub stand_in: bool,
     /// Of an unreachable node. `None` leaves the wait to the fleet's setting.
     pub toleration: Option<Toleration>,
+    pub standby: Option<Box<Standby>>,
+    pub rollback: Option<Rollback>,
+    pub plight: Option<Plight>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Standby {
+    /// The name of a pod of the same ReplicaSet.
+    pub owner: String,
+    pub behind: Vec<Ipv4Addr>,
+}
+
+/// Why a pod does not simply run, as far as a rollout cares.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Plight {
+    /// It is staged, and its device puts its update off.
+    Held,
+    /// It has given way to a successor that is still on trial.
+    Fallback,
+    RolledBack,
+    /// It ends again and again, or cannot be made at all.
+    Crashing,
+    /// It waits for something that will not come by itself.
+    Stuck,
+}
+
+impl Plight {
+    fn of(status: &Value) -> Option<Self> {
+        let waits = || {
+            let lists = ["initContainerStatuses", "containerStatuses"].map(|it| status[it].items());
+            lists.into_iter().flatten().map(|it| (it["state"]["waiting"]["reason"].text(), it))
+        };
+        let crashes = |(reason, container): (&str, &Value)| match reason {
+            "CrashLoopBackOff" => container["restartCount"].count() > 0,
+            reason => reason == "CreateContainerError",
+        };
+        Some(match status["reason"].text() {
+            HELD => Self::Held,
+            FALLBACK => Self::Fallback,
+            ROLLED_BACK => Self::RolledBack,
+            _ if waits().any(crashes) => Self::Crashing,
+            _ if waits().any(|(reason, _)| !pod_status::PASSING.contains(&reason)) => Self::Stuck,
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,6 +124,8 @@ pub(crate) struct Placement {
     pub node: NodeName,
     pub ip: Ipv4Addr,
     pub replaces: Option<PodUid>,
+    /// A pod of an earlier version, beside which it is to start.
+    pub follows: Option<PodUid>,
 }
 
 /// In the order in which a ReplicaSet gives pods up.
@@ -93,6 +145,7 @@ pub(crate) enum Stage {
 pub(crate) struct Deletion {
     /// Seconds, where they differ from the spec's.
     pub grace_override: Option<u32>,
+    pub is_for_update: bool,
 }
 
 /// What a pod needs of a node. Replicas share one.
@@ -149,6 +202,7 @@ impl PodView {
         let owner = meta.controller().and_then(|owner| owner.key.as_ref());
         let disruption = status.condition(DISRUPTION_TARGET);
         let grace = &pod["metadata"]["deletionGracePeriodSeconds"];
+        let stands_by = pod.annotation(STANDBY_FOR).zip(pod.annotation(STANDBY_BEHIND));
         Some(Self {
             uid: meta.uid.parse().ok()?,
             group: meta.controller().map(|owner| owner.uid.clone()),
@@ -157,6 +211,7 @@ impl PodView {
                 node,
                 ip,
                 replaces: pod.annotation(REPLACES).and_then(|uid| uid.parse().ok()),
+                follows: pod.annotation(FOLLOWS).and_then(|uid| uid.parse().ok()),
             }),
             nominated,
             demands: Arc::new(demands),
@@ -187,15 +242,21 @@ impl PodView {
                 .iter()
                 .flat_map(|list| status[list].items())
                 .fold(0, |sum, container| container["restartCount"].count().saturating_add(sum)),
-            gate: match nominated || pod.annotation(GATED).is_some() {
+            gate: match nominated || stands_by.is_some() || pod.annotation(GATED).is_some() {
                 false => Gate::Open,
-                true if status["reason"] == STAGED => Gate::Staged,
+                true if [STAGED, STANDBY].contains(&status["reason"].text()) => Gate::Staged,
                 true => Gate::Closed,
             },
             written_off: disruption["status"] == "True"
                 && disruption["reason"] == "NodeUnreachable",
             stand_in: pod.annotation(STAND_IN).is_some(),
             toleration: toleration(spec, UNREACHABLE),
+            standby: stands_by.map(|(owner, behind)| {
+                let behind = behind.split(',').filter_map(|ip| ip.parse().ok()).collect();
+                Box::new(Standby { owner: owner.to_owned(), behind })
+            }),
+            rollback: pod.annotation(ROLLBACK_AFTER).and_then(|text| rollback(text).ok()),
+            plight: Plight::of(status),
             stage: match status["phase"].text() {
                 "Succeeded" | "Failed" => Stage::Finished,
                 "Unknown" => Stage::Unknown,
@@ -208,6 +269,7 @@ impl PodView {
             deletion: meta.deleting.then(|| Deletion {
                 grace_override: (*grace != spec["terminationGracePeriodSeconds"])
                     .then(|| grace.count()),
+                is_for_update: pod.annotation(SUPERSEDED).is_some(),
             }),
         })
     }
@@ -260,6 +322,10 @@ impl PodView {
 
     pub(crate) fn is_leaving_on_lease(&self) -> bool {
         self.deletion.is_some() && self.lease().is_some() && self.stage != Stage::Finished
+    }
+
+    pub(crate) fn is_superseded(&self) -> bool {
+        self.deletion.is_some_and(|deletion| deletion.is_for_update)
     }
 
     /// It is meant to run.

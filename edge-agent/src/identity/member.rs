@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use skerry_io::{ClientCertificate, Credentials, Login, repin};
 use skerry_protocol::enrol::{BrokerAccess, Cluster};
-use skerry_protocol::keys::VerifyingKey;
+use skerry_protocol::keys::{PublicKey, SecretKey, VerifyingKey};
 use skerry_protocol::rotation::ClusterKeys;
 use skerry_protocol::upkeep::digest;
 use skerry_protocol::{Digest, Identity, NodeName};
@@ -154,6 +154,20 @@ impl Member {
 
     pub(super) fn belongs_to(&self, cluster: &Cluster) -> bool {
         self.signers().contains(&cluster.signing_key)
+    }
+
+    /// The keys that its sessions may have been registered under, the present one first.
+    pub(crate) fn session_keys(&self) -> impl Iterator<Item = &SecretKey> {
+        let previous = self.rotations.previous.iter().map(|(keys, _)| &keys.session);
+        [&self.keys.session].into_iter().chain(previous)
+    }
+
+    /// The key with which the controller signs, if `session_key` is one of its that is not retired.
+    pub(crate) fn signer_for(&self, session_key: PublicKey) -> Option<VerifyingKey> {
+        let accepted = self.rotations.accepted.iter().map(|it| (it.session_key, it.signing_key));
+        let Cluster { session_key: pinned, signing_key, .. } = self.credentials.cluster;
+        let mut known = accepted.chain([(pinned, signing_key)]);
+        known.find(|(key, _)| *key == session_key).map(|(_, signer)| signer)
     }
 
     pub(crate) fn held_keys(&self) -> Digest {

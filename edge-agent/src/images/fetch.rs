@@ -60,6 +60,7 @@ impl Workshop {
         let mut report_at = Instant::now() + spacing.wait();
         while let Ok(Some(bytes)) = download.next().await {
             have += bytes.len() as u64;
+            self.advance();
             file = blocking(move || file.write_all(&bytes).map(|()| file)).await?;
             if Instant::now() >= report_at {
                 report_at = Instant::now() + spacing.wait();

@@ -137,6 +137,7 @@ impl Job {
     }
 
     async fn prepare(&mut self) -> Result<Program, Failure> {
+        let _under_way = self.workshop.under_way.mark(self.image.digest);
         if let Some(code) = self.on_shelf(Shelf::code).await {
             match self.load(code).await {
                 Err(LoadError::Unusable(why)) => tracing::info!("compiling an image again: {why}"),
@@ -184,6 +185,9 @@ impl Job {
     }
 
     async fn pull_wasm(&mut self) -> Result<(), Failure> {
+        if let Some(file) = self.workshop.borrow(&self.image, self.image.digest).await? {
+            return Ok(self.on_shelf(|shelf, image| shelf.keep_wasm(image, file)).await?);
+        }
         let bases = self.bases.clone();
         let held = move |shelf: &Shelf, _| bases.into_iter().find(|base| shelf.holds(*base));
         let mut base = self.on_shelf(held).await;
@@ -211,11 +215,25 @@ impl Job {
         let engine = self.workshop.sandbox.fingerprint();
         let form =
             Form::Code { target: Target::host().triple().to_owned(), engine: engine.clone() };
-        let parcel = self.fetch(form).await?;
-        let content =
-            sealed_code(&parcel, &self.workshop.uplink.signers(), self.image.digest, &engine)
-                .ok_or_else(|| Failure::Pull("its seal is not for this image and engine".into()))?;
-        let file = self.on_shelf(move |shelf, image| shelf.unpack(image, &parcel, content)).await?;
+        let Workshop { uplink, peers, .. } = &*self.workshop;
+        let content_of = |parcel: &Parcel| {
+            sealed_code(parcel, &uplink.signers(), self.image.digest, &engine)
+                .ok_or_else(|| Failure::Pull("its seal is not for this image and engine".into()))
+        };
+        let mut lent = None;
+        if peers.are_listed() {
+            let want = Want { image: self.image.digest, form: form.clone() };
+            let content = content_of(&uplink.offer(&want).await.map_err(Failure::Pull)?)?;
+            lent = self.workshop.borrow(&self.image, content).await?;
+        }
+        let file = match lent {
+            Some(file) => file,
+            None => {
+                let parcel = self.fetch(form).await?;
+                let content = content_of(&parcel)?;
+                self.on_shelf(move |shelf, image| shelf.unpack(image, &parcel, content)).await?
+            }
+        };
         let code = self.on_shelf(|shelf, image| shelf.keep_code(image, file)).await?;
         let program = self.load(code).await?;
         tracing::info!("the controller compiled the image {:?}", self.image.name);

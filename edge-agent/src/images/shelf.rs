@@ -66,7 +66,7 @@ impl Shelf {
     }
 
     /// Whether the image is here and whole. A damaged one is removed.
-    pub(super) fn holds(&self, image: Digest) -> bool {
+    pub(crate) fn holds(&self, image: Digest) -> bool {
         let path = self.wasm(image);
         let is_whole = digest_of(&path).is_ok_and(|digest| digest == image);
         if !is_whole {
@@ -89,6 +89,12 @@ impl Shelf {
         })
     }
 
+    /// The image, or its code for any engine, whichever is named for `content`. Its bytes are not checked.
+    pub(super) fn open(&self, image: Digest, content: Digest) -> Option<File> {
+        let code = || self.files(image, &format!(".{}.code", content.hex())).pop().map(|it| it.1);
+        File::open(if content == image { self.wasm(image) } else { code()? }).ok()
+    }
+
     /// Removes what a power cut has left beside an image that is ready.
     pub(super) fn tidy(&self, image: Digest) {
         let is_leftover = |rest: &str| rest.ends_with(".tmp") || rest.ends_with(".part");
@@ -99,14 +105,14 @@ impl Shelf {
     }
 
     /// One task at a time works on an image, so any other such file is left from a power cut.
-    pub(super) fn scratch(&self, image: Digest) -> io::Result<NamedTempFile> {
+    pub(crate) fn scratch(&self, image: Digest) -> io::Result<NamedTempFile> {
         create_private_dir(&self.dir)?;
         self.files(image, ".tmp").iter().for_each(|(_, path)| remove(path));
         let prefix = format!("{}.", image.hex());
         tempfile::Builder::new().prefix(&prefix).suffix(".tmp").tempfile_in(&self.dir)
     }
 
-    pub(super) fn keep_wasm(&self, image: Digest, file: NamedTempFile) -> io::Result<()> {
+    pub(crate) fn keep_wasm(&self, image: Digest, file: NamedTempFile) -> io::Result<()> {
         persist(file, &self.wasm(image))
     }
 

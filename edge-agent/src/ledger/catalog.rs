@@ -8,7 +8,7 @@ use skerry_protocol::assignment::{AssignedPod, Data};
 use skerry_protocol::pod::{Backing, Container, Home, Image, PodSpec, Role, Source};
 use skerry_protocol::{Digest, PodUid, decode};
 
-use super::{Documents, Ledger};
+use super::{Documents, Ledger, Turn};
 
 /// All that it takes to run a pod, but for its images.
 #[derive(Debug)]
@@ -66,10 +66,10 @@ impl Pod {
 /// A pod that the node should have.
 #[derive(Debug)]
 pub(crate) struct Entry {
-    /// What to run now. Its spec is an earlier one until the images of `latest` are ready.
+    /// What to run now. Its spec is an earlier one until its update begins, and if that fails.
     pub(crate) pod: Arc<Pod>,
     pub(crate) latest: Arc<PodSpec>,
-    /// The listed pod for which this unlisted one stands in.
+    /// The listed pod for which this unlisted one stands in, or else itself.
     pub(crate) stands_in_for: Option<PodUid>,
 }
 
@@ -106,6 +106,7 @@ impl Ledger {
         let mut catalog: Catalog = self.listed().map(|pod| entry(pod, pod.spec, None)).collect();
         for (uid, kept) in &self.kept {
             catalog.extend([match self.listed().find(|pod| pod.uid == *uid) {
+                Some(_) if self.turn(*uid) == Some(&Turn::Trial) => continue,
                 Some(listed) => entry(&kept.record, listed.spec, None),
                 None => entry(&kept.record, kept.record.spec, Some(kept.heir)),
             }]);

@@ -1,7 +1,6 @@
 use skerry_protocol::Version;
 use skerry_protocol::keys::SigningKey;
 
-use super::verified::Unverified;
 use super::*;
 use crate::fixtures::{image, record, spec, uid};
 
@@ -22,7 +21,7 @@ fn assignment(epoch: u64, generation: u64, pods: &[Listed]) -> Assignment {
         ..record(number, &spec(version))
     };
     let (version, pods) = (Version { epoch, generation }, pods.iter().map(pod).collect());
-    Assignment { node: node(), version, pods, grace_overrides: Vec::new() }
+    Assignment { pods, ..Assignment::empty(node(), version) }
 }
 
 fn verified(assignment: &Assignment) -> Verified<Assignment> {
@@ -38,7 +37,7 @@ fn after(assignments: &[&[Listed]]) -> Ledger {
             documents: documents.map(|bytes| (Digest::of(&bytes), bytes.into())).collect(),
         };
         let catalog = ledger.catalog();
-        let next = ledger.with(&delivery, |uid| *catalog[&uid].pod.spec == spec(1));
+        let next = ledger.with(&delivery, |uid| *catalog[&uid].pod.spec == spec(1), |_| true);
         Ledger::from_rows(&next.rows(), &key(1).verifying(), &node())
     })
 }
@@ -85,9 +84,9 @@ fn what_is_kept_for_an_heir() {
 #[test]
 fn the_swap_drops_the_predecessor_and_its_documents() {
     let mut ledger = after(&[&[(1, 1, None)], &[(2, 2, Some(1))]]);
-    assert!(!ledger.swap(|_, _| false));
+    ledger.set_turn(uid(2), Turn::Trial);
     assert_eq!(ledger.documents.len(), 2);
-    assert!(ledger.swap(|pod, heir| (pod, heir) == (uid(1), uid(2))));
+    ledger.set_turn(uid(2), Turn::Settled);
     assert_eq!((running(&ledger), ledger.documents.len()), (vec![(2, 2, None)], 1));
     assert_eq!(ledger.history, [image("app", 2), image("app", 1)]);
 }

@@ -7,7 +7,7 @@ use skerry_protocol::Held;
 use skerry_protocol::assignment::Assignment;
 use tokio::sync::watch;
 
-use crate::ledger::Verified;
+use crate::ledger::{Documents, Verified};
 use crate::task::lock;
 
 type Shared = Arc<Verified<Assignment>>;
@@ -18,6 +18,8 @@ pub(crate) struct Inbox {
     session: Mutex<Session>,
     /// The newest of this session.
     offered: watch::Sender<Option<Shared>>,
+    /// Those that came in a bundle, until the intake has them.
+    carried: Mutex<Documents>,
 }
 
 struct Session {
@@ -32,6 +34,7 @@ impl Inbox {
             session: Mutex::new(Session { newest: committed.clone(), received: Vec::new() }),
             committed: committed.into(),
             offered: watch::Sender::new(None),
+            carried: Mutex::default(),
         }
     }
 
@@ -57,6 +60,21 @@ impl Inbox {
             session.newest = Some(assignment.clone());
             self.offered.send_replace(Some(assignment));
         }
+    }
+
+    pub(crate) fn newest(&self) -> Option<Held> {
+        lock(&self.session).newest.as_ref().map(|assignment| assignment.held)
+    }
+
+    /// The documents also serve an assignment that has come by the link, and still lacks them.
+    pub(crate) fn receive_carried(&self, assignment: Verified<Assignment>, documents: Documents) {
+        *lock(&self.carried) = documents;
+        self.receive(assignment);
+        self.offered.send_modify(|_| {});
+    }
+
+    pub(crate) fn take_carried(&self) -> Documents {
+        std::mem::take(&mut lock(&self.carried))
     }
 
     /// Returns what `write` does, which is whether the disk took it. `None` for an assignment of an
@@ -88,8 +106,7 @@ mod tests {
         let (key, node) =
             (SigningKey::from_seed(&[1; 32]).unwrap(), "n".parse::<NodeName>().unwrap());
         let version = Version { epoch: 1, generation };
-        let assignment =
-            Assignment { node: node.clone(), version, pods: vec![], grace_overrides: vec![] };
+        let assignment = Assignment::empty(node.clone(), version);
         let mut offers = inbox.offers();
         inbox.receive(Verified::new(key.sign(&assignment), &key.verifying(), &node).unwrap());
         offers.has_changed().unwrap().then(|| offers.borrow_and_update().clone().unwrap())

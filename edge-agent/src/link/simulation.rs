@@ -18,6 +18,7 @@ use tokio::sync::watch;
 
 use super::state::{self, LinkState, Output};
 use crate::clock::moment;
+use crate::gates::Closed;
 use crate::intake::Delivery;
 use crate::ledger::{Addressed, Documents, Ledger, Verified};
 use crate::node::simulation::Node;
@@ -127,6 +128,7 @@ impl Link {
                     assignment: snapshot.assignment.map(|held| held.version),
                     site: snapshot.site.map(|held| held.version),
                     pods: snapshot.statuses(),
+                    is_held: snapshot.closed == Some(Closed::Hold),
                     ..NodeStatus::default()
                 };
                 self.send(Up::Status(status), effects);
@@ -252,7 +254,9 @@ impl Link {
         Up::Hello(Box::new(Hello {
             run: self.run,
             agent_version: env!("CARGO_PKG_VERSION").into(),
-            capabilities: vec![capability::PODS.into(), capability::VOLUMES.into()],
+            capabilities: [capability::PODS, capability::VOLUMES, capability::CHARTER]
+                .map(String::from)
+                .into(),
             architecture: "arm64".into(),
             operating_system: "linux".into(),
             os_image: String::new(),

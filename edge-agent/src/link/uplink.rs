@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use skerry_io::{Duplex, Sender, Streams};
 use skerry_protocol::keys::VerifyingKey;
+use skerry_protocol::lending::Lenders;
 use skerry_protocol::parcel::{Answer, Offer, Parcel, Want};
 use skerry_protocol::stream::StreamId;
 use skerry_protocol::tunnel::Dial;
@@ -28,6 +29,8 @@ const ASK_AGAIN: Backoff = Backoff::new(Duration::from_secs(3), Duration::from_s
 pub(super) struct Session {
     pub(super) sender: Sender,
     pub(super) compiles: bool,
+    /// The controller lists [`skerry_protocol::capability::CHARTER`].
+    pub(super) has_charters: bool,
     pub(super) streams: Weak<Streams>,
 }
 
@@ -59,14 +62,14 @@ impl Uplink {
     }
 
     /// The key before it still counts, for a download that began before a rotation.
-    pub(super) fn trust(&self, key: VerifyingKey) {
+    pub(crate) fn trust(&self, key: VerifyingKey) {
         let mut signers = lock(&self.signers);
         signers.insert(0, key);
         signers.dedup();
         signers.truncate(2);
     }
 
-    /// Of the seals on compiled code.
+    /// Of the seals on compiled code, and of tickets.
     pub(crate) fn signers(&self) -> Vec<VerifyingKey> {
         lock(&self.signers).clone()
     }
@@ -90,6 +93,10 @@ impl Uplink {
     /// Whether a controller is there now that compiles for nodes.
     pub(crate) fn compiles(&self) -> bool {
         self.session.borrow().as_ref().is_some_and(|session| session.compiles)
+    }
+
+    pub(super) fn has_charters(&self) -> bool {
+        self.session.borrow().as_ref().is_some_and(|session| session.has_charters)
     }
 
     pub(crate) async fn online(&self) {
@@ -131,28 +138,59 @@ impl Uplink {
 
     /// Asks until the controller offers a parcel, or says why it cannot.
     pub(crate) async fn offer(&self, want: &Want) -> Result<Parcel, String> {
+        let ask = || {
+            self.send(&Up::Want(want.clone()));
+            None
+        };
+        let heed = |answer| match answer {
+            Down::Offer(Offer { want: theirs, answer }) if theirs == *want => match answer {
+                Answer::Ready(parcel) => Some(Ok(parcel)),
+                Answer::Unavailable(why) => Some(Err(why)),
+                Answer::Preparing => None,
+            },
+            _ => None,
+        };
+        self.inquire(ask, heed).await
+    }
+
+    /// `None` if the controller will not say who may lend the image.
+    pub(crate) async fn lenders(&self, image: Digest) -> Option<Lenders> {
+        let ask = || match self.has_charters() {
+            true => {
+                self.send(&Up::Seek { image });
+                None
+            }
+            false => Some(None),
+        };
+        let heed = |answer| match answer {
+            Down::Lenders(lenders) if lenders.image == image => Some(Some(lenders)),
+            Down::Missing { digest } if digest == image => Some(None),
+            _ => None,
+        };
+        self.inquire(ask, heed).await
+    }
+
+    /// Asks again and again while there is a session, until either function has a result.
+    async fn inquire<T>(&self, ask: impl Fn() -> Option<T>, heed: impl Fn(Down) -> Option<T>) -> T {
         let (mut answers, mut again) = (self.answers.subscribe(), ASK_AGAIN);
         let mut session = self.session.subscribe();
         let mut timer = std::pin::pin!(sleep(Duration::ZERO));
         loop {
             let is_online = session.borrow().is_some();
-            tokio::select! {
+            let result = tokio::select! {
                 _ = session.changed() => {
                     again.reset();
                     timer.as_mut().reset(Instant::now());
+                    None
                 }
                 () = &mut timer, if is_online => {
-                    self.send(&Up::Want(want.clone()));
                     timer.as_mut().reset(Instant::now() + again.wait());
+                    ask()
                 }
-                answer = answers.recv() => match answer {
-                    Ok(Down::Offer(Offer { want: theirs, answer })) if theirs == *want => match answer {
-                        Answer::Ready(parcel) => return Ok(parcel),
-                        Answer::Unavailable(why) => return Err(why),
-                        Answer::Preparing => {}
-                    },
-                    _ => {}
-                },
+                answer = answers.recv() => answer.ok().and_then(&heed),
+            };
+            if let Some(result) = result {
+                return result;
             }
         }
     }

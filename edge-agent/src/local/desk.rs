@@ -19,14 +19,16 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::text::{self, Status};
+use super::upload::Upload;
 use super::{
     LogArgs, MAX_REQUEST_BYTES, Reply, Request, SOCKET, VERSION, receive, send, with_socket,
 };
+use crate::carried::Carrier;
 use crate::clock::Clock;
 use crate::data_dir::remove;
 use crate::ledger::Pod;
 use crate::link::Health;
-use crate::node::Restart;
+use crate::node::{Asked, Wish};
 use crate::queries::Queries;
 use crate::task::Complaint;
 
@@ -48,7 +50,8 @@ pub(crate) struct Joined {
     pub(crate) last_stop: Cause,
     pub(crate) is_metered: bool,
     pub(crate) queries: Queries,
-    pub(crate) restarts: mpsc::Sender<Restart>,
+    pub(crate) wishes: mpsc::Sender<Asked>,
+    pub(crate) carrier: Arc<Carrier>,
 }
 
 /// The caller holds the data directory's lock, so a socket that is there is a dead agent's.
@@ -87,7 +90,10 @@ impl Desk {
 
     async fn attend(self: Arc<Self>, mut stream: UnixStream) -> io::Result<()> {
         let answer = match timeout(REQUEST_WITHIN, request(&mut stream)).await? {
-            Ok(request) => self.answer(request).await,
+            Ok(request) => {
+                let upload = matches!(request, Request::Import).then(|| Upload::of(&stream));
+                self.answer(request, upload.transpose()?).await
+            }
             Err(error) => Err(format!("the agent refused the request: {error}")),
         };
         let mut pieces = answer.unwrap_or_else(|why| only(Err(why)));
@@ -106,7 +112,11 @@ impl Desk {
         }
     }
 
-    async fn answer(&self, request: Request) -> Result<mpsc::Receiver<Piece>, String> {
+    async fn answer(
+        &self,
+        request: Request,
+        upload: Option<Upload>,
+    ) -> Result<mpsc::Receiver<Piece>, String> {
         let joined = self
             .joined
             .get()
@@ -116,6 +126,12 @@ impl Desk {
             Request::Pods => text::pods(&joined?.queries.board.snapshot()),
             Request::Logs(logs) => return joined?.logs(logs),
             Request::Restart(name) => joined?.restart(&name).await?,
+            Request::Hold => joined?.gate(Wish::Hold).await?,
+            Request::Release { opens_window } => {
+                joined?.gate(Wish::Release { opens_window }).await?
+            }
+            Request::Import => joined?.carrier.clone().import(upload.ok_or("no file")?).await?,
+            Request::Export => return Ok(only(Ok(joined?.carrier.clone().export().await?.into()))),
         };
         Ok(only(Ok(text.into())))
     }
@@ -171,16 +187,33 @@ impl Joined {
         })))
     }
 
-    async fn restart(&self, name: &str) -> Result<String, String> {
-        let (pod, (answer, was_running)) = (self.find(name)?, oneshot::channel());
+    async fn ask(&self, wish: Wish) -> bool {
+        let (answer, is_granted) = oneshot::channel();
         // If the node has gone, so has the answer.
-        let _ = self.restarts.send((pod.record.uid, answer)).await;
-        match was_running.await {
-            Ok(true) => Ok(format!("pod {} is restarting\n", pod.title())),
-            _ => {
+        let _ = self.wishes.send((wish, answer)).await;
+        is_granted.await.unwrap_or(false)
+    }
+
+    async fn restart(&self, name: &str) -> Result<String, String> {
+        let pod = self.find(name)?;
+        match self.ask(Wish::Restart(pod.record.uid)).await {
+            true => Ok(format!("pod {} is restarting\n", pod.title())),
+            false => {
                 Err(format!("the pod {} is not running; `skerry-agent pods` says why", pod.title()))
             }
         }
+    }
+
+    async fn gate(&self, wish: Wish) -> Result<String, String> {
+        if !self.ask(wish).await {
+            return Err(
+                "it holds only until the agent restarts, since the disk takes no writes".into()
+            );
+        }
+        Ok(match self.queries.board.snapshot().closed {
+            Some(closed) => format!("From now on, {closed}.\n"),
+            None => "Updates may happen now.\n".into(),
+        })
     }
 }
 
@@ -204,7 +237,7 @@ mod tests {
 
     async fn ask(dir: &Path, request: Request) -> Result<String, LocalError> {
         let mut out = Vec::new();
-        exchange(dir.to_owned(), &request, None, &mut out).await?;
+        exchange(dir.to_owned(), (&request, None), None, &mut out).await?;
         Ok(String::from_utf8(out).unwrap())
     }
 

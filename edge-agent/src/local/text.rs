@@ -105,6 +105,7 @@ impl fmt::Display for Status<'_> {
             );
             let ready = snapshot.pods.iter().filter(|(_, status)| status.ready).count();
             row("Pods", format!("{ready} of {} ready", snapshot.pods.len()));
+            snapshot.closed.iter().for_each(|closed| row("Held", closed.to_string()));
             snapshot.pressures.iter().for_each(|pressure| row("Pressure", format!("{pressure:?}")));
             row("Last stop", format!("{}: {}", joined.last_stop.reason, joined.last_stop.message));
         }

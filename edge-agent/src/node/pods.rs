@@ -15,8 +15,9 @@ use crate::images::{ImageState, Images};
 use crate::ledger::{Catalog, Entry, Ledger, Pod};
 use crate::planner::{Active, Goal, Readiness, plan};
 use crate::pod::{Context, Order, Report, supervise};
-use crate::survey::{Survey, claims, is_coming_up, would_run};
+use crate::survey::{Leave, Survey, claims, is_coming_up, would_run};
 use crate::task::{Task, lock};
+use crate::updates::Pulse;
 
 struct Handle {
     orders: watch::Sender<Order>,
@@ -74,13 +75,14 @@ impl Pods {
         catalog: &Catalog,
         ledger: &Ledger,
         images: &Images,
+        leave: Leave,
     ) -> bool {
         let survey = Survey::of(catalog, ledger);
         let (lessee, now) = (&self.context.lessee, self.context.clock.with_suspend());
         lessee.set(survey.terms());
         self.next_lapse = lessee.next_lapse(now);
         let has_lapsed = |uid| lessee.lease(uid).is_some_and(|lease| lease.lapses_at <= now);
-        let desired = survey.desired(|spec| readiness(spec, images), has_lapsed);
+        let desired = survey.desired(|spec| readiness(spec, images), has_lapsed, leave);
         let mut active = Vec::new();
         for (&uid, handle) in &mut self.handles {
             handle.heir = survey.heir(uid, handle.heir);
@@ -97,7 +99,10 @@ impl Pods {
         for (&uid, &goal) in &goals {
             let grace_seconds = ledger.grace_override(uid);
             match catalog.get(&uid) {
-                Some(entry) => self.order(entry, goal, grace_seconds, ledger, images),
+                Some(entry) => {
+                    let goal = (goal, survey.remark(uid, goal, leave));
+                    self.order(entry, goal, grace_seconds, ledger, images)
+                }
                 None => self.handles.get_mut(&uid).into_iter().for_each(|handle| {
                     handle.amend(|order| {
                         (order.goal, order.grace_seconds) =
@@ -124,7 +129,7 @@ impl Pods {
     fn order(
         &mut self,
         entry: &Entry,
-        goal: Goal,
+        (goal, remark): (Goal, Option<Cause>),
         grace_seconds: Option<u32>,
         ledger: &Ledger,
         images: &Images,
@@ -141,6 +146,7 @@ impl Pods {
             latest,
             images,
             grace_seconds,
+            remark,
             eviction: None,
             lease,
             restarts: 0,
@@ -167,6 +173,11 @@ impl Pods {
             let order = handle.orders.borrow();
             would_run(order.goal, readiness(&order.pod.spec, images))
         })
+    }
+
+    pub(super) fn pulse(&self, uid: PodUid) -> Pulse {
+        let pulse = |it: &Handle| Pulse::of(it.orders.borrow().goal, &it.reports.borrow());
+        self.handles.get(&uid).map(pulse).unwrap_or_default()
     }
 
     pub(super) fn reports(&self) -> BTreeMap<PodUid, Report> {

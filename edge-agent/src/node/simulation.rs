@@ -1,6 +1,7 @@
 //! The node's turn in virtual time. See [`crate::simulation`].
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use skerry_protocol::pod::PodSpec;
 use skerry_protocol::site::Site;
 use skerry_protocol::{Digest, Held, PodUid};
 
+use super::judge::{Judge, Senses};
 use super::{LOAD_WITHIN, START_WITHIN, eraser};
 use crate::board::Snapshot;
 use crate::intake::Delivery;
@@ -21,7 +23,9 @@ use crate::planner::{Active, Readiness, plan};
 use crate::pod::simulation::Supervisor;
 use crate::pod::{Outcome, Report};
 use crate::simulation::{Effect, Rows};
-use crate::survey::{Survey, claims, is_coming_up, is_finished, swap, would_run};
+use crate::standby::{Sight, watched};
+use crate::survey::{Survey, claims, is_coming_up, is_finished, would_run};
+use crate::updates::Pulse;
 
 pub(crate) struct Node {
     pub(crate) inbox: Arc<Inbox>,
@@ -37,6 +41,10 @@ pub(crate) struct Node {
     images: Images,
     /// Each with its heir.
     pods: BTreeMap<PodUid, (Supervisor, Option<PodUid>)>,
+    judge: Judge,
+    sights: BTreeMap<Ipv4Addr, Sight>,
+    /// A hold or a release that has yet to be taken in.
+    wish: Option<bool>,
     turn: Option<Turn>,
     woken: bool,
     next_lapse: Option<Duration>,
@@ -89,6 +97,9 @@ impl Node {
             site: None,
             images: Images::default(),
             pods: BTreeMap::new(),
+            judge: Judge::default(),
+            sights: BTreeMap::new(),
+            wish: None,
             turn: None,
             woken: true,
             next_lapse: None,
@@ -108,6 +119,33 @@ impl Node {
 
     pub(crate) fn offer_site(&mut self, site: Arc<Verified<Site>>) {
         (self.new_site, self.woken) = (Some(site), true);
+    }
+
+    pub(crate) fn hold(&mut self, is_held: bool) {
+        (self.wish, self.woken) = (Some(is_held), true);
+    }
+
+    /// Returns whether anything looks different.
+    pub(crate) fn look(&mut self, look: impl Fn(Ipv4Addr) -> Sight) -> bool {
+        let sights = watched(self.ledger.charter()).into_iter().map(|ip| (ip, look(ip))).collect();
+        let is_news = std::mem::replace(&mut self.sights, sights) != self.sights;
+        self.woken |= is_news;
+        is_news
+    }
+
+    pub(crate) fn is_ready_at(&self, ip: Ipv4Addr) -> bool {
+        self.pods.values().any(|(it, _)| it.order.pod.record.ip == ip && it.report.status.ready)
+    }
+
+    fn pulse(pods: &BTreeMap<PodUid, (Supervisor, Option<PodUid>)>, uid: PodUid) -> Pulse {
+        pods.get(&uid).map(|(it, _)| Pulse::of(it.order.goal, &it.report)).unwrap_or_default()
+    }
+
+    fn review_updates(&mut self, next: Option<(&mut Ledger, &mut Catalog)>, now: Duration) -> bool {
+        let (images, pulse) =
+            (&|it: &PodSpec| self.images.of(it), &|it| Self::pulse(&self.pods, it));
+        let own = (&mut self.ledger, &mut self.catalog);
+        self.judge.review_updates(next.unwrap_or(own), &Senses { images, pulse, unix: 0, now })
     }
 
     pub(crate) fn written(&mut self) {
@@ -139,7 +177,12 @@ impl Node {
 
     fn next_turn(&self) -> Option<Duration> {
         let times = [self.woken.then_some(Duration::ZERO), self.next_lapse, self.starting_until];
-        times.into_iter().flatten().min().filter(|_| self.turn.is_none())
+        times
+            .into_iter()
+            .chain([self.judge.deadline()])
+            .flatten()
+            .min()
+            .filter(|_| self.turn.is_none())
     }
 
     pub(crate) fn deadline(&self) -> Option<Duration> {
@@ -152,15 +195,18 @@ impl Node {
             self.woken |= pod.advance(now, effects);
         }
         if self.next_turn().is_some_and(|at| at <= now) {
-            self.turn = Some(self.begin_turn(effects));
+            self.turn = Some(self.begin_turn(now, effects));
         }
         if let Some(turn) = self.turn.take_if(|turn| turn.writing.is_none()) {
             self.end_turn(turn, now, effects);
         }
     }
 
-    fn begin_turn(&mut self, effects: &mut Vec<Effect>) -> Turn {
+    fn begin_turn(&mut self, now: Duration, effects: &mut Vec<Effect>) -> Turn {
         self.woken = false;
+        if let Some(is_held) = self.wish.take() {
+            (self.ledger.is_held, self.unsaved) = (is_held, true);
+        }
         if let Some(site) = self.new_site.take() {
             self.site = Some(site.held);
             if self.ledger.site.as_ref().is_none_or(|old| old.held.content != site.held.content) {
@@ -175,12 +221,10 @@ impl Node {
                 self.unsaved = true;
             }
         }
-        if swap(&mut self.ledger, &self.catalog, |spec| self.images.of(spec)) {
-            (self.catalog, self.unsaved) = (self.ledger.catalog(), true);
-        }
+        self.unsaved |= self.review_updates(None, now);
 
         let (writing, written) = oneshot::channel();
-        let commit = self.pending.take().and_then(|delivery| self.commit(delivery, written));
+        let commit = self.pending.take().and_then(|delivery| self.commit(delivery, written, now));
         let next = commit.as_ref().map(|(next, _)| next).or(self.unsaved.then_some(&self.ledger));
         let rows = next.map(Ledger::rows).filter(|rows| *rows != self.rows);
         self.unsaved = false;
@@ -194,17 +238,19 @@ impl Node {
 
     /// `None` if the inbox will not have it.
     fn commit(
-        &self,
+        &mut self,
         delivery: Delivery,
         written: oneshot::Receiver<()>,
+        now: Duration,
     ) -> Option<(Ledger, BoxFuture<'static, Option<bool>>)> {
         let runs = |uid| {
             let order = self.pods.get(&uid).map(|(pod, _)| &pod.order);
             order.is_some_and(|order| would_run(order.goal, self.images.of(&order.pod.spec)))
         };
-        let mut next = self.ledger.with(&delivery, runs);
-        let catalog = next.catalog();
-        swap(&mut next, &catalog, |spec| self.images.of(spec));
+        let is_ready = |uid| Self::pulse(&self.pods, uid).is_ready();
+        let mut next = self.ledger.with(&delivery, runs, is_ready);
+        let mut catalog = next.catalog();
+        self.review_updates(Some((&mut next, &mut catalog)), now);
         let inbox = self.inbox.clone();
         let mut commit =
             async move { inbox.commit(&delivery.assignment, written.map(|_| true)).await }.boxed();
@@ -220,6 +266,9 @@ impl Node {
         let unfinished = self.catalog.values().filter(|entry| !is_finished(entry, &self.ledger));
         let wanted = unfinished.flat_map(Entry::images).map(|image| image.digest).collect();
         self.images.want(&wanted, effects);
+        let look = |ip| self.sights.get(&ip).copied().unwrap_or(Sight::Silent(Duration::ZERO));
+        self.judge.review_standbys(&self.ledger, look, now);
+        self.judge.events.clear();
         self.reconcile(now);
 
         let are_loading = self.images.0.values().any(|state| *state == Readiness::Loading);
@@ -246,6 +295,7 @@ impl Node {
                 site: self.site,
                 pods: pods().map(status).collect(),
                 is_starting: self.starting_until.is_some(),
+                closed: self.judge.gates.closed,
                 ..Snapshot::default()
             });
             self.news |= self.snapshot != snapshot;
@@ -258,7 +308,8 @@ impl Node {
         self.leases.set(survey.terms());
         self.next_lapse = self.leases.next_lapse(now);
         let has_lapsed = |uid| self.leases.lease(uid).is_some_and(|lease| lease.lapses_at <= now);
-        let desired = survey.desired(|spec| self.images.of(spec), has_lapsed);
+        let leave = self.judge.leave();
+        let desired = survey.desired(|spec| self.images.of(spec), has_lapsed, leave);
         let mut active = Vec::new();
         for (&uid, (pod, heir)) in &mut self.pods {
             *heir = survey.heir(uid, *heir);
@@ -275,6 +326,7 @@ impl Node {
                 self.pods.insert(uid, (Supervisor::new(entry, goal, &outcome), None));
             }
             let (lease, grace) = (self.leases.lease(uid), self.ledger.grace_override(uid));
+            let goal = (goal, survey.remark(uid, goal, leave));
             self.pods.entry(uid).and_modify(|(pod, _)| pod.take(entry, goal, lease, grace, now));
         }
         for uid in self.ledger.begun() {

@@ -1,7 +1,8 @@
 //! One QUIC connection with a peer, whichever end called.
 //!
 //! Each end writes one unidirectional stream of records, each the list of its ready pods. A
-//! bidirectional stream starts with the record of a [`Dial`], and is a tunnel from there on.
+//! bidirectional stream starts with the record of a [`Dial`], and is a tunnel from there on. One that
+//! starts with an empty record is for the agent itself.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures::FutureExt;
 use quinn::{Connection, RecvStream, SendStream, VarInt};
 use serde::de::DeserializeOwned;
 use skerry_io::{read_record, write_record};
@@ -28,6 +30,7 @@ pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(250);
 /// After so many without a packet, new traffic goes elsewhere. Open tunnels wait longer.
 const SILENT_TICKS: u32 = 10;
+pub(super) const SILENT_AFTER: Duration = TICK.saturating_mul(SILENT_TICKS);
 /// After so many without a tunnel, the line is closed.
 const IDLE_TICKS: u32 = 120;
 /// Tunnels that a peer may open at once. Room costs memory, so it doubles only as it fills,
@@ -54,7 +57,9 @@ pub(super) struct Greeted {
     ready: Vec<Ipv4Addr>,
 }
 
-async fn read<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+pub(crate) async fn read<T: DeserializeOwned>(
+    from: &mut (impl AsyncRead + Unpin),
+) -> io::Result<T> {
     let record = read_record(from).await?.ok_or(io::ErrorKind::UnexpectedEof)?;
     decode(&record).map_err(|_| io::ErrorKind::InvalidData.into())
 }
@@ -116,6 +121,19 @@ impl Line {
         read_verdict(stream).await
     }
 
+    pub(super) async fn visit(&self) -> io::Result<Box<dyn Tunnel>> {
+        let mut stream = Stream::new(self.connection.open_bi().await?, &self.used);
+        write_record(&mut stream, &[]).await?;
+        Ok(Box::new(stream))
+    }
+
+    /// Keeps either end from taking the line for idle, by a stream that is reset at once.
+    pub(super) fn nudge(&self) {
+        if let Some(Ok(halves)) = self.connection.open_bi().now_or_never() {
+            drop(Stream::new(halves, &self.used));
+        }
+    }
+
     async fn serve(&self, post: &Post, peer: &Peer) {
         let mut room = FIRST_TUNNELS;
         while let Ok(halves) = self.connection.accept_bi().await {
@@ -124,10 +142,18 @@ impl Line {
                 self.connection.set_max_concurrent_bi_streams(room.into());
             }
             let (mut stream, network) = (Stream::new(halves, &self.used), post.network.clone());
-            let arrival = Arrival::Direct(peer.block);
+            let (arrival, name) = (Arrival::Direct(peer.block), peer.name.clone());
+            let reception = post.reception.get().cloned();
             post.spawn(async move {
-                if let Ok(Ok(dial)) = timeout(DIAL_WITHIN, read(&mut stream)).await {
+                let Ok(Ok(Some(first))) = timeout(DIAL_WITHIN, read_record(&mut stream)).await
+                else {
+                    return;
+                };
+                if let Ok(dial) = decode(&first) {
                     network.answer(dial, arrival, Box::new(stream)).await;
+                } else if let Some(reception) = reception.filter(|_| first.is_empty()) {
+                    // One that finds no room is reset.
+                    let _ = reception.try_send((name, Box::new(stream)));
                 }
             });
         }

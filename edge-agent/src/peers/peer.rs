@@ -37,7 +37,7 @@ const MAX_FOUND: usize = 4;
 const MAX_LINES: usize = 8;
 
 pub(super) struct Peer {
-    name: NodeName,
+    pub(super) name: NodeName,
     pub(super) block: Block,
     pub(super) certificate: Digest,
     state: watch::Sender<State>,
@@ -153,9 +153,13 @@ impl Peer {
         }
     }
 
+    pub(super) fn line(&self) -> Option<Line> {
+        Some(self.state.borrow().live()?.line.clone())
+    }
+
     /// Gives up when the line falls silent.
     pub(super) async fn open(&self, dial: Dial) -> Opened {
-        let (line, mut state) = (self.state.borrow().live()?.line.clone(), self.state.subscribe());
+        let (line, mut state) = (self.line()?, self.state.subscribe());
         let is_silent =
             |state: &State| state.lines.iter().any(|it| it.is_silent && it.line.is(&line));
         tokio::select! {

@@ -24,7 +24,7 @@ use tracing::{Instrument, Span};
 use super::line::{self, Greeted};
 use super::mdns::Mdns;
 use super::peer::Peer;
-use super::{Roll, tls};
+use super::{Reception, Roll, tls};
 use crate::task::lock;
 
 /// A line that carries nothing for this long is lost, and its tunnels break. Wi-Fi that roams or
@@ -45,6 +45,7 @@ pub(super) struct Post {
     caller: Mutex<ClientConfig>,
     roll: Arc<Roll>,
     pub(super) network: Network,
+    pub(super) reception: Reception,
     pub(super) mdns: Option<Mdns>,
     address: SocketAddr,
     runtime: Handle,
@@ -58,6 +59,7 @@ impl Post {
         own: &ClientCertificate,
         roll: Arc<Roll>,
         network: Network,
+        reception: Reception,
     ) -> io::Result<Arc<Self>> {
         let (client, server) = configs(own, roll.clone())?;
         let (address, socket) = (socket.local_addr()?, socket.try_clone()?);
@@ -77,6 +79,7 @@ impl Post {
             caller,
             roll,
             network,
+            reception,
             mdns,
             address,
             runtime,

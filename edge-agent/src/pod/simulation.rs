@@ -44,6 +44,7 @@ impl Supervisor {
             latest: entry.latest.clone(),
             images: Vec::new(),
             grace_seconds: None,
+            remark: None,
             eviction: None,
             lease: None,
             restarts: 0,
@@ -58,13 +59,13 @@ impl Supervisor {
     pub(crate) fn take(
         &mut self,
         entry: Option<&Entry>,
-        goal: Goal,
+        (goal, remark): (Goal, Option<Cause>),
         lease: Option<Lease>,
         grace_seconds: Option<u32>,
         now: Duration,
     ) {
         self.obey_lease(now);
-        let mut order = Order { goal, ..self.order.clone() };
+        let mut order = Order { goal, remark, ..self.order.clone() };
         order.grace_seconds = grace_seconds.or(order.grace_seconds);
         if let Some(entry) = entry {
             (order.pod, order.latest) = (entry.pod.clone(), entry.latest.clone());

@@ -32,7 +32,12 @@ pub(super) fn pod_status(
     {
         status.earlier_image = ran(index).filter(|image| *image != latest.image.digest);
     }
-    if order.goal == Goal::Wait(Hold::Lease) && lifecycle.verdict().is_none() {
+    let standstill = match order.goal {
+        Goal::Wait(Hold::Lease) => Some(Cause::new("WaitingForLease", NO_LEASE)),
+        Goal::Wait(_) => order.remark.clone(),
+        _ => None,
+    };
+    if let Some(cause) = standstill.filter(|_| lifecycle.verdict().is_none()) {
         for (_, status) in
             containers.iter_mut().enumerate().filter(|(at, _)| !lifecycle.is_done(*at))
         {
@@ -41,11 +46,17 @@ pub(super) fn pod_status(
                 ContainerState::Terminated(end) => status.last = Some(end.clone()),
                 ContainerState::Waiting(_) => {}
             }
-            status.state = ContainerState::Waiting(Cause::new("WaitingForLease", NO_LEASE));
+            status.state = ContainerState::Waiting(cause.clone());
         }
     }
     let (phase, cause) = match lifecycle.verdict() {
         Some(verdict) => (verdict.phase, verdict.cause.clone()),
+        None if order.remark.is_some() => {
+            let waits = matches!(order.goal, Goal::Wait(_)) && lifecycle.is_idle();
+            let phase =
+                if order.goal == Goal::Replaced { Phase::Running } else { lifecycle.phase() };
+            (if waits { Phase::Pending } else { phase }, order.remark.clone())
+        }
         None if order.goal == Goal::Replaced => (
             Phase::Running,
             Some(Cause::new("Replaced", "its successor on this node has taken over")),

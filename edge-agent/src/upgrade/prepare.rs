@@ -162,6 +162,7 @@ impl Upgrader {
                     return Err(format!("it cannot compile the image {:?}: {why}", image.name));
                 }
             } else if snapshot.is_starting
+                || snapshot.closed.is_some()
                 || running().any(|(pod, it)| {
                     pod.spec.restart == RestartPolicy::Never && it.phase == Phase::Running
                 })

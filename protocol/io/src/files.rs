@@ -2,7 +2,9 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::SocketAddr;
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -36,6 +38,20 @@ pub fn persist(file: NamedTempFile, path: &Path) -> io::Result<()> {
 /// Makes the file's name durable after it was created or renamed.
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(parent(path))?.sync_all()
+}
+
+/// A socket's path holds about 100 bytes. A longer one goes through the open directory.
+pub fn with_socket_path<T>(
+    dir: &Path,
+    name: &str,
+    work: impl FnOnce(&Path) -> io::Result<T>,
+) -> io::Result<T> {
+    let path = dir.join(name);
+    if SocketAddr::from_pathname(&path).is_ok() {
+        return work(&path);
+    }
+    let dir = File::open(dir)?;
+    work(Path::new(&format!("/proc/self/fd/{}/{name}", dir.as_raw_fd())))
 }
 
 fn parent(path: &Path) -> &Path {

@@ -9,7 +9,7 @@ use skerry_protocol::assignment::{Assignment, Data};
 use skerry_protocol::enrol::JoinToken;
 use skerry_protocol::pod::PodSpec;
 use skerry_protocol::site::Site;
-use skerry_protocol::{Down, Frame, Up, decode, encode, parcel, tunnel};
+use skerry_protocol::{Down, Frame, Up, bundle, decode, encode, lending, parcel, tunnel};
 
 pub(crate) fn check(input: &[u8]) -> bool {
     let readers = [
@@ -23,7 +23,11 @@ pub(crate) fn check(input: &[u8]) -> bool {
         survives::<JoinToken>,
         survives::<tunnel::Dial>,
         survives::<tunnel::Output>,
+        survives::<lending::Request>,
+        survives::<lending::Reply>,
+        survives::<bundle::Homecoming>,
         unpacks,
+        reads_a_bundle,
     ];
     readers.map(|read| read(input)).contains(&true)
 }
@@ -42,6 +46,13 @@ fn unpacks(input: &[u8]) -> bool {
     // Any other start only tests zstd's first comparison, at the price of a decoder.
     input.starts_with(&[0x28, 0xb5])
         && parcel::unpack(input, None, &mut Cursor::new([0; 4096])).is_ok()
+}
+
+fn reads_a_bundle(input: &[u8]) -> bool {
+    let Ok(mut reader) = bundle::Reader::new(input, bundle::Direction::ToDevices) else {
+        return false;
+    };
+    std::iter::from_fn(|| reader.next_part().transpose()).all(|part| part.is_ok())
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
@@ -63,5 +74,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     seeds.extend(documents);
     seeds.push(encode(&Frame::Sealed { session: 1, nonce: 2, ciphertext: "sealed".into() }));
     seeds.push(parcel::pack(b"an image, an image", None).unwrap());
+    let writer = bundle::Writer::new(Vec::new(), bundle::Direction::ToDevices).unwrap();
+    seeds.push(writer.finish().unwrap());
     seeds
 }

@@ -37,6 +37,7 @@ fn every_example_becomes_ready_without_a_warning_and_can_be_deleted() {
         (18080, "Hello through a host port"),
         (18081, "Hello from a daemon"),
         (18082, "Hello from a shop"),
+        (18083, "Good morning"),
     ] {
         let answer =
             eventually(&format!("port {port} answers"), || http::get(agent.port(port), "/"));

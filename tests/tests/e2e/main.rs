@@ -11,6 +11,7 @@ mod support;
 
 mod api;
 mod apply;
+mod autonomy;
 mod backup;
 mod bad_manifests;
 mod bad_pods;

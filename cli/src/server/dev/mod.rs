@@ -3,6 +3,7 @@
 mod demo;
 mod nodes;
 mod state;
+mod switchboard;
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -15,6 +16,7 @@ use skerry_io::BrokerUrl;
 use self::demo::Demo;
 use self::nodes::Agents;
 use self::state::{DevDir, Ports};
+use self::switchboard::{Order, Switchboard};
 use super::{program, shell_path, stop_signal};
 use crate::api::Api;
 use crate::config::{self, Options};
@@ -25,6 +27,8 @@ const MAX_NODES: i64 = 100;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    #[command(subcommand)]
+    order: Option<Order>,
     /// Deploy a small web service, and print where it answers
     #[arg(long)]
     demo: bool,
@@ -33,7 +37,7 @@ pub(crate) struct Args {
     #[arg(value_parser = clap::value_parser!(u8).range(0..=MAX_NODES))]
     nodes: u8,
     /// Where the cluster is kept [default: ~/.local/share/skerry/dev]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", global = true)]
     data_dir: Option<PathBuf>,
     /// Where kubectl and other Kubernetes clients connect [default: a free port on loopback]
     #[arg(long, value_name = "IP:PORT")]
@@ -41,13 +45,17 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
+    let dir = match &args.data_dir {
+        Some(dir) => dir.clone(),
+        None => config::user_dir()?.join("dev"),
+    };
+    if let Some(order) = &args.order {
+        return switchboard::send(&dir, order);
+    }
     anyhow::ensure!(args.nodes > 0 || !args.demo, "the demo needs a node; raise --nodes");
     super::log_warnings();
     let stop = stop_signal()?;
-    let dir = DevDir::open(&match &args.data_dir {
-        Some(dir) => dir.clone(),
-        None => config::user_dir()?.join("dev"),
-    })?;
+    let dir = DevDir::open(&dir)?;
     let mut controller = start_controller(&dir, args.api_listen).await?;
     let (admin_conf, broker) =
         (controller.admin_conf().to_owned(), controller.broker_url().clone());
@@ -97,6 +105,7 @@ async fn serve(
     let nodes = nodes::plan(args.nodes);
     // Before any agent runs, a node port that is taken can only be another program's.
     let demo = if args.demo { Some(Demo::prepare(&api, &nodes).await?) } else { None };
+    let switchboard = Switchboard::open(&dir.path)?;
     agents.start(&api, broker, dir, &nodes).await?;
 
     let welcome = async {
@@ -116,12 +125,20 @@ async fn serve(
         next.iter().for_each(|command| say(format_args!("  {skerry} {command}")));
         let kubeconfig = shell_path(admin_conf);
         say(format_args!("\nOr with kubectl:\n  kubectl --kubeconfig {kubeconfig} get all"));
+        if let Some(node) = nodes.last() {
+            let place =
+                args.data_dir.as_ref().map(|dir| format!(" --data-dir {}", shell_path(dir)));
+            let dev = |verb| {
+                format!("{} dev {verb} {}{}", program(), node.name, place.as_deref().unwrap_or(""))
+            };
+            say(format_args!("\nTo watch an outage:\n  {}\n  {}", dev("cut"), dev("restore")));
+        }
         say("\nCtrl-C stops the cluster and keeps its data.");
         drop(api);
         std::future::pending().await
     };
     tokio::select! {
-        error = agents.failed() => Err(error),
+        outcome = agents.serve(&switchboard) => outcome,
         outcome = welcome => outcome,
     }
 }

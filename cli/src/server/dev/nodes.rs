@@ -1,18 +1,21 @@
 //! The agents of a dev cluster, which run inside this process.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use skerry_agent::RunArgs;
+use skerry_agent::{Cable, RunArgs};
 use skerry_io::BrokerUrl;
 use skerry_objects::Kind;
+use skerry_protocol::NodeName;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::state::DevDir;
+use super::switchboard::{Answer, Order, Switchboard, reply};
 use crate::api::{Api, Change, Query};
 use crate::client::create_token;
 use crate::json;
@@ -41,7 +44,26 @@ pub(super) fn plan(count: u8) -> Vec<Node> {
 #[derive(Default)]
 pub(super) struct Agents {
     running: JoinSet<Result<()>>,
-    stop: watch::Sender<()>,
+    devices: BTreeMap<String, Device>,
+}
+
+struct Device {
+    args: Box<dyn Fn() -> RunArgs>,
+    cable: Cable,
+    /// Its agent stops at a change, and holds the receiver until it has.
+    power: watch::Sender<()>,
+}
+
+impl Device {
+    fn switch_on(&self, name: &str, running: &mut JoinSet<Result<()>>) {
+        let (name, mut power) = (name.to_owned(), self.power.subscribe());
+        let args = RunArgs { cable: self.cable.clone(), ..(self.args)() };
+        running.spawn(async move {
+            let outcome =
+                skerry_agent::run(args, async { power.changed().await.unwrap_or_default() }).await;
+            outcome.map_err(|error| anyhow!("the node {name} has stopped: {error}"))
+        });
+    }
 }
 
 impl Agents {
@@ -54,38 +76,68 @@ impl Agents {
     ) -> Result<()> {
         let token = create_token(api, None).await?;
         for Node { name, address } in nodes {
-            let args = RunArgs {
-                name: Some(name.parse()?),
+            let (node, address): (NodeName, _) = (name.parse()?, *address);
+            let (token, broker, dir) = (token.clone(), broker.expose().to_owned(), dir.node(name));
+            let args = move || RunArgs {
+                name: Some(node.clone()),
                 join: Some(token.clone()),
                 // The port may have moved since the node joined.
-                broker: Some(broker.expose().to_owned()),
-                host_address: Some((*address).into()),
-                ..RunArgs::new(dir.node(name))
+                broker: Some(broker.clone()),
+                host_address: Some(address.into()),
+                ..RunArgs::new(&dir)
             };
-            let (name, mut stop) = (name.clone(), self.stop.subscribe());
-            let stopped = async move { stop.changed().await.unwrap_or_default() };
-            self.running.spawn(async move {
-                let outcome = skerry_agent::run(args, stopped).await;
-                outcome.map_err(|error| anyhow!("the node {name} has stopped: {error}"))
-            });
+            let device = Device {
+                args: Box::new(args),
+                cable: Cable::default(),
+                power: watch::Sender::default(),
+            };
+            device.switch_on(name, &mut self.running);
+            self.devices.insert(name.clone(), device);
         }
         Ok(())
     }
 
-    /// Resolves only if an agent fails.
-    pub(super) async fn failed(&mut self) -> anyhow::Error {
+    /// Takes orders until an agent fails.
+    pub(super) async fn serve(&mut self, switchboard: &Switchboard) -> Result<Infallible> {
         loop {
-            match self.running.join_next().await {
-                Some(Ok(Ok(()))) => {}
-                Some(Ok(Err(error))) => return error,
-                Some(Err(error)) => return error.into(),
-                None => std::future::pending().await,
+            tokio::select! {
+                Some(ended) = self.running.join_next() => ended??,
+                asked = switchboard.next() => {
+                    let (order, stream) = asked?;
+                    reply(stream, &self.obey(order).await).await;
+                }
             }
         }
     }
 
+    async fn obey(&mut self, order: Order) -> Answer {
+        let (Order::Cut { node, .. } | Order::Restore { node }) = &order;
+        let known = || Vec::from_iter(self.devices.keys().map(String::as_str)).join(", ");
+        let device = self
+            .devices
+            .get(node)
+            .ok_or_else(|| format!("there is no node {node:?}; there are {}", known()))?;
+        device.cable.set_cut(matches!(order, Order::Cut { .. }));
+        Ok(match order {
+            Order::Cut { power: false, .. } => format!("{node} has no link now. Its pods run on."),
+            Order::Cut { power: true, .. } => {
+                device.power.send_replace(());
+                timeout(STOP_WITHIN, device.power.closed())
+                    .await
+                    .map_err(|_| format!("{node} is slow to stop"))?;
+                format!("{node} is switched off.")
+            }
+            Order::Restore { .. } => {
+                if device.power.is_closed() {
+                    device.switch_on(node, &mut self.running);
+                }
+                format!("{node} has its power and its link.")
+            }
+        })
+    }
+
     pub(super) async fn stop(mut self) {
-        self.stop.send_replace(());
+        self.devices.values().for_each(|device| device.power.send_replace(()));
         let _ =
             timeout(STOP_WITHIN, async { while self.running.join_next().await.is_some() {} }).await;
     }

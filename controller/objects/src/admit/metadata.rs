@@ -1,30 +1,12 @@
 //! Names, labels, annotations and owners.
 
-use crate::annotations::{
-    EGRESS, GATED, IMAGE_DIGESTS, IN_SITE, NODE_VALUES, PER_SITE, REPLACES, SCOPE, STAND_IN,
-    STOP_AFTER_DISCONNECT,
-};
+use super::own_annotations;
 use crate::finalizers::{CUSTOM_OBJECTS, FOREGROUND, ORPHAN};
 use crate::problem::{Field, Report};
-use crate::text::{did_you_mean, near_miss};
 use crate::{Kind, names};
 
 /// Kubernetes' limit on the annotations of one object, keys and values together.
 pub(crate) const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
-
-const PREFIX: &str = "skerry.dev/";
-const KNOWN: [&str; 10] = [
-    EGRESS,
-    IN_SITE,
-    SCOPE,
-    PER_SITE,
-    NODE_VALUES,
-    STOP_AFTER_DISCONNECT,
-    GATED,
-    IMAGE_DIGESTS,
-    REPLACES,
-    STAND_IN,
-];
 
 pub(super) fn check_object(kind: Kind, metadata: &Field, report: &mut Report) {
     report.demand(&metadata.get("name"), kind.name_rule());
@@ -76,7 +58,7 @@ pub(super) fn check_tags(kind: Kind, metadata: &Field, report: &mut Report) {
         bytes += key.len() + annotation.text().len();
         report.check_key(&annotation, key, names::annotation_key);
         if kind != Kind::Node {
-            check_skerry_annotation(kind, key, &annotation, report);
+            own_annotations::check(kind, key, &annotation, report);
         }
     }
     if bytes > MAX_ANNOTATION_BYTES {
@@ -115,53 +97,5 @@ pub(super) fn check_expression(expression: &Field, report: &mut Report) {
             report.forbidden(&values, "this operator takes no values")
         }
         _ => {}
-    }
-}
-
-fn check_skerry_annotation(kind: Kind, key: &str, annotation: &Field, report: &mut Report) {
-    let Some(name) = key.strip_prefix(PREFIX) else {
-        if key.starts_with("skerry") && near_miss(key, [EGRESS]).is_some() {
-            report.warn(&annotation.path, format!("has no effect{}", did_you_mean(key, [EGRESS])));
-        }
-        return;
-    };
-    match (key, kind) {
-        (EGRESS, Kind::Pod) => {
-            if let Err(why) = crate::variables::check_grants(annotation.text()) {
-                report.invalid(annotation, why);
-            }
-        }
-        (STOP_AFTER_DISCONNECT, Kind::Pod) => {
-            if let Err(why) = crate::disconnection::lease_seconds(annotation.text()) {
-                report.invalid(annotation, why);
-            }
-        }
-        (EGRESS | STOP_AFTER_DISCONNECT, _) => {
-            let template = kind.pod_template().unwrap_or("/spec/template")[1..].replace('/', ".");
-            report.forbidden(
-                annotation,
-                format_args!(
-                    "this annotation belongs on a pod: put it under {template}.metadata.annotations"
-                ),
-            );
-        }
-        (SCOPE, Kind::Service) => report.one_of(annotation, &["site"]),
-        (SCOPE, _) => report.forbidden(annotation, "this annotation belongs on a Service"),
-        (PER_SITE, Kind::Deployment | Kind::ReplicaSet) => {
-            report.one_of(annotation, &["true", "false"])
-        }
-        (PER_SITE, _) => {
-            report.forbidden(annotation, "this annotation belongs in a Deployment's own metadata")
-        }
-        _ if KNOWN.contains(&key) => {}
-        _ => {
-            let hint = match near_miss(name, KNOWN.map(|known| &known[PREFIX.len()..])) {
-                Some(near) => format!("did you mean \"{PREFIX}{near}\"?"),
-                None => format!(
-                    "a manifest can set {EGRESS}, {PER_SITE}, {SCOPE} and {STOP_AFTER_DISCONNECT}"
-                ),
-            };
-            report.error(&annotation.path, format!("Skerry has no such annotation; {hint}"));
-        }
     }
 }

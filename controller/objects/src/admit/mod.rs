@@ -13,6 +13,7 @@ mod immutable;
 mod ingress;
 mod metadata;
 mod network_policy;
+mod own_annotations;
 mod placement;
 mod pod;
 mod probe;
@@ -56,6 +57,7 @@ pub fn admit(kind: Kind, object: Value, old: Option<&Value>) -> Result<Admitted,
         Kind::Pod => pod::check(&root, &[], &mut report),
         Kind::ReplicaSet | Kind::Deployment | Kind::DaemonSet | Kind::StatefulSet => {
             workload::check(kind, &spec, &mut report);
+            own_annotations::check_workload(kind, &root, &mut report);
         }
         Kind::ControllerRevision => workload::check_revision(&root, &mut report),
         Kind::PodDisruptionBudget => workload::check_budget(&spec, &mut report),
@@ -76,7 +78,10 @@ pub fn admit(kind: Kind, object: Value, old: Option<&Value>) -> Result<Admitted,
         }
         Kind::Image => config::check_image(&root, &mut report),
         Kind::Event => report.one_of(&root.get("type"), &["Normal", "Warning"]),
-        Kind::Node => placement::check_taints(&spec, &mut report),
+        Kind::Node => {
+            placement::check_taints(&spec, &mut report);
+            own_annotations::check_node(&root, old, &mut report);
+        }
         Kind::Endpoints => endpoints::check(&root, &mut report),
         Kind::EndpointSlice => endpoints::check_slice(&root, &mut report),
         Kind::Ingress => ingress::check(&spec, &mut report),

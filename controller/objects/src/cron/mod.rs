@@ -72,7 +72,7 @@ fn multiple(count: i64, period: i64) -> Option<Timestamp> {
     Timestamp::from_second(count.checked_mul(period)?).ok()
 }
 
-fn time_zone(name: &str) -> Result<TimeZone, String> {
+pub(crate) fn time_zone(name: &str) -> Result<TimeZone, String> {
     // The look-up ignores case, and knows names that stand for the host's own zone.
     let explicit = !["localtime", "posixrules"].contains(&name.to_ascii_lowercase().as_str());
     let zone = TimeZone::get(name).ok().filter(|_| explicit);

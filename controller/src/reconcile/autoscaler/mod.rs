@@ -281,7 +281,8 @@ fn workload(state: &State, key: &Key, scaler: &Value) -> Result<Result<Workload,
     let is_selected = |pod: &&Key| {
         let entry = state.view.objects.get(pod);
         entry.is_some_and(|it| {
-            it.pod().is_some_and(|pod| pod.is_active()) && selector.matches(&it.meta.labels)
+            it.pod().is_some_and(|pod| pod.is_active() && pod.standby.is_none())
+                && selector.matches(&it.meta.labels)
         })
     };
     let pods = state.view.keys_in(Kind::Pod, &key.namespace).filter(is_selected).cloned().collect();

@@ -1,5 +1,6 @@
 //! Keeps one pod of a DaemonSet on each device that it matches.
 
+mod places;
 mod plan;
 mod status;
 
@@ -7,18 +8,21 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skerry_objects::{Kind, REVISION_HASH, Status};
+use skerry_objects::annotations::GATED;
+use skerry_objects::{Kind, Status};
 use skerry_protocol::{Backoff, NodeName};
 
-use self::plan::{Daemon, Device, Fit, Health, Strategy};
+use self::places::{Place, revision_of};
+use self::plan::{Device, Health, Strategy};
+use super::configs;
 use super::history::{History, Revision};
 use super::ownership::{claim, controlled, is_ending};
 use super::pods::{self, Availability, BURST};
+use super::waves::Soaks;
 use crate::json::{Json, hundredths};
-use crate::scheduler::{Effect, Rules};
 use crate::state::State;
 use crate::store::Key;
-use crate::view::{Stage, View};
+use crate::view::PodView;
 use crate::work::Work;
 
 /// As in Kubernetes. A daemon tolerates pressure, so a device may evict it again and again.
@@ -41,12 +45,6 @@ pub(crate) struct DaemonSets {
     failures: BTreeMap<(Key, NodeName), (Duration, Backoff)>,
 }
 
-/// A device, and the keys of its pods.
-struct Place {
-    name: NodeName,
-    pods: Vec<Key>,
-}
-
 /// Whether a new pod takes the old one's place, and does not start beside it.
 pub(crate) fn swaps(set: &Value) -> bool {
     !matches!(strategy(set, 1), Strategy::Surge(_))
@@ -66,35 +64,56 @@ fn strategy(set: &Value, devices: usize) -> Strategy {
 }
 
 impl DaemonSets {
-    pub(crate) fn reconcile(&mut self, state: &mut State, key: &Key) -> Result<(), Status> {
+    pub(crate) fn reconcile(
+        &mut self,
+        state: &mut State,
+        key: &Key,
+        soaks: &mut Soaks,
+    ) -> Result<(), Status> {
         let now = state.now.uptime;
         self.failures.retain(|_, (until, _)| now < *until + FORGET_FAILURES_AFTER);
         let Some(set) = state.store.get(key)?.filter(|_| !is_ending(state, key)) else {
             return Ok(());
         };
+        let set = configs::resolve(state, key, set)?;
+        pods::forget_leavers(state)?;
         let history = History::sync(state, key, &set)?;
         let owned = claim(state, key, &set, Kind::Pod)?;
-        let pod = daemon(&history.latest, &set);
 
         let mut availability = Availability::of(&set, &set["status"]["numberAvailable"], now);
-        let (places, mut devices) = observe(
-            &state.view,
-            &Rules::of(&pod["spec"]),
-            &history.latest,
-            &owned,
-            &mut availability,
-        );
+        let (mut rollout, places, mut devices) =
+            places::observe(state, (key, &set), (&history, &owned), &mut availability, soaks);
+        let writes = state.store.revision();
+        rollout.save(state, key)?;
+        hand_over(state, key, &places)?;
+        if state.store.revision() != writes {
+            return Ok(());
+        }
         let rest_ends = self.hold_failures(key, &places, &mut devices, now);
         for at in availability.next.into_iter().chain(rest_ends) {
             state.queue.wake_at(at, Work::DaemonSet(key.clone()));
         }
-        let tally = status::Tally::of(&devices);
+        let tally = status::Tally::of(
+            devices.iter().zip(places.iter().map(|it| it.version.key == history.latest.key)),
+        );
         let plan = plan::plan(strategy(&set, tally.desired as usize), &devices);
 
         let doomed: Vec<Key> =
             plan.delete.iter().map(|&(at, pod)| places[at].pods[pod].clone()).collect();
         pods::delete(state, key, &doomed)?;
-        let new = plan.create.iter().take(BURST).map(|&at| (bound_for(&pod, &places[at].name), 1));
+        for pod in plan.release.iter().flat_map(|&at| &places[at].pods) {
+            state.edit(pod, |pod| pod.annotate(GATED, None))?;
+        }
+        let new = plan
+            .create
+            .iter()
+            .map(|at| (at, None))
+            .chain(plan.stage.iter().map(|at| (at, Some("true"))));
+        let new = new.take(BURST).map(|(&at, gate)| {
+            let mut pod = bound_for(daemon(places[at].version, &set), &places[at].name);
+            pod.annotate(GATED, gate.map(str::to_owned));
+            (pod, 1)
+        });
         let count = |state: &State| controlled(&state.view, &set, Kind::Pod).count();
         let before = count(state);
         let refused = pods::create(state, key, Work::DaemonSet(key.clone()), new)?;
@@ -103,11 +122,12 @@ impl DaemonSets {
         if is_blocked && doomed.is_empty() && plan::is_at_rest(&devices) {
             let next = plan.create.iter().find(|at| !places[**at].pods.is_empty());
             if let Some(&at) = next.filter(|_| count(state) == before) {
-                return pods::delete(state, key, &places[at].pods);
+                return pods::supersede(state, key, &places[at].pods);
             }
         }
         // After a change it is woken again, and sums up then.
-        if !doomed.is_empty() || (!plan.create.is_empty() && refused.is_none()) {
+        let has_made = plan.create.len() + plan.stage.len() > 0 && refused.is_none();
+        if !doomed.is_empty() || !plan.release.is_empty() || has_made {
             return Ok(());
         }
         if tally.updated < tally.desired {
@@ -118,8 +138,11 @@ impl DaemonSets {
         }
         let labels = owned.iter().filter_map(|pod| revision_of(&state.view, pod));
         let used: std::collections::BTreeSet<String> = labels.map(str::to_owned).collect();
-        history.trim(state, &set, |revision| used.contains(revision.label()))?;
-        let status = tally.status(&set, &state.now.stamp());
+        history.trim(state, &set, |it| {
+            used.contains(it.label()) || rollout.stable() == Some(it.label())
+        })?;
+        let mut status = tally.status(&set, &state.now.stamp());
+        rollout.show(&mut status, &state.now.stamp());
         state.edit(key, |set| set["status"] = status)
     }
 
@@ -150,63 +173,16 @@ impl DaemonSets {
     }
 }
 
-fn revision_of<'a>(view: &'a View, pod: &Key) -> Option<&'a str> {
-    view.objects.get(pod)?.meta.labels.get(REVISION_HASH).map(String::as_str)
-}
-
-/// Every node, and every name of a node that a pod is meant for.
-fn observe(
-    view: &View,
-    rules: &Rules,
-    latest: &Revision,
-    owned: &[Key],
-    availability: &mut Availability,
-) -> (Vec<Place>, Vec<Device>) {
-    let mut by_node: BTreeMap<_, Vec<_>> =
-        view.nodes().map(|(name, _)| (name, Vec::new())).collect();
-    for (key, pod) in owned.iter().filter_map(|key| Some((key, view.pod(key)?))) {
-        if let Some(name) = pod.destination() {
-            by_node.entry(name).or_default().push((key, pod));
-        }
-    }
-    let observed = by_node.into_iter().map(|(name, mut pods)| {
-        pods.sort_by_key(|(_, pod)| &pod.created);
-        let node = view.node(name);
-        let fit = match node.filter(|node| rules.wants(name, node)) {
-            Some(node) if !rules.tolerates(node, Effect::NoExecute) => match node.ready {
-                true => Fit::Unwanted,
-                false => Fit::Tolerated,
-            },
-            Some(node) if !rules.tolerates(node, Effect::NoSchedule) => Fit::Tolerated,
-            Some(_) => Fit::Wanted,
-            None => Fit::Unwanted,
-        };
-        // Also one that is being deleted: a device keeps that running until its successor can start.
-        let is_live =
-            |uid| pods.iter().any(|(_, pod)| pod.uid == uid && pod.stage != Stage::Finished);
-        let daemons = pods.iter().map(|(key, pod)| Daemon {
-            current: revision_of(view, key) == Some(latest.label()),
-            challenger: pod.placement.as_ref().is_none_or(|it| it.replaces.is_some_and(is_live)),
-            health: match pod.stage {
-                _ if pod.deletion.is_some() => Health::Leaving,
-                Stage::Finished => Health::Ended,
-                Stage::Unknown => Health::Unknown,
-                Stage::Pending | Stage::Running => Health::Unready,
-                stage if availability.has(stage) => Health::Available,
-                Stage::Ready { .. } => Health::Ready,
-            },
-        });
-        let device =
-            Device { fit, connected: node.is_some_and(|node| node.ready), pods: daemons.collect() };
-        (
-            Place {
-                name: name.clone(),
-                pods: pods.iter().map(|(key, _)| (*key).clone()).collect(),
-            },
-            device,
-        )
+/// A bundle names only the new pod, and it is the device that keeps the old one until that works.
+fn hand_over(state: &mut State, key: &Key, places: &[Place]) -> Result<(), Status> {
+    let view = &state.view;
+    let pods = places.iter().filter(|it| view.visited.contains(&it.name)).flat_map(|place| {
+        place.pods.iter().filter(|pod| revision_of(view, pod) != Some(place.version.label()))
     });
-    observed.unzip()
+    let is_replaced = |pod: &PodView| pod.is_active() && view.successor(pod).is_some();
+    let replaced =
+        Vec::from_iter(pods.filter(|pod| view.pod(pod).is_some_and(is_replaced)).cloned());
+    pods::supersede(state, key, &replaced)
 }
 
 fn daemon(revision: &Revision, set: &Value) -> Value {
@@ -222,9 +198,8 @@ fn daemon(revision: &Revision, set: &Value) -> Value {
 }
 
 /// The scheduler binds it, so it waits for room, and may preempt, like any other pod.
-fn bound_for(pod: &Value, node: &NodeName) -> Value {
+fn bound_for(mut pod: Value, node: &NodeName) -> Value {
     let named = json!({ "key": "metadata.name", "operator": "In", "values": [node.as_str()] });
-    let mut pod = pod.clone();
     pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
         json!({ "nodeSelectorTerms": [{ "matchFields": [named] }] });
     pod

@@ -23,17 +23,27 @@ pub(super) enum Fit {
 pub(super) struct Device {
     pub fit: Fit,
     pub connected: bool,
+    /// It is held, or outside its maintenance window.
+    pub defers: bool,
+    /// A bundle is being made for it, which cannot wait for a turn.
+    pub visited: bool,
+    /// It has failed within what its waves allow, and so does not hold up the others.
+    pub excused: bool,
     /// Oldest first.
     pub pods: Vec<Daemon>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Daemon {
-    /// Of the template as it is now.
+    /// Of the version that its device should have.
     pub current: bool,
     pub health: Health,
     /// It has no place yet, or was given that of a pod which is still there.
     pub challenger: bool,
+    /// It is fetched and compiled, and waits for its turn.
+    pub gated: bool,
+    /// It is stopped, and its device would go back to it.
+    pub fallback: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +62,10 @@ pub(super) enum Health {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Plan {
     pub create: Vec<usize>,
+    /// These get a gated pod.
+    pub stage: Vec<usize>,
+    /// The gated pods of these may start.
+    pub release: Vec<usize>,
     pub delete: Vec<(usize, usize)>,
 }
 
@@ -73,6 +87,12 @@ enum Standing {
     Down,
     /// It has an old pod and a new one.
     Updating,
+    /// The same, and it will switch by itself when it may.
+    Armed,
+    /// The same, but the new one is gated.
+    Staged,
+    /// Its new pod is gated, and it has no other that is available.
+    Stranded,
     /// It has no available pod, so a new one loses nothing.
     Empty,
     Outdated,
@@ -102,6 +122,8 @@ impl Device {
             candidates.min_by_key(|&at| Reverse(pods[at].health))
         };
         let (new, mut old) = (best(true), best(false));
+        // That of the bundle before may well run, though nobody has said so.
+        old = old.or(pods.iter().rposition(|pod| self.visited && pod.is_live() && !pod.current));
         let health = |at: Option<usize>| at.map(|at| pods[at].health);
         let taken_over = match strategy {
             Strategy::Surge(_) => Health::Available,
@@ -109,24 +131,33 @@ impl Device {
         };
         // After an undo, the old pod may be what keeps the new one stopped.
         let is_in_the_way = |at: usize| new.is_some() && pods[at].challenger;
-        old = old.filter(|&at| health(new) < Some(taken_over) && !is_in_the_way(at));
+        old = old.filter(|&at| {
+            (health(new) < Some(taken_over) || pods[at].fallback) && !is_in_the_way(at)
+        });
+        let is_in_reach = self.is_online() || self.visited;
         let doomed = |&at: &usize| match (self.fit, pods[at].health) {
             (_, Health::Leaving) => false,
             (Fit::Unwanted, _) | (_, Health::Ended) => true,
             (_, Health::Resting) => false,
-            _ => Some(at) != new && Some(at) != old && (self.is_online() || new.is_some()),
+            _ => Some(at) != new && Some(at) != old && (is_in_reach || new.is_some()),
         };
         let doomed: Vec<usize> = (0..pods.len()).filter(doomed).collect();
         // A new pod would find the ports and the memory of these still taken.
-        let crowded = !doomed.is_empty() || pods.iter().any(|pod| !pod.is_live());
+        let crowded =
+            !doomed.is_empty() || (!self.visited && pods.iter().any(|pod| !pod.is_live()));
         let standing = match (health(new), health(old)) {
-            _ if self.fit != Fit::Wanted || !self.is_online() => Standing::Aside,
+            _ if self.fit != Fit::Wanted || !is_in_reach => Standing::Aside,
+            (_, old) if new.is_some_and(|at| pods[at].gated) => match old {
+                Some(Health::Available) if !self.visited => Standing::Staged,
+                _ => Standing::Stranded,
+            },
+            (Some(Health::Available), _) => Standing::Aside,
+            (Some(_), Some(Health::Available)) if self.defers => Standing::Armed,
             (Some(_), Some(_)) => Standing::Updating,
-            (Some(Health::Available), None) => Standing::Aside,
             (Some(_), None) => Standing::Down,
             (None, Some(_)) if strategy == Strategy::OnDelete => Standing::Aside,
             (None, Some(Health::Available)) if crowded => Standing::Aside,
-            (None, Some(Health::Available)) => Standing::Outdated,
+            (None, Some(Health::Available)) if !self.visited => Standing::Outdated,
             (None, _) if crowded => Standing::Down,
             (None, _) => Standing::Empty,
         };
@@ -134,25 +165,40 @@ impl Device {
     }
 }
 
+/// A device that puts updates off is staged outside the budget, and is let go with what the others leave
+/// of it. So neither does a held one stop the rollout, nor do all switch at once when a window opens.
 pub(super) fn plan(strategy: Strategy, devices: &[Device]) -> Plan {
-    let (mut plan, mut outdated, mut used) = (Plan::default(), Vec::new(), 0);
+    let (mut plan, mut queue, mut used, mut armed) = (Plan::default(), Vec::new(), 0, 0);
     for (at, device) in devices.iter().enumerate() {
         let (doomed, standing) = device.sort_out(strategy);
         plan.delete.extend(doomed.into_iter().map(|pod| (at, pod)));
         match standing {
             Standing::Empty => plan.create.push(at),
-            Standing::Outdated => outdated.push(at),
+            Standing::Stranded => plan.release.push(at),
+            Standing::Outdated if device.defers => plan.stage.push(at),
+            Standing::Outdated | Standing::Staged => {
+                queue.push((device.defers, standing != Standing::Staged, at))
+            }
+            Standing::Armed => armed += 1,
             Standing::Aside | Standing::Down | Standing::Updating => {}
         }
         used += usize::from(match (standing, strategy) {
-            (Standing::Aside | Standing::Outdated, _) => false,
+            _ if device.visited || device.excused => false,
+            (Standing::Aside | Standing::Outdated | Standing::Staged | Standing::Armed, _) => false,
             (Standing::Empty, Strategy::Surge(_)) => !device.pods.is_empty(),
             (Standing::Down, Strategy::Surge(_)) => false,
             _ => true,
         });
     }
-    if let Strategy::Swap(budget) | Strategy::Surge(budget) = strategy {
-        plan.create.extend(outdated.into_iter().take(budget.saturating_sub(used)));
+    let budget = match strategy {
+        Strategy::Swap(budget) | Strategy::Surge(budget) => budget.saturating_sub(used),
+        Strategy::OnDelete => 0,
+    };
+    queue.sort_unstable();
+    for (turn, (defers, is_bare, at)) in queue.into_iter().enumerate() {
+        if turn + if defers { armed } else { 0 } < budget {
+            if is_bare { &mut plan.create } else { &mut plan.release }.push(at);
+        }
     }
     plan
 }
@@ -164,10 +210,13 @@ mod tests {
 
     /// `n` is a new pod and `o` an old one, with `!` for a challenger, and the health's first letter.
     /// `~` is a device that is offline, `-` one that is unwanted, and `=` one that is tolerated.
+    /// `#` is one that is held and `@` one that is visited. A pod with `g` is gated, and with `f` a fallback.
     fn device(text: &str) -> Device {
         let pod = |word: &str| Daemon {
             current: word.starts_with('n'),
             challenger: word.contains('!'),
+            gated: word.contains('g'),
+            fallback: word.contains('f'),
             health: match word.chars().last().unwrap() {
                 'A' => Health::Available,
                 'R' => Health::Ready,
@@ -184,7 +233,14 @@ mod tests {
         Device {
             fit: fit.map_or(Fit::Wanted, |it| it.1),
             connected: !text.contains('~'),
-            pods: text.trim_start_matches(['~', '-', '=']).split_whitespace().map(pod).collect(),
+            defers: text.contains('#'),
+            visited: text.contains('@'),
+            excused: false,
+            pods: text
+                .trim_start_matches(['~', '-', '=', '#', '@'])
+                .split_whitespace()
+                .map(pod)
+                .collect(),
         }
     }
 
@@ -216,13 +272,32 @@ mod tests {
             ("and then moves on", Surge(1), "oA nA,oA", &[1], &[(0, 0)]),
             ("a device with no pod uses no surge", Surge(1), ",oA", &[0, 1], &[]),
             ("OnDelete waits for a deletion", OnDelete, "oA,oU,oL,", &[3], &[]),
+            ("the old stays while the device may go back to it", Swap(1), "ofU n!A,oA", &[1], &[]),
+            ("a visit does not wait for a turn", Swap(1), "oA n!U,~@o?,~@oA", &[1, 2], &[]),
+            ("nor for word of the bundle before", Swap(1), "~@oL o!U", &[0], &[]),
             ("a second copy goes", Swap(1), "nU nA", &[], &[(0, 0)]),
             ("a failed pod goes after its rest", Swap(1), "nZ,nE", &[], &[(1, 0)]),
         ];
         for (name, strategy, devices, create, delete) in rows {
             let devices: Vec<Device> = devices.split(',').map(device).collect();
-            let expected = Plan { create: create.to_vec(), delete: delete.to_vec() };
+            let expected =
+                Plan { create: create.to_vec(), delete: delete.to_vec(), ..Plan::default() };
             assert_eq!(plan(*strategy, &devices), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn devices_that_put_updates_off() {
+        for (name, devices, expected) in [
+            ("all are staged, and an open one goes ahead", "#oA,#oA,oA", [&[2][..], &[0, 1], &[]]),
+            ("one is let go with what is left", "#oA n!gU,#oA n!gU,nA", [&[], &[], &[0]]),
+            ("and no second", "#oA n!U,#oA n!gU", [&[], &[], &[]]),
+            ("it holds up none that opens", "#oA n!U,oA n!gU,oA n!gU", [&[], &[], &[1]]),
+            ("a staged one goes before one that has yet to fetch", "oA,oA n!gU", [&[], &[], &[1]]),
+            ("a gate is no reason to have no pod", "oA n!U,#ngU", [&[], &[], &[1]]),
+        ] {
+            let plan = plan(Swap(1), &Vec::from_iter(devices.split(',').map(device)));
+            assert_eq!([&plan.create[..], &plan.stage, &plan.release], expected, "{name}");
         }
     }
 

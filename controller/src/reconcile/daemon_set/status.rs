@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::plan::{Device, Fit, Health};
-use crate::json::{Json, set_condition, unless_zero};
+use crate::json::{Json, drop_condition, set_condition, unless_zero};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Tally {
@@ -20,12 +20,13 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub(super) fn of(devices: &[Device]) -> Self {
+    /// Each device comes with whether it is meant to have the latest version yet.
+    pub(super) fn of<'a>(devices: impl Iterator<Item = (&'a Device, bool)>) -> Self {
         let mut tally = Self::default();
-        for device in devices {
-            let live = || device.pods.iter().filter(|pod| pod.is_live());
+        for (device, is_reached) in devices {
+            let live = || device.pods.iter().filter(|pod| pod.is_live() && !pod.fallback);
             let best = live().map(|pod| pod.health).max();
-            let updated = best.is_some() && live().all(|pod| pod.current);
+            let updated = is_reached && best.is_some() && live().all(|pod| pod.current);
             if device.fit != Fit::Wanted {
                 tally.misscheduled += u32::from(best.is_some());
             } else if device.is_online() {
@@ -53,12 +54,14 @@ impl Tally {
         status.set("updatedNumberScheduled", unless_zero(self.updated));
         status.set("numberAvailable", unless_zero(self.available));
         status.set("numberUnavailable", unless_zero(self.desired - self.available));
-        if self.offline > 0 {
+        status.set("conditions", set["status"]["conditions"].clone());
+        if self.offline == 0 {
+            drop_condition(&mut status, "NodesOffline");
+        } else {
             let Self { offline, behind, .. } = self;
             let message = format!(
                 "{offline} matching node(s) are offline and not counted; {behind} of them will be brought up to date on return"
             );
-            status.set("conditions", set["status"]["conditions"].clone());
             set_condition(&mut status, "NodesOffline", "True", "NodeUnreachable", &message, now);
         }
         status

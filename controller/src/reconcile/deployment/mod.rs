@@ -2,8 +2,11 @@
 
 pub(crate) mod per_site;
 
+mod carry;
+mod in_waves;
 mod plan;
 mod sets;
+mod site_waves;
 mod status;
 
 use std::collections::BTreeMap;
@@ -12,11 +15,13 @@ use std::time::Duration;
 use serde_json::Value;
 use skerry_objects::{Kind, Status};
 
+use self::in_waves::Bounds;
 use self::plan::{Goal, Strategy};
-use self::sets::{advance, key_of, observe, without_hash};
+use self::sets::{advance, is_put_off, key_of, observe, without_hash};
 use self::status::{Progress, Tally};
 use super::ownership::{claim, controlled, is_ending};
-use super::pods;
+use super::waves::{Rollout, Soaks};
+use super::{configs, pods};
 use crate::admission;
 use crate::events::{self, Event};
 use crate::json::{Json, hundredths};
@@ -105,18 +110,53 @@ fn versions(
     Ok((current.map(|at| old.remove(at)), old))
 }
 
+/// Sizes the sets as the waves allow, or as the undo of a failed one needs.
+fn step(
+    state: &mut State,
+    (key, deployment): (&Key, &Value),
+    (current, old): (Option<&Value>, &[Value]),
+    rollout: &Rollout,
+) -> Result<(), Status> {
+    let undone = in_waves::stable(rollout, old).filter(|_| rollout.failure().is_some());
+    let back = undone.map(|stable| in_waves::turned_back(deployment, (current, old), stable));
+    let (deployment, current, old, bounds) = match &back {
+        Some((deployment, stable, old)) => (deployment, Some(stable), &old[..], Bounds::default()),
+        None => (deployment, current, old, Bounds::of(&state.view, rollout, (current, old))),
+    };
+    let is_newest = |set: &&Value| old.iter().all(|it| revision(it) < revision(set));
+    let may_carry = !state.view.visited.is_empty() && !deployment["spec"]["paused"].is_true();
+    if let Some(set) = current.filter(|_| may_carry).filter(is_newest)
+        && carry::step(state, (key, deployment), (set, old), &bounds)?
+    {
+        return Ok(());
+    }
+    advance(state, key, deployment, current, old, &bounds)
+}
+
 impl Deployments {
-    pub(crate) fn reconcile(&mut self, state: &mut State, key: &Key) -> Result<(), Status> {
+    pub(crate) fn reconcile(
+        &mut self,
+        state: &mut State,
+        key: &Key,
+        soaks: &mut Soaks,
+    ) -> Result<(), Status> {
         let Some(deployment) = state.store.get(key)? else {
             self.advanced.remove(key);
             return Ok(());
         };
         // One that a finalizer holds changes nothing any more, and still tells what it has.
         let ending = is_ending(state, key);
+        let deployment =
+            if ending { deployment } else { configs::resolve(state, key, deployment)? };
         let (current, old) = versions(state, key, &deployment)?;
         let goal = Goal::of(&deployment["spec"]);
         let writes = state.store.revision();
-        if !ending && let Err(refusal) = advance(state, key, &deployment, current.as_ref(), &old) {
+        let sets = (current.as_ref(), &old[..]);
+        let mut rollout = in_waves::follow(state, (key, &deployment), sets, soaks);
+        if !ending {
+            rollout.save(state, key)?;
+        }
+        if !ending && let Err(refusal) = step(state, (key, &deployment), sets, &rollout) {
             if refusal.code >= 500 {
                 return Err(refusal);
             }
@@ -130,8 +170,12 @@ impl Deployments {
         }
 
         let tally = Tally::of_sets(current.as_ref(), &old);
-        let progress = self.progress(state, key, &deployment, goal, tally);
-        if progress == Progress::Complete {
+        let is_at_ease = rollout.is_at_ease() || is_put_off(&state.view, &old);
+        let progress = match rollout.failure() {
+            Some(_) if !goal.paused => Progress::Undone,
+            _ => self.progress(state, (key, &deployment), tally, is_at_ease),
+        };
+        if progress == Progress::Complete && rollout.stable().is_none() {
             let is_retired = |set: &&Value| {
                 let set = observe(state, set, goal);
                 set.replicas == 0 && !set.occupied
@@ -144,7 +188,9 @@ impl Deployments {
         }
         if let Some(set) = current.as_ref().filter(|_| tally.updated < tally.replicas) {
             let pods = controlled(&state.view, set, Kind::Pod);
-            let is_unready = |pod: &PodView| pod.is_active() && pod.stage <= Stage::Running;
+            let is_unready = |pod: &PodView| {
+                pod.is_active() && pod.stage <= Stage::Running && pod.standby.is_none()
+            };
             let unready: Vec<Key> =
                 pods.filter(|pod| state.view.pod(pod).is_some_and(is_unready)).cloned().collect();
             pods::explain_stall(state, key, unready.iter())?;
@@ -153,17 +199,19 @@ impl Deployments {
         let mut status =
             status::status(&deployment, goal, tally, progress, name, &state.now.stamp());
         status::show_failure(&mut status, current.iter().chain(&old));
+        rollout.show(&mut status, &state.now.stamp());
         state.edit(key, |deployment| deployment["status"] = status)
     }
 
+    /// The deadline does not run while it `is_at_ease`.
     fn progress(
         &mut self,
         state: &mut State,
-        key: &Key,
-        deployment: &Value,
-        goal: Goal,
+        (key, deployment): (&Key, &Value),
         tally: Tally,
+        is_at_ease: bool,
     ) -> Progress {
+        let goal = Goal::of(&deployment["spec"]);
         let allowed =
             Duration::from_secs(deployment["spec"]["progressDeadlineSeconds"].count().into());
         let (now, advanced) = (state.now.uptime, self.advanced.remove(key));
@@ -174,9 +222,14 @@ impl Deployments {
             advanced.is_some_and(|at| now >= at + allowed),
         );
         let since = match progress {
+            Progress::Advanced | Progress::Waiting | Progress::TimedOut if is_at_ease => {
+                return Progress::Waiting;
+            }
             Progress::Advanced => now,
             Progress::Waiting => advanced.unwrap_or(now),
-            Progress::Paused | Progress::Complete | Progress::TimedOut => return progress,
+            Progress::Paused | Progress::Complete | Progress::TimedOut | Progress::Undone => {
+                return progress;
+            }
         };
         self.advanced.insert(key.clone(), since);
         state.queue.wake_at(since + allowed, Work::Deployment(key.clone()));

@@ -6,119 +6,123 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use skerry_objects::annotations::IN_SITE;
+use skerry_objects::annotations::{IN_SITE, STANDBYS};
 use skerry_objects::{Kind, SITE, Status};
-use skerry_protocol::capability;
 
-use super::sets::{advance, key_of, without_hash};
+use super::in_waves::{self, Bounds};
+use super::sets::{advance, key_of};
+use super::site_waves::{self, Site, plain};
 use super::{REVISION, revision, status, versions};
 use crate::api::{Propagation, delete_object, remove_object};
 use crate::events::{self, Event};
 use crate::json::Json;
+use crate::reconcile::configs;
 use crate::reconcile::ownership::{controlled, is_ending, reference_to};
-use crate::scheduler::{Effect, Rules};
+use crate::reconcile::waves::{Rollout, Soaks};
 use crate::state::State;
 use crate::store::Key;
-use crate::view::View;
 
 /// In the name of the Deployment for the nodes without a zone.
 const UNLABELLED: &str = "unlabelled";
 /// Leaves room for what a ReplicaSet and a pod add.
 const MAX_NAME: usize = 200;
 
-pub(crate) fn reconcile(state: &mut State, key: &Key) -> Result<(), Status> {
+pub(crate) fn reconcile(state: &mut State, key: &Key, soaks: &mut Soaks) -> Result<(), Status> {
     let Some(parent) = state.store.get(key)?.filter(|_| !is_ending(state, key)) else {
         return Ok(());
     };
+    let parent = configs::resolve(state, key, parent)?;
     let writes = state.store.revision();
-    let version = keep_history(state, key, &parent)?;
-    let mut sites = BTreeMap::new();
-    let mut parts = Vec::new();
-    if let Some(version) = version.filter(|_| state.store.revision() == writes) {
-        let template = without_hash(&version["spec"]["template"]);
-        sites = matching_sites(&state.view, &template);
-        parts = follow_sites(state, key, &parent, &template, &sites)?;
-    }
-    // After a change it is woken again, once its parts have acted on it.
+    let sets = keep_history(state, key, &parent)?;
+    // After a change it is woken again, once its sets or parts have acted on it.
     if state.store.revision() != writes {
         return Ok(());
     }
-    let parts = parts.iter().map(|(site, part)| (site.as_str(), sites[site], part));
-    let status = status::of_sites(&parent, &Vec::from_iter(parts), &state.now.stamp());
+    let mut parts = BTreeMap::new();
+    for part in controlled(&state.view, &parent, Kind::Deployment) {
+        let object = state.store.require(part)?;
+        parts.insert(object["spec"]["selector"]["matchLabels"][SITE].text().to_owned(), object);
+    }
+    let (mut rollout, sites) = site_waves::follow(state, (key, &parent), &sets, &parts, soaks)?;
+    rollout.save(state, key)?;
+    trim(state, (key, &parent), &sets, &rollout)?;
+    follow_sites(state, (key, &parent), &sites, &parts)?;
+    if state.store.revision() != writes {
+        return Ok(());
+    }
+    let parts = parts.iter().filter_map(|(name, part)| {
+        sites.get(name).map(|site| (name.as_str(), site.is_online, part, site.is_latest))
+    });
+    let now = state.now.stamp();
+    let mut status =
+        status::of_sites(&parent, &Vec::from_iter(parts), rollout.failure().is_some(), &now);
+    rollout.show(&mut status, &now);
     state.edit(key, |parent| parent["status"] = status)
 }
 
-/// The set of the version that the sites should run. A paused Deployment makes no new one.
-fn keep_history(state: &mut State, key: &Key, parent: &Value) -> Result<Option<Value>, Status> {
-    let (current, mut old) = versions(state, key, parent)?;
+/// Its sets, of which the last has the version that the sites should run. A paused Deployment makes no
+/// new one.
+fn keep_history(state: &mut State, key: &Key, parent: &Value) -> Result<Vec<Value>, Status> {
+    let (current, mut sets) = versions(state, key, parent)?;
     let mut empty = parent.clone();
     empty["spec"]["replicas"] = 0.into();
-    advance(state, key, &empty, current.as_ref(), &old)?;
-    let latest = current.filter(|set| old.last().is_none_or(|it| revision(it) < revision(set)));
-    let latest = latest.or_else(|| old.pop());
-    let keep = parent["spec"]["revisionHistoryLimit"].count() as usize;
-    for set in &old[..old.len().saturating_sub(keep)] {
-        remove_object(state, &key_of(key, set))?;
-    }
-    Ok(latest)
+    advance(state, key, &empty, current.as_ref(), &sets, &Bounds::default())?;
+    sets.extend(current);
+    sets.sort_by_key(revision);
+    Ok(sets)
 }
 
-/// The zones that have a node for the template, each with whether such a node would take a pod now.
-fn matching_sites(view: &View, template: &Value) -> BTreeMap<String, bool> {
-    let (rules, mut sites) = (Rules::of(&template["spec"]), BTreeMap::new());
-    for (name, node) in view.nodes() {
-        // One that waits for a spare has no agent, and keeps its pods.
-        if (node.can(capability::PODS) || view.usage.contains_key(name)) && rules.wants(name, node)
-        {
-            let is_welcome = [Effect::NoSchedule, Effect::NoExecute]
-                .into_iter()
-                .all(|it| rules.tolerates(node, it));
-            *sites.entry(node.zone().to_owned()).or_default() |=
-                node.ready && !node.cordoned && is_welcome;
-        }
-    }
-    sites
+fn trim(
+    state: &mut State,
+    (key, parent): (&Key, &Value),
+    sets: &[Value],
+    rollout: &Rollout,
+) -> Result<(), Status> {
+    let keep = parent["spec"]["revisionHistoryLimit"].count() as usize + 1;
+    let excess = (0..sets.len().saturating_sub(keep))
+        .filter(|at| Some(*at) != in_waves::stable(rollout, sets));
+    excess.into_iter().try_for_each(|at| remove_object(state, &key_of(key, &sets[at])))
 }
 
-/// Returns the Deployment of each site, as it was.
 fn follow_sites(
     state: &mut State,
-    key: &Key,
-    parent: &Value,
-    template: &Value,
-    sites: &BTreeMap<String, bool>,
-) -> Result<Vec<(String, Value)>, Status> {
-    let mut parts = BTreeMap::new();
-    for part in Vec::from_iter(controlled(&state.view, parent, Kind::Deployment).cloned()) {
-        let object = state.store.require(&part)?;
-        let site = object["spec"]["selector"]["matchLabels"][SITE].text().to_owned();
-        if !object["metadata"]["deletionTimestamp"].is_null() {
-            parts.extend(sites.contains_key(&site).then_some((site, object)));
-        } else if !sites.contains_key(&site) {
+    (key, parent): (&Key, &Value),
+    sites: &BTreeMap<String, Site>,
+    parts: &BTreeMap<String, Value>,
+) -> Result<(), Status> {
+    let standbys = parent.annotation(STANDBYS).map(str::to_owned);
+    for (name, object) in
+        parts.iter().filter(|(_, it)| it["metadata"]["deletionTimestamp"].is_null())
+    {
+        let part = key.sibling(Kind::Deployment, object["metadata"]["name"].text());
+        let Some(site) = sites.get(name) else {
             delete_object(state, &part, None, Propagation::Background)?;
             let message =
                 format!("Deleted deployment {}: its site has no matching node", part.name);
             events::record(state, key, Event::normal("SiteRemoved", message))?;
-        } else {
-            // A site that comes during a pause first gets its pods.
-            let has_started = object.annotation(REVISION).is_some();
-            let spec = spec_for(&site, parent, template, has_started);
-            if object["spec"] != spec {
-                state.edit(&part, |part| part["spec"] = spec)?;
-            }
-            parts.insert(site, object);
+            continue;
+        };
+        // A site that comes during a pause first gets its pods.
+        let spec = spec_for(name, parent, &site.template, object.annotation(REVISION).is_some());
+        if object["spec"] != spec || object.annotation(STANDBYS) != standbys.as_deref() {
+            state.edit(&part, |part| {
+                part["spec"] = spec;
+                part.annotate(STANDBYS, standbys.clone());
+            })?;
         }
     }
-    for (site, is_open) in sites.iter().filter(|(site, _)| !parts.contains_key(*site)) {
-        let spec = spec_for(site, parent, template, false);
-        if adopt(state, &usual_name(key, site), parent, &spec)? || !is_open {
+    for (name, site) in sites.iter().filter(|(name, _)| !parts.contains_key(*name)) {
+        let spec = spec_for(name, parent, &site.template, false);
+        if adopt(state, &usual_name(key, name), parent, &spec)?
+            || !(site.is_online || site.is_visited)
+        {
             continue;
         }
         let metadata = json!({
             "labels": spec["selector"]["matchLabels"],
             "ownerReferences": [reference_to(parent)],
         });
-        let part = free_name(state, key, site)?;
+        let part = free_name(state, key, name)?;
         state.insert(&part, &mut json!({ "metadata": metadata, "spec": spec }))?;
         events::record(
             state,
@@ -126,7 +130,7 @@ fn follow_sites(
             Event::normal("SiteAdded", format!("Created deployment {}", part.name)),
         )?;
     }
-    Ok(parts.into_iter().collect())
+    Ok(())
 }
 
 fn spec_for(site: &str, parent: &Value, template: &Value, may_pause: bool) -> Value {
@@ -180,12 +184,7 @@ pub(crate) fn shared_version(state: &State, set: &Key) -> Result<Option<Key>, St
     let (Some(parent), Some(set)) = (state.store.get(parent)?, state.store.get(set)?) else {
         return Ok(None);
     };
-    let plain = |set: &Value| {
-        let mut template = without_hash(&set["spec"]["template"]);
-        template["metadata"]["labels"].set(SITE, Value::Null);
-        template.annotate(IN_SITE, None);
-        without_hash(&template)
-    };
+    let plain = |set: &Value| plain(&set["spec"]["template"]);
     for version in controlled(view, &parent, Kind::ReplicaSet) {
         if plain(&state.store.require(version)?) == plain(&set) {
             return Ok(Some(version.clone()));

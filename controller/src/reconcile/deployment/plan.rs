@@ -93,6 +93,34 @@ pub(super) fn plan(goal: Goal, current: Option<Set>, old: &[Set]) -> Plan {
     plan
 }
 
+/// The same, while only `limit` replicas may be of the current set. The others stay as they are, those
+/// of the set at `stable` before any, and that set makes up for what is missing.
+pub(super) fn plan_within(
+    goal: Goal,
+    (limit, stable): (u64, usize),
+    current: Option<Set>,
+    old: &[Set],
+) -> Plan {
+    let limit =
+        limit.max(current.map_or(0, |set| set.available.min(set.replicas))).min(goal.replicas);
+    let (mut aside, mut left) = (vec![0; old.len()], goal.replicas - limit);
+    for at in [stable].into_iter().chain((0..old.len()).rev().filter(|at| *at != stable)) {
+        aside[at] = old[at].replicas.min(left);
+        left -= aside[at];
+    }
+    let rest = |set: Set, aside| Set {
+        replicas: set.replicas - aside,
+        available: set.available.saturating_sub(aside),
+        rescaled: false,
+        ..set
+    };
+    let moving = Vec::from_iter(old.iter().zip(&aside).map(|(set, aside)| rest(*set, *aside)));
+    let mut plan = plan(Goal { replicas: limit, ..goal }, current.map(|set| rest(set, 0)), &moving);
+    aside[stable] += left;
+    plan.old.iter_mut().zip(aside).for_each(|(replicas, aside)| *replicas += aside);
+    plan
+}
+
 /// When `replicas` changes in mid-rollout, each set keeps its proportion, as in Kubernetes: sets of 8
 /// and 5 that may have 18 pods between them get 11 and 7. Returns the old sets' sizes and then the
 /// current one's.
@@ -234,6 +262,30 @@ mod tests {
         ] {
             let spec = json!({ "replicas": replicas, "strategy": { "rollingUpdate": { "maxSurge": surge, "maxUnavailable": unavailable } } });
             assert_eq!(Goal::of(&spec), rolling(replicas, expected.0, expected.1));
+        }
+    }
+
+    #[test]
+    fn a_wave_moves_only_its_own_replicas() {
+        for (name, replicas, limit, current, old, expected) in [
+            ("a canary starts beside the rest", 10, 1, (0, 0), vec![(10, 10)], (1, vec![10])),
+            ("and then takes one's place", 10, 1, (1, 1), vec![(10, 10)], (1, vec![9])),
+            ("nothing moves before an approval", 10, 0, (0, 0), vec![(10, 10)], (0, vec![10])),
+            ("a wave keeps to the bounds", 10, 8, (1, 1), vec![(9, 9)], (4, vec![7])),
+            ("scaling up adds to the stable version", 14, 1, (1, 1), vec![(9, 9)], (1, vec![13])),
+            ("scaling down takes from it", 4, 1, (1, 1), vec![(9, 9)], (1, vec![3])),
+            (
+                "an abandoned version goes first",
+                10,
+                2,
+                (2, 2),
+                vec![(7, 7), (3, 3)],
+                (2, vec![7, 1]),
+            ),
+        ] {
+            let old = Vec::from_iter(old.into_iter().map(set));
+            let plan = plan_within(rolling(replicas, 3, 2), (limit, 0), Some(set(current)), &old);
+            assert_eq!((plan.current.unwrap(), plan.old), expected, "{name}");
         }
     }
 

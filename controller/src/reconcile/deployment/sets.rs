@@ -1,10 +1,10 @@
 //! Observes a Deployment's ReplicaSets, and sizes them as its plan says.
 
 use serde_json::{Value, json};
-use skerry_objects::annotations::GATED;
-use skerry_objects::annotations::PER_SITE;
+use skerry_objects::annotations::{GATED, OF_A_DEPLOYMENT, WAVE_NODES};
 use skerry_objects::{Kind, Status, TEMPLATE_HASH};
 
+use super::in_waves::Bounds;
 use super::plan::{self, Goal, Set};
 use super::{REVISION, revision};
 use crate::admission;
@@ -16,7 +16,7 @@ use crate::reconcile::replica_set;
 use crate::state::State;
 use crate::store::Key;
 use crate::tenancy;
-use crate::view::{Gate, PodView, Stage};
+use crate::view::{Gate, PodView, Stage, View};
 
 /// On a set: the replicas that its Deployment had when it was last sized.
 const DESIRED: &str = "deployment.kubernetes.io/desired-replicas";
@@ -28,13 +28,21 @@ pub(super) fn advance(
     deployment: &Value,
     current: Option<&Value>,
     old: &[Value],
+    bounds: &Bounds,
 ) -> Result<(), Status> {
     let goal = Goal::of(&deployment["spec"]);
     let old_sets: Vec<Set> = old
         .iter()
         .map(|set| Set { displacing: displacing(state, set, current), ..observe(state, set, goal) })
         .collect();
-    let plan = plan::plan(goal, current.map(|set| observe(state, set, goal)), &old_sets);
+    let is_put_off = is_put_off(&state.view, old);
+    let new = current
+        .map(|set| observe(state, set, goal))
+        .map(|it| Set { staged: it.staged && !is_put_off, ..it });
+    let plan = match bounds.limit.filter(|_| !goal.paused) {
+        Some(limit) => plan::plan_within(goal, limit, new, &old_sets),
+        None => plan::plan(goal, new, &old_sets),
+    };
     let writes = state.store.revision();
     if let Some(replicas) = plan.current {
         let set_key = match current {
@@ -47,19 +55,16 @@ pub(super) fn advance(
         state.edit(&set_key, |set| {
             set.annotate(REVISION, Some(number.to_string()));
             set.annotate(GATED, plan.gated.then(|| "true".to_owned()));
-            // `kubectl rollout undo` gives a Deployment the annotations of the set.
-            for name in [CHANGE_CAUSE, PER_SITE] {
-                if let Some(value) = deployment.annotation(name) {
-                    set.annotate(name, Some(value.to_owned()));
-                }
+            if let Some(cause) = deployment.annotation(CHANGE_CAUSE) {
+                set.annotate(CHANGE_CAUSE, Some(cause.to_owned()));
             }
             set["spec"].set("minReadySeconds", deployment["spec"]["minReadySeconds"].clone());
         })?;
         state.edit(key, |deployment| deployment.annotate(REVISION, Some(number.to_string())))?;
-        scale(state, key, &set_key, replicas, goal)?;
+        scale(state, (key, deployment), &set_key, replicas, bounds)?;
     }
     for (set, replicas) in old.iter().zip(plan.old) {
-        scale(state, key, &key_of(key, set), replicas, goal)?;
+        scale(state, (key, deployment), &key_of(key, set), replicas, bounds)?;
     }
     // An old set keeps its unreachable pods for as long as their successors are not ready.
     let waiting =
@@ -72,6 +77,20 @@ pub(super) fn advance(
         replica_set::renew_ousted(state, &key_of(key, set), set)?;
     }
     Ok(())
+}
+
+/// Some pod of these sets is on a node that puts updates off.
+pub(super) fn is_put_off(view: &View, old: &[Value]) -> bool {
+    old.iter()
+        .flat_map(|set| pods_of(view, set))
+        .any(|pod| pod.is_active() && view.is_deferred(pod))
+}
+
+pub(super) fn pods_of<'a>(
+    view: &'a View,
+    set: &Value,
+) -> impl Iterator<Item = &'a PodView> + use<'a> {
+    view.pods_of_set(&set["metadata"]["uid"].text().into())
 }
 
 pub(super) fn key_of(deployment: &Key, set: &Value) -> Key {
@@ -90,10 +109,8 @@ pub(super) fn without_hash(template: &Value) -> Value {
 
 pub(super) fn observe(state: &State, set: &Value, goal: Goal) -> Set {
     let (view, replicas) = (&state.view, set["spec"]["replicas"].count());
-    let pods = || {
-        view.pods_of_set(&set["metadata"]["uid"].text().into())
-            .filter(|pod| pod.stage != Stage::Finished)
-    };
+    let pods = || pods_of(view, set).filter(|pod| pod.stage != Stage::Finished);
+    let mut standbys = view.standbys_of_set(&set["metadata"]["uid"].text().into());
     // A pod that has no device within reach cannot be staged, and is not waited for. Nor is one with
     // no gate, which is left from an earlier time of this version.
     let prepared = |pod: &PodView| {
@@ -105,10 +122,11 @@ pub(super) fn observe(state: &State, set: &Value, goal: Goal) -> Set {
         available: set["status"]["availableReplicas"].count().into(),
         rescaled: set.annotation(DESIRED).is_some_and(|text| text != goal.replicas.to_string()),
         occupied: pods().next().is_some(),
-        in_the_way: pods().any(|pod| {
-            let is_single = pod.lease().is_some() || pod.has_claims;
-            pod.gate == Gate::Open && (is_single || !view.is_cut_off(pod))
-        }),
+        in_the_way: standbys.any(|(_, pod)| pod.stage >= Stage::Running)
+            || pods().any(|pod| {
+                let is_single = pod.lease().is_some() || pod.has_claims;
+                pod.gate == Gate::Open && (is_single || !view.is_cut_off(pod))
+            }),
         over_quota: pods().next().is_none()
             && tenancy::is_over_quota(set["status"].condition("ReplicaFailure")["message"].text()),
         displacing: 0,
@@ -158,19 +176,26 @@ fn create(state: &mut State, key: &Key, deployment: &Value, replicas: u64) -> Re
     Ok(set_key)
 }
 
-fn scale(
+pub(super) fn scale(
     state: &mut State,
-    key: &Key,
+    (key, deployment): (&Key, &Value),
     set_key: &Key,
     replicas: u64,
-    goal: Goal,
+    bounds: &Bounds,
 ) -> Result<(), Status> {
     let mut before = replicas;
     state.edit(set_key, |set| {
         before = set["spec"]["replicas"].count().into();
         set["spec"].set("replicas", replicas.into());
         if replicas > 0 {
-            set.annotate(DESIRED, Some(goal.replicas.to_string()));
+            set.annotate(DESIRED, Some(deployment["spec"]["replicas"].count().to_string()));
+        }
+        set.annotate(
+            WAVE_NODES,
+            bounds.nodes.as_ref().filter(|_| replicas > 0).map(ToString::to_string),
+        );
+        for name in OF_A_DEPLOYMENT {
+            set.annotate(name, deployment.annotation(name).map(str::to_owned));
         }
     })?;
     if before == replicas {

@@ -22,6 +22,8 @@ pub(super) enum Progress {
     Advanced,
     Waiting,
     TimedOut,
+    /// A wave has failed.
+    Undone,
 }
 
 impl Tally {
@@ -128,6 +130,10 @@ pub(super) fn status(
         Progress::TimedOut => {
             ("False", TIMED_OUT, format!("ReplicaSet {set_name:?} has timed out progressing."))
         }
+        // It is the one reason for which `kubectl rollout status` gives up.
+        Progress::Undone => {
+            ("False", TIMED_OUT, format!("ReplicaSet {set_name:?} has failed in a wave."))
+        }
     };
     set_condition(&mut status, "Progressing", state, reason, &message, now);
     status
@@ -156,12 +162,15 @@ pub(super) fn show_failure<'a>(status: &mut Value, sets: impl Iterator<Item = &'
     status.set("conditions", conditions.into());
 }
 
-/// Of a per-site Deployment, from each site's name, whether it is within reach, and its Deployment.
-/// A site that is away is left out, so that a rollout can end without it.
-pub(super) fn of_sites(parent: &Value, sites: &[(&str, bool, &Value)], now: &str) -> Value {
+/// A site's name, whether it is within reach, its Deployment, and whether that has the latest template.
+pub(super) type Part<'a> = (&'a str, bool, &'a Value, bool);
+
+/// Of a per-site Deployment. A site that is away is left out, so that a rollout can end without it.
+pub(super) fn of_sites(parent: &Value, sites: &[Part], is_undone: bool, now: &str) -> Value {
     const SHOWN: usize = 10;
     let named = |test: &dyn Fn(bool, &Value) -> bool| {
-        let found = sites.iter().filter(|(_, is_online, part)| test(*is_online, &part["status"]));
+        let found =
+            sites.iter().filter(|(_, is_online, part, _)| test(*is_online, &part["status"]));
         let names =
             Vec::from_iter(found.map(|it| if it.0.is_empty() { "(no zone)" } else { it.0 }));
         let more = if names.len() > SHOWN { ", ..." } else { "" };
@@ -169,13 +178,16 @@ pub(super) fn of_sites(parent: &Value, sites: &[(&str, bool, &Value)], now: &str
         (!names.is_empty())
             .then(|| format!("{} of {} sites: {shown}{more}", names.len(), sites.len()))
     };
-    let online = || sites.iter().filter(|it| it.1).map(|(.., part)| &part["status"]);
+    let online = || sites.iter().filter(|it| it.1).map(|(_, _, part, _)| &part["status"]);
     let sum = |field: &str| online().map(|it| it[field].count()).fold(0, u32::saturating_add);
     let mut status = json!({ "observedGeneration": parent["metadata"]["generation"] });
     status.set("conditions", parent["status"]["conditions"].clone());
     for field in FIELDS.into_iter().chain(["unavailableReplicas"]) {
         status.set(field, unless_zero(sum(field)));
     }
+    let updated =
+        sites.iter().filter(|it| it.1 && it.3).map(|it| it.2["status"]["updatedReplicas"].count());
+    status.set("updatedReplicas", unless_zero(updated.fold(0, u32::saturating_add)));
     // kubectl compares the sums with the replicas of one site. It waits for as long as this is the larger.
     let each = parent["spec"]["replicas"].count();
     let due = online().map(|it| it["replicas"].count().max(each)).fold(0, u32::saturating_add);
@@ -198,8 +210,12 @@ pub(super) fn of_sites(parent: &Value, sites: &[(&str, bool, &Value)], now: &str
         _ if parent["spec"]["paused"].is_true() => {
             ("Unknown", "DeploymentPaused", "Deployment is paused".into())
         }
+        _ if is_undone => ("False", TIMED_OUT, "The new version has failed in a wave.".into()),
         (Some(sites), _) => ("False", TIMED_OUT, format!("The rollout has stalled in {sites}")),
         (_, Some(sites)) => ("True", "ReplicaSetUpdated", format!("Progressing in {sites}")),
+        _ if sites.iter().any(|it| it.1 && !it.3) => {
+            ("True", "ReplicaSetUpdated", "Some sites wait for their wave.".into())
+        }
         _ => ("True", COMPLETE, "Each site within reach has successfully progressed.".into()),
     };
     set_condition(&mut status, "Progressing", state, reason, &message, now);

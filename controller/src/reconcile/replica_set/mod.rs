@@ -1,9 +1,10 @@
 //! Keeps a ReplicaSet at its number of pods.
 
 mod plan;
+mod standbys;
 
 use serde_json::{Value, json};
-use skerry_objects::annotations::{GATED, STAND_IN};
+use skerry_objects::annotations::{GATED, STAND_IN, WAVE_NODES};
 use skerry_objects::selector::LabelSelector;
 use skerry_objects::{Kind, Status};
 
@@ -21,14 +22,33 @@ use crate::work::Work;
 
 pub(crate) fn reconcile(state: &mut State, key: &Key) -> Result<(), Status> {
     let Some(set) = state.store.get(key)?.filter(|_| !is_ending(state, key)) else { return Ok(()) };
-    let owned = claim(state, key, &set, Kind::Pod)?;
-    let (mut plan, stages) = decide(state, key, &set, &owned)?;
+    let all = claim(state, key, &set, Kind::Pod)?;
+    let (spares, owned): (Vec<Key>, Vec<Key>) = all
+        .into_iter()
+        .partition(|pod| state.view.pod(pod).is_some_and(|pod| pod.standby.is_some()));
+    let (mut plan, stages, is_old) = decide(state, key, &set, &owned)?;
     plan.create = plan.create.saturating_sub(leases_of_a_former_owner(state, key, &set)?);
     let is_away = |pod| state.view.pod(pod).is_some_and(|pod| pod.written_off && pod.is_active());
     let stands_in = owned.iter().any(is_away);
-    let new = (plan.create > 0).then(|| (new_pod(&set, stands_in), plan.create));
+    // After that it is woken again, with a replica more.
+    if plan.create > 0 && standbys::promote(state, key, &spares, stands_in)? {
+        return Ok(());
+    }
+    let wave = set.annotation(WAVE_NODES).filter(|_| !is_old).map(str::to_owned);
+    let new = (plan.create > 0).then(|| (new_pod(&set, stands_in, wave.clone()), plan.create));
     let failure = pods::create(state, key, Work::ReplicaSet(key.clone()), new)?;
-    shed(state, key, &owned, &plan)?;
+    shed(state, key, &owned, &plan, is_old)?;
+    if plan.delete.is_empty() {
+        standbys::tend(state, key, &set, &owned, &spares)?;
+    }
+    for key in &owned {
+        let waiting = state.view.pod(key).filter(|pod| pod.awaits_node());
+        if waiting
+            .is_some_and(|pod| pod.demands.rules.wave.as_ref().map(ToString::to_string) != wave)
+        {
+            state.edit(key, |pod| pod.annotate(WAVE_NODES, wave.clone()))?;
+        }
+    }
     if set.annotation(GATED).is_none() {
         for pod in &owned {
             if state.view.pod(pod).is_some_and(|pod| pod.gate != Gate::Open && pod.is_active()) {
@@ -86,8 +106,8 @@ pub(super) fn retire(state: &mut State, key: &Key) -> Result<(), Status> {
     if written_off.is_empty() {
         return Ok(());
     }
-    let (plan, _) = decide(state, key, &set, &written_off)?;
-    shed(state, key, &written_off, &plan)
+    let (plan, _, is_old) = decide(state, key, &set, &written_off)?;
+    shed(state, key, &written_off, &plan, is_old)
 }
 
 /// For a set that its Deployment has come back to. A pod that has given way stays stopped for as long as
@@ -100,16 +120,17 @@ pub(super) fn renew_ousted(state: &mut State, key: &Key, set: &Value) -> Result<
     let owned = view.dependents.get(&set["metadata"]["uid"].text().into());
     let ousted: Vec<Key> =
         owned.filter(|pod| view.pod(pod).is_some_and(is_ousted)).cloned().collect();
-    shed(state, key, &ousted, &Plan { delete: (0..ousted.len()).collect(), ..Plan::default() })
+    pods::delete(state, key, &ousted)
 }
 
-/// The plan, whose positions are those of `pods`, and the stages of the pods that count.
+/// The plan, whose positions are those of `pods`, the stages of the pods that count, and whether the
+/// set's Deployment has moved on from it.
 fn decide(
     state: &State,
     key: &Key,
     set: &Value,
     pods: &[Key],
-) -> Result<(Plan, Vec<Stage>), Status> {
+) -> Result<(Plan, Vec<Stage>, bool), Status> {
     let view = &state.view;
     let replicas = set["spec"]["replicas"].count() as usize;
     let awaited_successors = awaited_successors(state, key, set)?;
@@ -123,6 +144,11 @@ fn decide(
     {
         goal.keep_written_off = final_replicas(state, key)?.unwrap_or(replicas);
     }
+    let wave = set.annotation(WAVE_NODES).and_then(|text| LabelSelector::parse(text).ok());
+    let is_beyond_wave = |pod: &PodView| {
+        let node = pod.node().and_then(|name| view.node(name));
+        wave.as_ref().zip(node).is_some_and(|(wave, node)| !wave.matches(&node.labels))
+    };
     let replica = |key: &Key| match view.pod(key) {
         None => Replica {
             node: None,
@@ -130,6 +156,7 @@ fn decide(
             created: "",
             standing: Standing::Leaving,
             stand_in: false,
+            goes_last: false,
         },
         Some(pod) => {
             // Such a pod must never have a copy while it may still run.
@@ -150,16 +177,24 @@ fn decide(
                 created: &pod.created,
                 standing,
                 stand_in: pod.stand_in,
+                goes_last: awaited_successors.is_some()
+                    && (view.is_deferred(pod) || is_beyond_wave(pod)),
             }
         }
     };
     let replicas: Vec<Replica> = pods.iter().map(replica).collect();
     let stages =
         replicas.iter().filter(|replica| replica.counts()).map(|replica| replica.stage).collect();
-    Ok((plan::plan(goal, &replicas), stages))
+    Ok((plan::plan(goal, &replicas), stages, awaited_successors.is_some()))
 }
 
-fn shed(state: &mut State, key: &Key, pods: &[Key], plan: &Plan) -> Result<(), Status> {
+fn shed(
+    state: &mut State,
+    key: &Key,
+    pods: &[Key],
+    plan: &Plan,
+    is_old: bool,
+) -> Result<(), Status> {
     let now = state.now.stamp();
     for &at in &plan.write_off {
         state.edit(&pods[at], |pod| {
@@ -167,13 +202,14 @@ fn shed(state: &mut State, key: &Key, pods: &[Key], plan: &Plan) -> Result<(), S
         })?;
     }
     let doomed: Vec<Key> = plan.delete.iter().map(|&at| pods[at].clone()).collect();
-    pods::delete(state, key, &doomed)
+    if is_old { pods::supersede(state, key, &doomed) } else { pods::delete(state, key, &doomed) }
 }
 
-fn new_pod(set: &Value, stands_in: bool) -> Value {
+fn new_pod(set: &Value, stands_in: bool, wave: Option<String>) -> Value {
     let mut pod = pods::from_template(set, &set["spec"]["template"], &Pins::of(set));
     pod.annotate(GATED, set.annotation(GATED).map(str::to_owned));
     pod.annotate(STAND_IN, stands_in.then(|| "true".to_owned()));
+    pod.annotate(WAVE_NODES, wave);
     pod
 }
 

@@ -27,6 +27,8 @@ pub(super) struct Replica<'a> {
     pub created: &'a str,
     pub standing: Standing,
     pub stand_in: bool,
+    /// The update has yet to reach its node.
+    pub goes_last: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,7 +62,7 @@ impl Replica<'_> {
 
     /// How much would be lost by deleting it. Where there are stand-ins they go before any other pod
     /// that may be serving, so that an outage stops none of those.
-    fn worth(&self, beside_stand_ins: bool) -> (bool, bool, bool, Stage) {
+    fn worth(&self, beside_stand_ins: bool) -> (bool, bool, bool, Stage, bool) {
         let stage = if let Stage::Ready { .. } = self.stage {
             Stage::Ready { since: None }
         } else {
@@ -68,7 +70,7 @@ impl Replica<'_> {
         };
         let may_serve = matches!(stage, Stage::Unknown | Stage::Ready { .. });
         let is_spared = beside_stand_ins && may_serve && !self.stand_in;
-        (self.node.is_some(), self.standing != Standing::Replaced, is_spared, stage)
+        (self.node.is_some(), self.standing != Standing::Replaced, is_spared, stage, self.goes_last)
     }
 }
 
@@ -140,6 +142,7 @@ mod tests {
             created: &times[at],
             standing: pods[at].2,
             stand_in: false,
+            goes_last: false,
         };
         plan(
             Goal {

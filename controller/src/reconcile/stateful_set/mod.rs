@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use skerry_objects::{Kind, REVISION_HASH, Status};
 
 use self::plan::{Goal, Health, Member, Members, Version};
+use super::configs;
 use super::history::{History, Revision};
 use super::ownership::{claim_if, is_ending};
 use super::pods::{self, Availability};
@@ -36,6 +37,7 @@ pub(crate) fn reconcile(state: &mut State, key: &Key) -> Result<(), Status> {
     let Some(object) = state.store.get(key)?.filter(|_| !is_ending(state, key)) else {
         return Ok(());
     };
+    let object = configs::resolve(state, key, object)?;
     let history = History::sync(state, key, &object)?;
     let is_current = |revision: &&Revision| object["status"]["currentRevision"] == revision.label();
     let current = history.earlier.iter().find(is_current).unwrap_or(&history.latest);
@@ -61,11 +63,17 @@ pub(crate) fn reconcile(state: &mut State, key: &Key) -> Result<(), Status> {
     let plan = plan::plan(&set.goal, &set.members);
     // A claim must know whether it goes with its pod before that pod is deleted.
     claims::set_owners(state, &set)?;
-    let doomed: Vec<Key> = plan.delete.iter().map(|ordinal| set.pod_key(*ordinal)).collect();
-    pods::delete(state, key, &doomed)?;
+    let is_update =
+        |ordinal: &u32| set.members.get(ordinal).is_some_and(|it| set.goal.replaces(*ordinal, it));
+    let [outdated, surplus] = [true, false].map(|wanted| {
+        let doomed = plan.delete.iter().filter(|ordinal| is_update(ordinal) == wanted);
+        Vec::from_iter(doomed.map(|ordinal| set.pod_key(*ordinal)))
+    });
+    pods::supersede(state, key, &outdated)?;
+    pods::delete(state, key, &surplus)?;
     let refusal = create(state, &set, &plan.create)?;
     let stall = staging::stage(state, &set, &plan.stage)?;
-    if refusal.is_none() && !(plan.create.is_empty() && doomed.is_empty()) {
+    if refusal.is_none() && !(plan.create.is_empty() && plan.delete.is_empty()) {
         // The change wakes it again, and it sums up then.
         return Ok(());
     }

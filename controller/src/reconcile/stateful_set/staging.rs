@@ -38,7 +38,12 @@ pub(super) fn survey(state: &mut State, set: &mut Set, owned: &[Key]) -> Result<
             && (is_tied || !is_away)
             && revision_of(&state.view, key) == Some(set.latest.label());
         match set.members.get_mut(&ordinal).filter(|pod| set.goal.replaces(ordinal, pod)) {
-            Some(member) if is_sound => member.staged |= stager.gate == Gate::Staged && !is_away,
+            Some(member) if is_sound => {
+                let pod = key.sibling(Kind::Pod, key.name.trim_end_matches(SUFFIX));
+                let is_put_off =
+                    state.view.pod(&pod).is_some_and(|pod| state.view.is_deferred(pod));
+                member.staged |= stager.gate == Gate::Staged && !is_away && !is_put_off
+            }
             // It has never run, so there is nothing to wait for.
             _ => drop(delete_object(state, key, Some(0), Propagation::Background)?),
         }
@@ -60,6 +65,9 @@ pub(super) fn stage(
         let why = match state.store.get(&key)? {
             Some(found) if found.annotation(GATED).is_none() => {
                 Some(format!("another pod has the name {}", key.name))
+            }
+            Some(_) if state.view.pod(&pod).is_some_and(|pod| state.view.is_deferred(pod)) => {
+                Some("its node is held, or outside its maintenance window".into())
             }
             Some(stager) => obstacle(&stager["status"]),
             None => create(state, set, &pod, &key).map(|()| None)?,

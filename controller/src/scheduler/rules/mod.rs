@@ -7,7 +7,8 @@ mod taints;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use skerry_objects::annotations::IN_SITE;
+use skerry_objects::annotations::{IN_SITE, STANDBY_FOR, WAVE_NODES};
+use skerry_objects::selector::LabelSelector;
 use skerry_objects::{SITE, variables};
 use skerry_protocol::NodeName;
 
@@ -31,6 +32,8 @@ pub(crate) struct Rules {
     pub site: Option<String>,
     /// The variables that it uses, each with whether it cannot run without.
     variables: BTreeMap<String, bool>,
+    /// The nodes of the wave that it is for.
+    pub wave: Option<LabelSelector>,
     required: Option<NodeSelector>,
     /// With their weights.
     preferred: Vec<(i64, NodeTerm)>,
@@ -79,11 +82,14 @@ impl Rules {
     pub(crate) fn of_pod(pod: &Value, labels: &Labels) -> Self {
         let (spec, namespace) = (&pod["spec"], pod["metadata"]["namespace"].text());
         let constraints = spec["topologySpreadConstraints"].items();
+        // A standby is tied to its owner's site, and is no replica.
+        let constraints = if pod.annotation(STANDBY_FOR).is_some() { &[] } else { constraints };
         Self {
             pod_terms: PodTerm::all(&spec["affinity"], namespace, labels),
             spread: constraints.iter().map(|it| Spread::of(it, labels)).collect(),
             site: labels.get(SITE).filter(|_| pod.annotation(IN_SITE).is_some()).cloned(),
             variables: variables::used(pod),
+            wave: pod.annotation(WAVE_NODES).and_then(|text| LabelSelector::parse(text).ok()),
             ..Self::of(spec)
         }
     }

@@ -68,7 +68,7 @@ fn exports_from_kubernetes_are_taken() {
     assert_eq!(event["eventTime"], "2030-01-01T00:00:00.000000Z");
     stored(object(
         Kind::Node,
-        "metadata: {annotations: {skerry.dev/key: k}, labels: {skerry.dev/a: b}}",
+        "metadata: {annotations: {skerry.dev/certificate: k}, labels: {skerry.dev/a: b}}",
     ));
     stored(object(
         Kind::Image,
