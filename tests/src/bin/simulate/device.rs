@@ -1,9 +1,10 @@
 //! A device: power, a card, downloads, a compiler and containers, around the real agent's decisions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use skerry_agent::simulation::{Agent, Effect, Input, Member, Rows};
+use skerry_agent::simulation::{Agent, Effect, Input, Member, Rows, Sight};
 use skerry_protocol::{ConnectionId, Digest, NodeName, PodUid, Up};
 
 use crate::broker::{Broker, End, Packet, Wire};
@@ -33,6 +34,9 @@ pub(crate) struct Device {
     pub card_stalls_until: Duration,
     /// It takes effect at the next commit.
     pub doomed: Option<Crash>,
+    pub lan_cut_until: Duration,
+    /// Nobody leaves a hold in place once the world has healed.
+    is_healed: bool,
 }
 
 struct Process {
@@ -70,11 +74,34 @@ impl Device {
             boot_at,
             card_stalls_until: Duration::ZERO,
             doomed: None,
+            lan_cut_until: Duration::ZERO,
+            is_healed: false,
         }
     }
 
     pub(crate) fn agent(&self) -> Option<&Agent> {
         self.process.as_ref().map(|process| &process.agent)
+    }
+
+    pub(crate) fn look(&mut self, look: impl Fn(Ipv4Addr) -> Sight) {
+        if let Some(process) = &mut self.process {
+            process.agent.look(look);
+        }
+    }
+
+    pub(crate) fn hold(&mut self, is_held: bool, env: &Env) {
+        if let Some(process) = &mut self.process {
+            env.trace(End::Device(self.number), if is_held { "is held" } else { "is released" });
+            process.agent.handle(Input::Hold(is_held), env.now - process.booted);
+        }
+    }
+
+    /// It has power, its card takes writes, and it has the image.
+    pub(crate) fn could_start(&self, image: &str, now: Duration) -> bool {
+        let is_writing = self.process.as_ref().map(|it| it.chores.contains_key(&Subject::Card));
+        let is_stalled = self.card_stalls_until > now;
+        is_writing.is_some_and(|is_writing| !(is_writing && is_stalled))
+            && self.shelf.contains(&digest(image))
     }
 
     fn end(&self) -> End {
@@ -113,6 +140,7 @@ impl Device {
             let agent = Agent::boot(&self.member, &self.card, env.rng.u64(..));
             self.process =
                 Some(Process { agent, booted: env.now, connection: None, chores: BTreeMap::new() });
+            self.release_if_healed(env);
             return Ok(());
         };
         let due = process.chores.extract_if(.., |_, (at, _)| *at <= env.now).next();
@@ -231,6 +259,7 @@ impl Device {
             }
             Chore::Start(pod) => {
                 let end = oracle.runs_once(pod).then_some((500..40_000, Chore::Exit(pod, 0)));
+                let end = end.or(oracle.crashes(pod).then_some((100..4_000, Chore::Exit(pod, 1))));
                 (Some(Input::Started(pod)), end)
             }
             Chore::Exit(pod, code) => {
@@ -264,5 +293,13 @@ impl Device {
 
     pub(crate) fn heal(&mut self, env: &Env) {
         (self.doomed, self.boot_at, self.card_stalls_until) = (None, env.now, Duration::ZERO);
+        (self.lan_cut_until, self.is_healed) = (Duration::ZERO, true);
+        self.hold(false, env);
+    }
+
+    fn release_if_healed(&mut self, env: &Env) {
+        if self.is_healed && self.member.read(&self.card).is_held {
+            self.hold(false, env);
+        }
     }
 }

@@ -21,6 +21,8 @@ pub(crate) enum Event {
     Fault,
     Change,
     Strike(Fault),
+    /// Only has the devices look at the LAN again.
+    Glance,
 }
 
 pub(crate) struct Env {

@@ -1,6 +1,7 @@
 //! What goes wrong.
 
 use crate::broker::{End, Weather};
+use crate::env::Event;
 use crate::world::World;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,6 +25,10 @@ pub(crate) enum Fault {
     CrashDevice(Crash),
     StallCard,
     JumpClock,
+    /// One device hears none of the others.
+    SplitLan,
+    /// A person at a device holds its updates, or releases them.
+    Hold,
     // The embedded broker does none of the rest.
     CutController,
     FalseWill,
@@ -53,6 +58,9 @@ const ANYWHERE: &[Fault] = &[
 const OUTSIDE: &[Fault] =
     &[Fault::CutController, Fault::FalseWill, Fault::Replay, Fault::ChangeWeather];
 
+const ON_SITE: &[Fault] =
+    &[Fault::SplitLan, Fault::SplitLan, Fault::CutPower, Fault::CutPower, Fault::Hold, Fault::Hold];
+
 const YEAR: i64 = 365 * 24 * 3600;
 
 impl World {
@@ -62,6 +70,7 @@ impl World {
         let mut faults: Vec<_> =
             ANYWHERE.iter().chain(outside).copied().filter(|_| self.env.chance(60)).collect();
         faults.push(Fault::CutDevice);
+        faults.extend(ON_SITE.iter().filter(|_| self.on_site));
         faults
     }
 
@@ -106,6 +115,11 @@ impl World {
             Fault::StallCard => device.card_stalls_until = until,
             // Only the controller reads a wall clock.
             Fault::JumpClock => host.wall_origin = env.rng.i64(0..80 * YEAR),
+            Fault::SplitLan => {
+                device.lan_cut_until = until;
+                env.schedule(until, Event::Glance);
+            }
+            Fault::Hold => device.hold(env.chance(75), env),
             Fault::FalseWill => broker.false_will(env, end),
             Fault::Replay => (0..20).for_each(|_| broker.replay(env)),
         }

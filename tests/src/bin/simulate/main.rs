@@ -8,6 +8,7 @@ mod device;
 mod env;
 mod faults;
 mod host;
+mod lan;
 mod oracle;
 mod users;
 mod world;
@@ -25,7 +26,7 @@ use crate::oracle::{Invariant, Violation};
 const USAGE: &str =
     "usage: cargo xtask simulate [--seeds N] [--from SEED] | --replay SEED | --plant";
 /// With no arguments, as in CI.
-const QUICK_SEEDS: u64 = 40;
+const QUICK_SEEDS: u64 = 48;
 /// One bug fails many seeds, and a few of them are enough.
 const MAX_FAILURES: usize = 10;
 

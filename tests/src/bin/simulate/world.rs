@@ -29,6 +29,7 @@ pub(crate) struct World {
     pub devices: Vec<Device>,
     pub oracle: Oracle,
     pub outside_broker: bool,
+    pub on_site: bool,
     users: Users,
     /// Empty once the world has healed.
     faults: Vec<Fault>,
@@ -36,14 +37,16 @@ pub(crate) struct World {
 }
 
 pub(crate) fn run(seed: u64, keys: &Keys, tracing: bool) -> Checked {
-    let mut world = World::new(Env::new(seed, tracing), keys);
+    let mut world = World::new(Env::new(seed, tracing), keys, seed % 3 == 2);
     let outcome = world.suffer().and_then(|()| world.heal());
     outcome.map_err(|violation| violation.at(world.env.now))
 }
 
 impl World {
-    fn new(mut env: Env, keys: &Keys) -> Self {
-        let (nodes, outside_broker) = (env.pick(&[2, 2, 3, 3, 4]), env.chance(60));
+    /// A run `on_site` has standbys, waves and holds in place of the other workloads.
+    fn new(mut env: Env, keys: &Keys, on_site: bool) -> Self {
+        let sizes: &[usize] = if on_site { &[3, 4, 5] } else { &[2, 2, 3, 3, 4] };
+        let (nodes, outside_broker) = (env.pick(sizes), env.chance(60));
         env.trace("world", format_args!("{nodes} nodes; outside broker: {outside_broker}"));
         let member = |number| Member {
             name: node_name(number),
@@ -60,7 +63,8 @@ impl World {
         let device = |(number, member)| Device::new(number, member, env.in_millis(0..2_000));
         Self {
             devices: members.into_iter().enumerate().map(device).collect(),
-            users: Users::new(&mut env, nodes),
+            users: Users::new(&mut env, nodes, on_site),
+            on_site,
             env,
             broker: Broker::default(),
             host: Host::new(installation),
@@ -79,6 +83,11 @@ impl World {
         if self.env.chance(60) {
             self.inject(Fault::ChangeWeather);
         }
+        if self.on_site && self.env.chance(60) {
+            let at = self.env.in_millis(20_000..60_000);
+            self.env.schedule(at, Event::Strike(Fault::Hold));
+            self.env.schedule(at, Event::Strike(Fault::Hold));
+        }
         for event in [Event::Fault, Event::Change] {
             let at = self.env.in_millis(0..30_000);
             self.env.schedule(at, event);
@@ -93,6 +102,7 @@ impl World {
         self.broker.heal();
         self.host.heal(&self.env);
         self.devices.iter_mut().for_each(|device| device.heal(&self.env));
+        self.env.schedule(self.env.now, Event::Glance);
         self.advance(self.env.now + seconds(1))?;
         self.users.repair(&mut self.env, &mut self.host, &mut self.oracle);
 
@@ -139,6 +149,9 @@ impl World {
                 Some(End::Device(number)) => devices[number].step(env, broker, oracle)?,
                 None => env.due().into_iter().for_each(|event| self.happen(event)),
             }
+            if self.on_site {
+                self.look_around()?;
+            }
         }
     }
 
@@ -148,6 +161,7 @@ impl World {
             Event::Wire(End::Controller, id, wire) => self.host.wire(env, id, wire),
             Event::Wire(End::Device(number), id, wire) => self.devices[number].wire(env, id, wire),
             Event::Will(end, id) => self.broker.will(env, end, id),
+            Event::Glance => {}
             Event::Fault | Event::Change if self.faults.is_empty() => {}
             Event::Fault => {
                 let fault = env.pick(&self.faults);

@@ -5,7 +5,7 @@ use skerry_protocol::pod::Source;
 
 use super::{Checked, Oracle, count, demand, holds, image, text};
 use crate::device::{Device, node_name, number_of};
-use crate::users::CONFIG_MAP;
+use crate::users::{CONFIG_MAP, CRASHING_IMAGE};
 
 impl Oracle {
     /// No pod runs that is not stored, since that is checked throughout.
@@ -43,6 +43,11 @@ impl Oracle {
             demand!(Convergence, pod.completed && !runs, "{name} is {phase}; runs: {runs}");
             return Ok(());
         }
+        if pod.standby {
+            let reason = &object["status"]["reason"];
+            demand!(Convergence, !runs && reason == "Standby", "{name} is {reason}; runs: {runs}");
+            return Ok(());
+        }
         let is_ready = phase == "Running" && holds(object, "Ready");
         demand!(
             Convergence,
@@ -63,9 +68,17 @@ impl Oracle {
 
     fn is_rolled_out(&self, deployment: &Value) -> Checked {
         let (metadata, spec) = (&deployment["metadata"], &deployment["spec"]);
+        self.standbys_agree(deployment)?;
+        if image(&spec["template"]) == CRASHING_IMAGE {
+            return self.is_undone();
+        }
         let (name, wanted) = (text(&metadata["name"]), count(&spec["replicas"]));
         let owner = Some(text(&metadata["uid"]));
-        let pods = || self.pods.values().filter(|pod| pod.stored && pod.owner.as_deref() == owner);
+        let pods = || {
+            self.pods
+                .values()
+                .filter(|pod| pod.stored && !pod.standby && pod.owner.as_deref() == owner)
+        };
         let found = pods().count() as u64;
         demand!(Convergence, found == wanted, "{name} has {found} pods, not {wanted}");
         let is_current = pods().all(|pod| pod.image == image(&spec["template"]));

@@ -1,6 +1,7 @@
 //! Sees every commit and every container, and says when a promise is broken. It judges from the
 //! objects as users see them, and shares no logic with the product.
 
+mod autonomy;
 mod convergence;
 mod others;
 mod pods;
@@ -17,6 +18,7 @@ use skerry_controller::simulation::Objects;
 use skerry_protocol::site::Plan;
 use skerry_protocol::{PodUid, Version};
 
+use self::autonomy::Autonomy;
 use self::pods::Pod;
 pub(crate) use self::store::{Promise, SERIAL};
 use crate::broker::End;
@@ -34,6 +36,9 @@ pub(crate) enum Invariant {
     Recreate,
     Room,
     NoStorm,
+    Failover,
+    Canary,
+    Hold,
     Convergence,
     Silence,
     NoPanic,
@@ -99,6 +104,7 @@ pub(crate) struct Oracle {
     versions: BTreeMap<usize, Option<Version>>,
     /// The site on each device's card.
     plans: BTreeMap<usize, Plan>,
+    autonomy: Autonomy,
 }
 
 impl Oracle {
@@ -107,6 +113,7 @@ impl Oracle {
         env.trace(node, format_args!("commits {now:?}, of which have ended {:?}", card.ended));
         let before = self.versions.insert(device, now).flatten();
         demand!(Monotonicity, before <= now, "{node} went from {before:?} back to {now:?}");
+        self.autonomy.note_hold(device, card.is_held, env.now);
         self.plans.extend(card.plan.clone().map(|plan| (device, plan)));
         Ok(())
     }

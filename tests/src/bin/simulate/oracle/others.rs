@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{Checked, Oracle, count, demand, holds, image, text};
-use crate::users::{CRON, DAEMONS, JOB, NODE_MILLICORES, QUOTA_MILLICORES, STATEFUL};
+use crate::users::{
+    CRASHING_IMAGE, CRON, DAEMONS, JOB, NODE_MILLICORES, QUOTA_MILLICORES, STATEFUL,
+};
 
 fn millicores(pod: &Value) -> u64 {
     let request = text(&pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]);
@@ -82,6 +84,9 @@ impl Oracle {
             ),
         ] {
             let Some(set) = self.get(plural, app) else { continue };
+            if image(&set["spec"]["template"]) == CRASHING_IMAGE {
+                return self.is_undone();
+            }
             let (found, template) = (pods_of(app).count() as u64, &set["spec"]["template"]);
             demand!(Convergence, Some(found) == wanted, "{app} has {found} pods, not {wanted:?}");
             demand!(

@@ -8,6 +8,7 @@ use skerry_protocol::PodUid;
 use super::{Checked, Invariant, Oracle, Violation, demand, holds, image, text};
 use crate::broker::End;
 use crate::env::Env;
+use crate::users::CRASHING_IMAGE;
 
 /// What is known of a pod. It outlasts the object.
 #[derive(Debug, Clone, Default)]
@@ -37,10 +38,13 @@ pub(super) struct Pod {
     /// A user has moved on from its version, though perhaps come back to it since.
     superseded: bool,
     /// Terminating, or gone.
-    doomed: bool,
+    pub doomed: bool,
+    /// It is a standby now.
+    pub standby: bool,
+    was_standby: bool,
     deleted_by_user: bool,
     /// Some pod has named it in `replaces`.
-    succeeded: bool,
+    pub succeeded: bool,
     /// Its node was unreachable at a time when another version was free to start.
     excused: bool,
 }
@@ -105,14 +109,17 @@ impl Oracle {
         let deployment = known.owner.as_ref().and_then(|uid| self.deployment(uid));
         let is_outdated =
             deployment.is_some_and(|it| image(&it["spec"]["template"]) != known.image);
+        let standby = !metadata["annotations"]["skerry.dev/standby-for"].is_null();
         let pod = Pod {
+            standby,
+            was_standby: known.was_standby || standby,
             superseded: known.superseded || is_outdated,
             node: (object["spec"]["nodeName"].as_str())
                 .unwrap_or(text(&object["status"]["nominatedNodeName"]))
                 .to_owned(),
             stored: true,
             completed: known.completed || matches!(phase, "Succeeded" | "Failed"),
-            gated: !metadata["annotations"]["skerry.dev/gated"].is_null(),
+            gated: standby || !metadata["annotations"]["skerry.dev/gated"].is_null(),
             written_off: super::is_written_off(object),
             serving: if phase == "Unknown" { known.serving } else { holds(object, "Ready") },
             doomed: !metadata["deletionTimestamp"].is_null(),
@@ -137,22 +144,30 @@ impl Oracle {
     /// A serving pod of a Deployment is deleted only if a user's change calls for that, or if it is
     /// a replacement that is no longer needed.
     fn check_deletion(&mut self, pod: &Pod) -> Checked {
-        let Some(owner) = pod.owner.as_ref().filter(|_| !pod.leased && !pod.deleted_by_user) else {
+        let Some(owner) =
+            pod.owner.as_ref().filter(|_| !pod.leased && !pod.deleted_by_user && !pod.standby)
+        else {
             return Ok(());
         };
         let Some(spec) = self.deployment(owner).map(|it| &it["spec"]) else { return Ok(()) };
         // A rollout back to a version may have less room than that version has pods that return.
-        if image(&spec["template"]) != pod.image || (pod.superseded && !pod.written_off) {
+        let is_undone = pod.image == CRASHING_IMAGE || self.has_failed_wave();
+        if is_undone
+            || image(&spec["template"]) != pod.image
+            || (pod.superseded && !pod.written_off)
+        {
             return Ok(());
         }
         let (name, replicas) = (&pod.name, super::count(&spec["replicas"]));
-        let left = self.pods.values().filter(|it| !it.doomed && it.is_sibling(pod)).count() as u64;
+        let left =
+            self.pods.values().filter(|it| !it.doomed && !it.standby && it.is_sibling(pod)).count()
+                as u64;
         demand!(
             LinkAlone,
             left >= replicas,
             "{name} is deleted, which leaves {left} of {replicas}"
         );
-        if pod.serving && !pod.replacement {
+        if pod.serving && !pod.replacement && !pod.was_standby {
             let shrinkage = self.shrinkage.entry(owner.clone()).or_default();
             demand!(LinkAlone, *shrinkage > 0, "{name} is deleted, and is no replacement");
             *shrinkage -= 1;
@@ -168,6 +183,10 @@ impl Oracle {
 
     pub(crate) fn runs_once(&self, uid: PodUid) -> bool {
         self.pods[&uid].once
+    }
+
+    pub(crate) fn crashes(&self, uid: PodUid) -> bool {
+        self.pods[&uid].image == CRASHING_IMAGE
     }
 
     pub(crate) fn starts(&mut self, env: &Env, device: usize, uid: PodUid) -> Checked {
@@ -194,20 +213,22 @@ impl Oracle {
         }
         demand!(SingleCopy, self.running.insert((device, uid)), "{node} starts {name} twice");
         self.pods.entry(uid).and_modify(|pod| pod.started = true);
-        Ok(())
+        self.check_takeover(uid, env.now)
     }
 
     pub(crate) fn told_to_stop(&self, env: &Env, device: usize, uid: PodUid) -> Checked {
         let (node, pod) = (End::Device(device), &self.pods[&uid]);
         env.trace(node, format_args!("stops {}", pod.name));
-        let is_due = pod.leased || pod.doomed || pod.succeeded;
+        let is_due =
+            pod.leased || pod.doomed || pod.succeeded || pod.was_standby || self.crashes(uid);
         demand!(LinkAlone, is_due, "{node} stops {}, which nobody deleted or replaced", pod.name);
-        Ok(())
+        self.check_hold(device, uid)
     }
 
     pub(crate) fn ended(&mut self, env: &Env, device: usize, uid: PodUid) {
         env.trace(End::Device(device), format_args!("{} has ended", self.pods[&uid].name));
         self.running.remove(&(device, uid));
+        self.autonomy.note_end(uid);
     }
 
     pub(crate) fn lost_power(&mut self, device: usize) {

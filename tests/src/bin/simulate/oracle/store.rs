@@ -68,6 +68,7 @@ impl Oracle {
         }
         self.check_promises()?;
         self.follow_pods()?;
+        self.follow_autonomy(env.now)?;
         self.follow_others()
     }
 

@@ -1,6 +1,7 @@
 //! The people who change the cluster. They know only its API.
 
 mod others;
+mod site;
 
 use serde_json::{Value, json};
 use skerry_protocol::Digest;
@@ -8,6 +9,8 @@ use skerry_protocol::api::{Method, Request};
 
 use self::others::Others;
 pub(crate) use self::others::{CRON, DAEMONS, JOB, NODE_MILLICORES, QUOTA_MILLICORES, STATEFUL};
+use self::site::Site;
+pub(crate) use self::site::{GUARDED, WAVED};
 use crate::device::node_name;
 use crate::env::Env;
 use crate::host::Host;
@@ -16,6 +19,8 @@ use crate::oracle::{Oracle, Promise, SERIAL};
 const GOOD_IMAGES: [&str; 3] = ["app:v1", "app:v2", "app:v3"];
 /// It is stored, and no device can compile it.
 pub(crate) const BROKEN_IMAGE: &str = "app:broken";
+/// It is ready for a moment, and then ends.
+pub(crate) const CRASHING_IMAGE: &str = "app:crashing";
 /// Nobody has pushed it.
 const MISSING_IMAGE: &str = "app:missing";
 pub(crate) const CONFIG_MAP: &str = "settings";
@@ -31,7 +36,7 @@ pub(crate) fn digest(image: &str) -> Digest {
 }
 
 pub(crate) fn stored_images() -> impl Iterator<Item = &'static str> {
-    GOOD_IMAGES.into_iter().chain([BROKEN_IMAGE])
+    GOOD_IMAGES.into_iter().chain([BROKEN_IMAGE, CRASHING_IMAGE])
 }
 
 /// A Deployment as its user last wrote it. Only `image` and `replicas` change within a run.
@@ -49,6 +54,8 @@ struct Workload {
 pub(crate) struct Users {
     workloads: Vec<Workload>,
     others: Others,
+    /// In place of all the other workloads.
+    site: Option<Site>,
     nodes: usize,
     writes: u64,
 }
@@ -140,11 +147,12 @@ fn apply_request(items: &[Value]) -> Request {
 }
 
 impl Users {
-    pub(crate) fn new(env: &mut Env, nodes: usize) -> Self {
+    pub(crate) fn new(env: &mut Env, nodes: usize, on_site: bool) -> Self {
         let count = env.rng.u16(1..=DEPLOYMENTS);
         Self {
             workloads: (0..count).map(|n| Workload::new(env, n, nodes)).collect(),
             others: Others::new(env, nodes),
+            site: on_site.then(|| Site::new(env, nodes)),
             nodes,
             writes: 0,
         }
@@ -160,12 +168,17 @@ impl Users {
         let items: Vec<_> = stored_images().map(image).chain([service]).collect();
         host.request(apply_request(&items), Promise::Accepted);
         self.configure(env, host);
+        if let Some(site) = &self.site {
+            return site.set_up(env, host);
+        }
         self.others.set_up(env, host);
         (0..self.workloads.len()).for_each(|at| self.deploy(env, host, at));
     }
 
     pub(crate) fn act(&mut self, env: &mut Env, host: &mut Host, oracle: &mut Oracle) {
-        if env.chance(45) {
+        if let Some(site) = &mut self.site {
+            return site.act(env, host, oracle);
+        } else if env.chance(45) {
             return self.others.act(env, host, oracle);
         }
         let at = env.rng.usize(..self.workloads.len());
@@ -203,6 +216,9 @@ impl Users {
 
     /// A rollout to an image that cannot run is meant to stall, so these are put right.
     pub(crate) fn repair(&mut self, env: &mut Env, host: &mut Host, oracle: &mut Oracle) {
+        if let Some(site) = &mut self.site {
+            return site.repair(env, host);
+        }
         self.others.repair(env, host);
         oracle.stateful_replicas = self.others.stateful_replicas();
         for at in 0..self.workloads.len() {

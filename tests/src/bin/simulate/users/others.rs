@@ -26,7 +26,7 @@ pub(super) struct Others {
     workloads: Vec<(&'static str, Value)>,
 }
 
-fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+pub(super) fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
     json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": name }, "spec": spec })
 }
 
@@ -104,7 +104,7 @@ fn cron_job(env: &mut Env) -> Value {
     )
 }
 
-fn write(env: &Env, host: &mut Host, object: &Value) {
+pub(super) fn write(env: &Env, host: &mut Host, object: &Value) {
     env.trace("user", format_args!("writes {object}"));
     host.request(apply_request(std::slice::from_ref(object)), Promise::Accepted);
 }
