@@ -70,7 +70,16 @@ impl TimeOfDay {
         *lock(&self.at_boot) = Some(unix.saturating_sub_unsigned(since_boot().as_secs()));
     }
 
-    pub(crate) fn now(&self) -> i64 {
+    pub(crate) fn is_told(&self) -> bool {
+        lock(&self.at_boot).is_some()
+    }
+
+    /// `None` early in the agent's run, while the controller may yet correct the device's clock.
+    pub(crate) fn after(&self, uptime: Duration) -> Option<i64> {
+        (self.is_told() || uptime >= Duration::from_secs(60)).then(|| self.now())
+    }
+
+    fn now(&self) -> i64 {
         let told = lock(&self.at_boot).map(|it| it.saturating_add_unsigned(since_boot().as_secs()));
         told.unwrap_or_else(|| clock_gettime(ClockId::Realtime).tv_sec)
     }

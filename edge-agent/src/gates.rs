@@ -37,9 +37,13 @@ impl Gates {
         self.opened_until = now + OPENED_FOR;
     }
 
-    /// `unix` is the best that the node knows of the time of day.
-    pub(crate) fn review(&mut self, ledger: &Ledger, unix: i64, now: Duration) {
-        let window = ledger.charter().window.as_ref().map(|window| window.at(unix));
+    /// `unix` is the best that the node knows of the time of day. Without that, a window is closed.
+    pub(crate) fn review(&mut self, ledger: &Ledger, unix: Option<i64>, now: Duration) {
+        let window = ledger
+            .charter()
+            .window
+            .as_ref()
+            .map(|window| unix.map_or((false, 1), |unix| window.at(unix)));
         self.deadline = window.map(|(_, lasts)| now + LOOK_AGAIN.min(Duration::from_secs(lasts)));
         self.closed = match window {
             _ if ledger.is_held => Some(Closed::Hold),

@@ -69,6 +69,8 @@ pub(crate) struct Workshop {
     progress: AtomicU64,
     /// The images that a job is fetching or compiling, and so a peer may wait for.
     under_way: Tally,
+    /// What it is asking of which peer.
+    asking: Tally,
     /// The images that a bundle brings, which no pod may name yet.
     pub(crate) expected: Tally,
     /// Those that it has put on the shelf, until their jobs know.
@@ -131,6 +133,7 @@ impl Images {
             peers,
             progress: 0.into(),
             under_way: Tally::default(),
+            asking: Tally::default(),
             expected: Tally::default(),
             arrived: Mutex::default(),
         };

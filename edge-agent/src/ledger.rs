@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use skerry_protocol::assignment::{AssignedPod, Assignment};
 use skerry_protocol::charter::Charter;
 use skerry_protocol::keys::{Signable, Signers};
-use skerry_protocol::pod::Image;
+use skerry_protocol::pod::{Image, Source};
 use skerry_protocol::site::Site;
 use skerry_protocol::{Digest, NodeName, PodUid, decode, encode};
 
@@ -61,6 +61,8 @@ pub(crate) struct Ledger {
     kept: BTreeMap<PodUid, Kept>,
     /// Of listed pods, each for the spec with this digest.
     turns: BTreeMap<PodUid, (Digest, Turn)>,
+    /// How often the agent has started during each trial.
+    boots: BTreeMap<PodUid, u8>,
 }
 
 impl Ledger {
@@ -85,6 +87,18 @@ impl Ledger {
         self.kept.retain(|_, kept| kept.heir != uid || turn != Turn::Settled);
         self.turns.insert(uid, (spec, turn));
         self.tidy();
+    }
+
+    /// For each start of the agent. Returns whether a trial is under way, and so there is news to write.
+    pub(crate) fn note_boot(&mut self) -> bool {
+        let trials = self.turns.iter().filter(|(_, (_, turn))| *turn == Turn::Trial);
+        self.boots =
+            trials.map(|(uid, _)| (*uid, self.boots_on_trial(*uid).saturating_add(1))).collect();
+        !self.boots.is_empty()
+    }
+
+    pub(crate) fn boots_on_trial(&self, uid: PodUid) -> u8 {
+        self.boots.get(&uid).copied().unwrap_or(0)
     }
 
     /// Whether an earlier spec of this listed pod is kept.
@@ -163,7 +177,9 @@ impl Ledger {
             let record = AssignedPod { spec: record.spec, ..now.clone() };
             return (record.spec != now.spec).then_some(Kept { record, heir: now.uid });
         }
-        let successor = |uid| next.listed().find(|pod| pod.replaces == Some(uid));
+        let successor = |uid| {
+            next.listed().filter(|pod| pod.replaces == Some(uid)).min_by_key(|pod| pod.finished)
+        };
         // When a successor is itself replaced before it could run, its own successor inherits.
         let inheritor = || {
             let kept_for = self.kept.get(&record.uid).map(|kept| kept.heir);
@@ -185,7 +201,18 @@ impl Ledger {
             .or_else(rival)
             .map(|heir| heir.uid)
             .or(retiring)?;
-        Some(Kept { record: record.clone(), heir })
+        // It may run for weeks yet, and the controller sends nothing for it. Its successor reads the same.
+        let mut record = record.clone();
+        for (source, digest) in &mut record.sources {
+            let fellows = next
+                .listed()
+                .filter(|it| it.namespace == record.namespace)
+                .flat_map(|it| &it.sources);
+            let mut shared =
+                fellows.filter(|(it, _)| matches!(it, Source::ConfigMap(_) | Source::Secret(_)));
+            *digest = shared.find(|(it, _)| it == source).map_or(*digest, |(_, latest)| *latest);
+        }
+        Some(Kept { record, heir })
     }
 
     fn records(&self) -> impl Iterator<Item = &AssignedPod> {
@@ -197,6 +224,8 @@ impl Ledger {
         let pods: BTreeSet<PodUid> = self.records().map(|record| record.uid).collect();
         let specs: BTreeSet<_> = self.listed().map(|pod| (pod.uid, pod.spec)).collect();
         self.turns.retain(|uid, (spec, _)| specs.contains(&(*uid, *spec)));
+        self.boots
+            .retain(|uid, _| self.turns.get(uid).is_some_and(|(_, turn)| *turn == Turn::Trial));
         self.documents.retain(|digest, _| named.contains(digest));
         self.outcomes.retain(|uid, _| pods.contains(uid));
     }
@@ -210,6 +239,7 @@ impl Ledger {
             rows.insert("history".into(), encode(&self.history).into());
         }
         rows.extend((!self.turns.is_empty()).then(|| ("turns".into(), encode(&self.turns).into())));
+        rows.extend((!self.boots.is_empty()).then(|| ("boots".into(), encode(&self.boots).into())));
         rows.extend(self.is_held.then(|| ("hold".into(), encode(&true).into())));
         rows.extend(self.site.iter().map(|site| ("site".into(), site.encoded.clone())));
         rows.extend(self.documents.iter().map(|(at, bytes)| (at.to_string(), bytes.clone())));
@@ -239,6 +269,7 @@ impl Ledger {
             history: row(rows, "history").unwrap_or_default(),
             is_held: row(rows, "hold").unwrap_or_default(),
             kept: row(rows, "kept").unwrap_or_default(),
+            boots: row(rows, "boots").unwrap_or_default(),
             turns: row(rows, "turns").unwrap_or_default(),
         };
         let is_held = |digest| ledger.documents.contains_key(&digest);

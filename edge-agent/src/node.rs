@@ -101,12 +101,12 @@ impl Node {
     pub(crate) async fn start(
         context: Arc<Context>,
         cache: Cache,
-        ledger: Ledger,
+        mut ledger: Ledger,
         images: Images,
         inbox: Arc<Inbox>,
     ) -> Self {
         let mut node = Self {
-            unsaved: !cache.is_whole(),
+            unsaved: ledger.note_boot() || !cache.is_whole(),
             space: Space::new(context.places.data_dir().to_owned()),
             store: Store::new(cache, context.places.data_dir(), context.clock),
             services: Services::new(context.network.clone(), context.listen),
@@ -196,7 +196,7 @@ impl Node {
         let senses = Senses {
             images: &|spec| readiness(spec, &self.images),
             pulse: &|uid| self.pods.pulse(uid),
-            unix: self.context.time_of_day.now(),
+            unix: self.context.time_of_day.after(self.context.clock.now()),
             now: self.context.clock.now(),
         };
         self.judge.review_updates(next.unwrap_or((&mut self.ledger, &mut self.catalog)), &senses)
@@ -304,17 +304,22 @@ impl Node {
             let runs = |uid| self.pods.runs(uid, &self.images);
             let mut next = self.ledger.with(&delivery, runs, |uid| self.pods.pulse(uid).is_ready());
             let mut catalog = next.catalog();
+            // The clocks of a trial must outlast an assignment that the disk does not take.
+            let mut clocks = Some(self.judge.updates.clone());
             self.review_updates(Some((&mut next, &mut catalog)));
             match self.inbox.commit(&delivery.assignment, self.store.write(&next)).await {
                 Some(true) => {
                     tracing::debug!(version = %delivery.assignment.held.version, "took an assignment");
                     self.eraser.set(next.erasures());
-                    (self.catalog, self.ledger) = (catalog, next);
+                    (self.catalog, self.ledger, clocks) = (catalog, next, None);
                     (self.pending, self.unsaved, self.untidy) = (None, false, true);
                 }
                 // Some of it may have reached the disk, and must go if it is never committed.
                 Some(false) => self.unsaved = true,
                 None => self.pending = None,
+            }
+            if let Some(clocks) = clocks {
+                self.judge.updates = clocks;
             }
             // The gates must be those of the ledger that is acted on.
             self.unsaved |= self.review_updates(None);
@@ -405,8 +410,13 @@ impl Node {
         }
         let (context, pods) = (self.context.clone(), self.pods.uids());
         blocking(move || context.places.sweep(&pods)).await;
-        let in_use: BTreeSet<_> =
-            self.catalog.values().flat_map(Entry::images).map(|i| i.digest).collect();
+        let in_use: BTreeSet<_> = self
+            .catalog
+            .values()
+            .flat_map(Entry::images)
+            .map(|i| i.digest)
+            .chain(self.ledger.kept_images())
+            .collect();
         let worth_keeping =
             if self.disk_is_short { Vec::new() } else { self.ledger.history.clone() };
         self.images.collect(in_use, worth_keeping).await;

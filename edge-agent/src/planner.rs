@@ -84,8 +84,9 @@ pub(crate) fn plan(desired: &[Desired], active: &[Active]) -> BTreeMap<PodUid, G
         let is_active = goals.contains_key(&pod.uid);
         let heir = pod.heir.and_then(|heir| by_uid.get(&heir));
         let heir = heir.map(|heir| match heir.barred {
+            Some(Hold::RolledBack) => Readiness::Absent,
             _ if heir.finished => Readiness::Ready,
-            Some(Hold::Update | Hold::RolledBack) => Readiness::Absent,
+            Some(Hold::Update) => Readiness::Absent,
             _ => heir.images,
         });
         let goal = match (heir, pod.images) {

@@ -4,7 +4,7 @@ mod actions;
 mod ground;
 mod instance;
 mod lifecycle;
-mod outcome;
+pub(crate) mod outcome;
 mod probes;
 pub(crate) mod simulation;
 mod status;

@@ -30,7 +30,10 @@ pub(crate) struct Leave<'a> {
 impl<'a> Survey<'a> {
     pub(crate) fn of(catalog: &'a Catalog, ledger: &'a Ledger) -> Self {
         let listed = catalog.iter().filter(|(_, entry)| entry.stands_in_for.is_none());
-        let successors = listed.filter_map(|(uid, entry)| {
+        // Of two that name one pod, that which has not ended comes last, and so counts.
+        let mut listed = Vec::from_iter(listed);
+        listed.sort_by_key(|(_, entry)| !is_finished(entry, ledger));
+        let successors = listed.into_iter().filter_map(|(uid, entry)| {
             Some((entry.pod.record.replaces.filter(|old| old != uid)?, *uid))
         });
         let mut survey =
@@ -64,6 +67,7 @@ impl<'a> Survey<'a> {
         let is_standby = self.ledger.charter().standbys.iter().any(|(it, _)| *it == uid);
         let heirs_turn = self.listed_heir(uid).and_then(|heir| self.ledger.turn(heir));
         let (reason, message) = match (goal, self.ledger.turn(uid), leave.closed) {
+            (Goal::Finished, ..) => return None,
             (_, Some(Turn::Failed(why)), _) => {
                 (ROLLED_BACK, format!("the device runs the version before, since this one {why}"))
             }

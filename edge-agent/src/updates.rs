@@ -12,8 +12,10 @@ use std::time::Duration;
 use skerry_protocol::PodUid;
 use skerry_protocol::charter::{READY_WITHIN_SECONDS, Rollback};
 use skerry_protocol::pod::{PodSpec, RestartPolicy};
+use skerry_protocol::status::{ContainerState, ContainerStatus};
 
 use crate::clock::seconds;
+use crate::gates::Closed;
 use crate::ledger::{Catalog, Entry, Ledger, Turn};
 use crate::planner::{Goal, Readiness};
 use crate::pod::Report;
@@ -24,6 +26,9 @@ const STEADY_FOR: Duration = Duration::from_secs(5);
 /// With the back-off, the last of these comes after half a minute.
 const MAX_RESTARTS: u32 = 3;
 
+/// For a version that takes the device down, or a device that is never on for long.
+const MAX_BOOTS: u8 = 5;
+
 /// How a pod does.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Pulse {
@@ -31,15 +36,21 @@ pub(crate) struct Pulse {
     runs: bool,
     is_ready: bool,
     restarts: u32,
+    is_crashing: bool,
 }
 
 impl Pulse {
     pub(crate) fn of(goal: Goal, report: &Report) -> Self {
+        let backs_off = |it: &ContainerStatus| {
+            it.restarts > 0
+                && matches!(&it.state, ContainerState::Waiting(why) if why.reason == "CrashLoopBackOff")
+        };
         let restarts = report.status.containers.iter().map(|it| it.restarts).max().unwrap_or(0);
         Self {
             runs: goal == Goal::Run && report.serial > 0,
             is_ready: report.status.ready,
             restarts,
+            is_crashing: report.status.containers.iter().any(backs_off),
         }
     }
 
@@ -52,7 +63,7 @@ impl Pulse {
 pub(crate) struct Situation<'a> {
     pub(crate) images: &'a dyn Fn(&PodSpec) -> Readiness,
     pub(crate) pulse: &'a dyn Fn(PodUid) -> Pulse,
-    pub(crate) is_open: bool,
+    pub(crate) closed: Option<Closed>,
     pub(crate) now: Duration,
 }
 
@@ -89,22 +100,32 @@ impl Updates {
                 (Some(Turn::Failed(_)), _) if survey.has_successor(uid) => None,
                 // Nothing is left to go back to.
                 (Some(_), None) => Some(Turn::Settled),
-                _ if has_ended => Some(Turn::Settled),
                 (Some(Turn::Failed(_)), _) => None,
+                (Some(Turn::Trial), _) if has_ended && !ledger.is_own_heir(uid) => {
+                    Some(Turn::Failed("was evicted".into()))
+                }
+                _ if has_ended => Some(Turn::Settled),
+                (Some(Turn::Trial), _) if ledger.boots_on_trial(uid) >= MAX_BOOTS => Some(
+                    Turn::Failed(format!("never stayed ready in {MAX_BOOTS} starts of the agent")),
+                ),
                 (Some(Turn::Trial), _) => self.judge(uid, earlier.remove(&uid), ledger, at),
-                (None, Some(outgoing)) => begin(entry, outgoing, ledger, at).inspect(|_| {
-                    let overtaken =
-                        outgoing.iter().filter(|it| ledger.turn(**it) == Some(&Turn::Trial));
-                    turns.extend(overtaken.map(|&old| match (at.pulse)(old).is_ready {
-                        true => (old, Turn::Settled),
-                        false => (old, Turn::Failed("was overtaken before it was ready".into())),
-                    }));
-                }),
+                (None, Some(outgoing)) => {
+                    begin(entry, outgoing, (ledger, catalog), at).inspect(|_| {
+                        let overtaken =
+                            outgoing.iter().filter(|it| ledger.turn(**it) == Some(&Turn::Trial));
+                        turns.extend(overtaken.map(|&old| match (at.pulse)(old).is_ready {
+                            true => (old, Turn::Settled),
+                            false => {
+                                (old, Turn::Failed("was overtaken before it was ready".into()))
+                            }
+                        }));
+                    })
+                }
             };
             turns.extend(turn.map(|turn| (uid, turn)));
         }
         let is_spent = |(uid, entry): &(&PodUid, &Entry)| match entry.stands_in_for {
-            Some(heir) if heir == **uid => at.is_open,
+            Some(heir) if heir == **uid => at.closed.is_none(),
             Some(heir) => ledger.turn(heir) == Some(&Turn::Settled) || is_finished(entry, ledger),
             None => ledger.is_own_heir(**uid) && is_finished(entry, ledger),
         };
@@ -123,7 +144,7 @@ impl Updates {
         ledger: &Ledger,
         at: &Situation,
     ) -> Option<Turn> {
-        let Pulse { runs: true, is_ready, restarts } = (at.pulse)(uid) else { return None };
+        let Pulse { runs: true, is_ready, restarts, .. } = (at.pulse)(uid) else { return None };
         let Probation { began, earlier_restarts, steady } = earlier.unwrap_or(Probation {
             began: at.now,
             earlier_restarts: restarts,
@@ -161,7 +182,12 @@ fn rollback(ledger: &Ledger, uid: PodUid) -> Option<Rollback> {
 }
 
 /// `None` while it must wait.
-fn begin(entry: &Entry, outgoing: &[PodUid], ledger: &Ledger, at: &Situation) -> Option<Turn> {
+fn begin(
+    entry: &Entry,
+    outgoing: &[PodUid],
+    (ledger, catalog): (&Ledger, &Catalog),
+    at: &Situation,
+) -> Option<Turn> {
     let (uid, spec) = (entry.pod.record.uid, &entry.latest);
     let digests = |spec: &PodSpec| Vec::from_iter(spec.containers.iter().map(|it| it.image.digest));
     // A grant that is withdrawn, say, is no new version. Nor is a pod that was here first.
@@ -169,14 +195,19 @@ fn begin(entry: &Entry, outgoing: &[PodUid], ledger: &Ledger, at: &Situation) ->
         true => digests(&entry.pod.spec) == digests(spec),
         false => (at.pulse)(uid).runs,
     };
-    if (at.images)(spec) != Readiness::Ready || entry.pod.record.gated || !(at.is_open || is_plain)
-    {
+    // A window protects a service, and one that keeps crashing is none. A hold protects a person.
+    let is_down = !outgoing.is_empty() && outgoing.iter().all(|old| (at.pulse)(*old).is_crashing);
+    let is_open = at.closed.is_none_or(|closed| closed == Closed::Window && is_down);
+    if (at.images)(spec) != Readiness::Ready || entry.pod.record.gated || !(is_open || is_plain) {
         return None;
     }
     // To go back to a version that did not work either would only keep the new one from ever running.
     let is_sound = |old: &PodUid| {
         let pulse = (at.pulse)(*old);
-        (pulse.is_ready || !pulse.runs) && !matches!(ledger.turn(*old), Some(Turn::Failed(_)))
+        let could_run =
+            catalog.get(old).is_some_and(|it| (at.images)(&it.pod.spec) != Readiness::Absent);
+        (pulse.is_ready || (!pulse.runs && could_run))
+            && !matches!(ledger.turn(*old), Some(Turn::Failed(_)))
     };
     let has_trial = !is_plain
         && spec.restart == RestartPolicy::Always

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use skerry_objects::annotations::APPROVED;
 use skerry_objects::patch::PatchType;
-use skerry_objects::{Kind, TEMPLATE_HASH, manifest, waves};
+use skerry_objects::{Kind, REVISION_HASH, TEMPLATE_HASH, manifest, waves};
 
 use super::edit::{Edit, each};
 use super::flags::{Deadline, DryRun, DryRunFlag, duration};
@@ -175,13 +175,16 @@ fn find(sets: &[Value], wanted: u64) -> Result<&Value> {
 
 fn undo(workload: &Value, sets: &[Value], wanted: Option<u64>) -> Result<Edit> {
     ensure_running(workload, "roll back")?;
-    let has_failed = json::condition(workload, waves::CONDITION)["reason"] == waves::FAILED;
+    let stable = waves::undone_to(workload).and_then(|stable| {
+        let is_stable = |set: &&Value| {
+            set["metadata"]["labels"][REVISION_HASH] == stable
+                || waves::version(&template(set)) == stable
+        };
+        sets.iter().find(is_stable)
+    });
     let set = match (wanted.filter(|wanted| *wanted > 0), sets) {
         (Some(wanted), _) => find(sets, wanted)?,
-        // A Deployment that has undone a wave has made the version before its newest again.
-        (None, [.., stable]) if has_failed && json::number(&stable["spec"]["replicas"]) > 0 => {
-            stable
-        }
+        (None, _) if let Some(stable) = stable => stable,
         (None, [.., previous, _]) => previous,
         (None, _) => {
             let kind = text(&workload["kind"]).to_lowercase();

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use serde_json::Value;
+use skerry_protocol::Digest;
 
 use crate::annotations::{ROLLOUT, WAVE_MAX_FAILURES, WAVE_SOAK, WAVES};
 use crate::disconnection::whole_seconds;
@@ -94,10 +95,24 @@ impl Waves {
     }
 }
 
+/// Names a Deployment's template, also before there is a ReplicaSet for it.
+pub fn version(template: &Value) -> String {
+    Digest::of(template.to_string().as_bytes()).hex()[..10].to_owned()
+}
+
+fn record(workload: &Value) -> Option<Value> {
+    serde_json::from_str(workload["metadata"]["annotations"][ROLLOUT].as_str()?).ok()
+}
+
+/// After a failed wave, the version that runs instead: a [`version`], or a DaemonSet's revision hash.
+pub fn undone_to(workload: &Value) -> Option<String> {
+    let record = record(workload).filter(|it| it["phase"].get("Failed").is_some())?;
+    record["stable"].as_str().map(str::to_owned)
+}
+
 /// The value of the annotation that approves the wave which waits, if one does.
 pub fn approval(workload: &Value) -> Option<String> {
-    let record: Value =
-        serde_json::from_str(workload["metadata"]["annotations"][ROLLOUT].as_str()?).ok()?;
+    let record = record(workload)?;
     let (target, at) = (record["target"].as_str()?, record["wave"].as_u64()?);
     let wave = Waves::of(workload)?.waves.into_iter().nth(at.try_into().ok()?)?;
     (record["phase"] == "Due" && wave.needs_approval).then(|| format!("{target}-{}", at + 1))

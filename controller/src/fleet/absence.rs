@@ -47,7 +47,7 @@ impl Absence {
     pub(super) fn grant(&mut self, state: &State, node: &NodeName) -> Vec<PodUid> {
         let now = state.now.uptime;
         let due = |pod: &&PodView| {
-            pod.is_active()
+            (pod.is_active() || pod.is_superseded())
                 && reach(pod).is_some_and(|reach| self.resumed.is_none_or(|at| now >= at + reach))
         };
         let pods: Vec<PodUid> = state

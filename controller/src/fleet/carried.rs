@@ -76,6 +76,17 @@ impl Heard {
     }
 }
 
+/// So that a file from before is known for stale, also if the controller never sees the link end.
+pub(super) fn note_progress(state: &mut State, name: &NodeName, link: &Link) -> Result<(), Status> {
+    let heard = Heard::read(&state.store, name.as_str())?.unwrap_or_default();
+    let is_news = link.last_status.is_some_and(|(assignment, _)| assignment != heard.assignment);
+    if is_news || heard.runs.first() != Some(&link.run) {
+        note_parting(state, name, link)
+    } else {
+        Ok(())
+    }
+}
+
 /// For a link that ends.
 pub(super) fn note_parting(state: &mut State, name: &NodeName, link: &Link) -> Result<(), Status> {
     link.last_status.map_or(Ok(()), |status| Heard::note(state, name, link.run, status))

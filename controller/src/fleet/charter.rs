@@ -32,9 +32,10 @@ pub(super) fn of(view: &View, name: &NodeName, now: Timestamp) -> Charter {
             .extend((pod.is_superseded() && view.successor(pod).is_none()).then_some(pod.uid));
         if pod.is_active() {
             charter.standbys.extend(pod.standby.as_ref().map(|it| (pod.uid, it.behind.clone())));
-            charter
-                .beside
-                .extend(pod.placement.as_ref().and_then(|it| Some((pod.uid, it.follows?))));
+            let follows = pod.placement.as_ref().and_then(|it| it.follows);
+            let follows =
+                follows.filter(|old| view.pods_of_node(name).any(|(_, it)| it.uid == *old));
+            charter.beside.extend(follows.map(|old| (pod.uid, old)));
             charter.rollbacks.extend(pod.rollback.map(|rollback| (pod.uid, rollback)));
         }
     }

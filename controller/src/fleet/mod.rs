@@ -283,6 +283,7 @@ impl Fleet {
                 if link.accept(&status) {
                     report::take(state, &name, (link.run, &mut link.reported), &status)?;
                     self.records.report(&name, &status);
+                    carried::note_progress(state, &name, link)?;
                     let (clock, received) = (Duration::from_millis(status.now.0), state.now.uptime);
                     state.view.pulses.take(
                         &name,

@@ -9,11 +9,14 @@ use serde_json::{Value, json};
 use skerry_objects::annotations::COPY_OF;
 use skerry_objects::{Kind, Status, references};
 
+use super::deployment;
 use super::ownership::{controlled, reference_to};
 use crate::api::remove_object;
 use crate::json::{Json, template_of};
 use crate::state::State;
 use crate::store::Key;
+
+const VERSIONS: [Kind; 2] = [Kind::ReplicaSet, Kind::ControllerRevision];
 
 /// The workload with the template that its pods are to have.
 pub(super) fn resolve(state: &mut State, key: &Key, mut workload: Value) -> Result<Value, Status> {
@@ -34,21 +37,20 @@ pub(super) fn resolve(state: &mut State, key: &Key, mut workload: Value) -> Resu
 /// `None` leaves the name as it is: that of a copy, as after an undo, or of something that never existed.
 fn copy_of(state: &mut State, workload: &Value, original: &Key) -> Result<Option<Key>, Status> {
     let view = &state.view;
+    let Some(object) = state.store.get(original)? else {
+        return last_copy(state, workload, original);
+    };
     let content = |key: &Key| view.objects.get(key).map(|entry| &entry.detail);
-    for copy in controlled(view, workload, original.kind) {
-        // A deletion is no new version, so the pods keep what they have.
-        let fits = match content(original) {
-            None => view.readers.get(copy).next().is_some(),
-            wanted => content(copy) == wanted,
-        };
-        if fits && state.store.require(copy)?.annotation(COPY_OF) == Some(&original.name) {
+    for copy in
+        controlled(view, workload, original.kind).filter(|it| content(it) == content(original))
+    {
+        if state.store.require(copy)?.annotation(COPY_OF) == Some(&original.name) {
             return Ok(Some(copy.clone()));
         }
     }
-    let Some(object) = state.store.get(original)?.filter(|it| it.annotation(COPY_OF).is_none())
-    else {
+    if object.annotation(COPY_OF).is_some() {
         return Ok(None);
-    };
+    }
     let metadata = json!({ "annotations": { COPY_OF: *original.name }, "ownerReferences": [reference_to(workload)] });
     let mut copy = json!({ "metadata": metadata, "immutable": true });
     copy.set("type", (original.kind == Kind::Secret).then_some("Opaque").into());
@@ -62,6 +64,31 @@ fn copy_of(state: &mut State, workload: &Value, original: &Key) -> Result<Option
     Ok(Some(key))
 }
 
+/// A deletion is no new version, so the workload keeps the copy that its latest version has.
+fn last_copy(state: &State, workload: &Value, original: &Key) -> Result<Option<Key>, Status> {
+    let mut latest = None;
+    for key in VERSIONS.into_iter().flat_map(|kind| controlled(&state.view, workload, kind)) {
+        let version = state.store.require(key)?;
+        let number = version["revision"].as_u64().unwrap_or(deployment::revision(&version));
+        for copy in named_in(key, &template_of(key.kind, &version)["spec"])
+            .filter(|it| it.kind == original.kind)
+        {
+            let is_copy = state
+                .store
+                .get(&copy)?
+                .is_some_and(|it| it.annotation(COPY_OF) == Some(&original.name));
+            latest = latest.max(is_copy.then_some((number, copy)));
+        }
+    }
+    Ok(latest.map(|(_, copy)| copy))
+}
+
+fn named_in(holder: &Key, spec: &Value) -> impl Iterator<Item = Key> {
+    let named =
+        |(kind, at): (Kind, String)| holder.sibling(kind, spec.pointer(&at).map_or("", Json::text));
+    references::of(spec).into_iter().map(named)
+}
+
 /// Removes the copies that no pod reads and no kept version names.
 fn prune(state: &mut State, key: &Key, workload: &Value) -> Result<(), Status> {
     let view = &state.view;
@@ -73,13 +100,9 @@ fn prune(state: &mut State, key: &Key, workload: &Value) -> Result<(), Status> {
     if unused.is_empty() {
         return Ok(());
     }
-    let mut spare = |spec: &Value| {
-        for (kind, pointer) in references::of(spec) {
-            unused.remove(&key.sibling(kind, spec.pointer(&pointer).map_or("", Json::text)));
-        }
-    };
+    let mut spare = |spec: &Value| named_in(key, spec).for_each(|copy| _ = unused.remove(&copy));
     spare(&workload["spec"]["template"]["spec"]);
-    for version in owned([Kind::ReplicaSet, Kind::ControllerRevision]) {
+    for version in owned(VERSIONS) {
         spare(&template_of(version.kind, &state.store.require(version)?)["spec"]);
     }
     for copy in &unused {

@@ -22,6 +22,8 @@ use crate::work::Work;
 pub(super) const BURST: usize = 500;
 /// Pods without a node, past which no more are made: a mistyped number must not fill the store.
 pub(super) const MAX_UNPLACED: usize = 1000;
+/// Of a node whose statuses never come back: half of its addresses.
+const MAX_REMEMBERED: usize = 512;
 /// Pods that are read to find why a rollout stands still.
 const MAX_SUSPECTS: usize = 3;
 /// In one pass, more than this many pods share one event.
@@ -146,8 +148,14 @@ pub(super) fn forget_leavers(state: &mut State) -> Result<(), Status> {
             || pod.lease().is_some()
             || view.successor(pod).is_some()
     };
+    // An earlier bundle may have started it, and then its Services must still know it.
+    let may_run = |pod: &PodView| {
+        let usage = pod.node().and_then(|node| view.usage.get(node));
+        !pod.holds_room() && usage.is_some_and(|it| it.addresses.len() < MAX_REMEMBERED)
+    };
     let pods = view.visited.iter().flat_map(|node| view.pods_of_node(node));
-    let leavers = pods.filter(|(_, pod)| pod.deletion.is_some() && !is_needed(pod));
+    let leavers =
+        pods.filter(|(_, pod)| pod.deletion.is_some() && !is_needed(pod) && !may_run(pod));
     for key in Vec::from_iter(leavers.map(|(key, _)| key.clone())) {
         delete_object(state, &key, Some(0), Propagation::Background)?;
     }

@@ -49,7 +49,15 @@ pub(super) fn plan<'a>(
     let leaving = outdated.leaving_by_node();
     let candidates =
         subject.candidates().map(|it| Candidate { vacating: leaving.contains_key(it.name), ..it });
-    let why = match filters::sift(subject, candidates).map(|nodes| scores::best(subject, nodes)) {
+    let best = |mut nodes: Vec<Candidate<'a>>| {
+        // There it would be an update, and wait, while the rollout waits for it.
+        let puts_off = |it: &Candidate| it.node.defers() && outdated.on(it.name).is_some();
+        if !nodes.iter().all(puts_off) {
+            nodes.retain(|it| !puts_off(it));
+        }
+        scores::best(subject, nodes)
+    };
+    let why = match filters::sift(subject, candidates).map(best) {
         Ok(Some(best)) => {
             let replaces = leaving.get(best.name).copied();
             return Plan::Bind { node: best.name.clone(), replaces };

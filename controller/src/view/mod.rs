@@ -182,7 +182,7 @@ impl View {
         let mut others = self
             .pods_of_node(pod.node()?)
             .map(|(_, other)| other)
-            .filter(|other| other.deletion.is_none());
+            .filter(|other| other.is_active());
         others.find(|other| other.placement.as_ref().is_some_and(|it| it.replaces == Some(pod.uid)))
     }
 

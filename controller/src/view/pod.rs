@@ -289,7 +289,10 @@ impl PodView {
 
     /// A terminating pod holds its room until its device has stopped it, unless it never ran.
     pub(crate) fn holds_room(&self) -> bool {
-        let never_ran = self.gate != Gate::Open || self.template.is_none();
+        // One that was to take another's place has only that place.
+        let is_borrowed =
+            self.stage == Stage::Pending && self.placement.iter().any(|it| it.replaces.is_some());
+        let never_ran = self.gate != Gate::Open || self.template.is_none() || is_borrowed;
         self.placement.is_some()
             && self.stage != Stage::Finished
             && !(self.deletion.is_some() && never_ran)

@@ -9,7 +9,7 @@ use skerry_podnet::Tunnel;
 use skerry_protocol::lending::{Reply, Request};
 use skerry_protocol::parcel::{MAX_IMAGE_BYTES, MAX_UNPACKED_BYTES};
 use skerry_protocol::pod::Image;
-use skerry_protocol::{Digest, Hasher, encode};
+use skerry_protocol::{Digest, Hasher, NodeName, encode};
 use tempfile::NamedTempFile;
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, timeout_at};
@@ -38,6 +38,11 @@ enum Letdown {
     Broken(#[from] io::Error),
     #[error(transparent)]
     Disk(io::Error),
+}
+
+/// Stands for this image from this peer.
+pub(super) fn pairing(image: Digest, peer: &NodeName) -> Digest {
+    Digest::of(&[&image.0, peer.as_str().as_bytes()].concat())
 }
 
 async fn by<T>(deadline: Instant, work: impl Future<Output = io::Result<T>>) -> Result<T, Letdown> {
@@ -70,6 +75,7 @@ impl Workshop {
                 continue;
             };
             let name = &image.name;
+            let _asking = self.asking.mark(pairing(image.digest, peer));
             match self.receive(stream, &request, image.digest, content).await {
                 Ok((file, bytes)) => {
                     let what = if content == image.digest { "image" } else { "code of the image" };

@@ -18,7 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::Workshop;
-use super::borrow::PIECE_BYTES;
+use super::borrow::{PIECE_BYTES, pairing};
 use crate::peers::read;
 use crate::task::blocking;
 
@@ -57,6 +57,8 @@ impl Workshop {
         let Request::Borrow { ticket, content } = timeout(PATIENCE, read(&mut stream)).await??;
         let mut found = pin!(async {
             let image = granted(&ticket, &self.uplink.signers(), &borrower)?;
+            // The two would wait for each other.
+            (!self.asking.all().contains(&pairing(image, &borrower))).then_some(())?;
             Some((self.find(image, content).await?, turns.acquire().await))
         });
         let found = loop {

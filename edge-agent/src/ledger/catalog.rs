@@ -115,6 +115,14 @@ impl Ledger {
         catalog
     }
 
+    /// Of the versions that it may go back to, which the catalog may lack during a trial.
+    pub(crate) fn kept_images(&self) -> Vec<Digest> {
+        let mut specs = Decoded::<PodSpec>(&self.documents, BTreeMap::new());
+        let specs =
+            Vec::from_iter(self.kept.values().filter_map(|kept| specs.get(kept.record.spec)));
+        specs.iter().flat_map(|spec| &spec.containers).map(|it| it.image.digest).collect()
+    }
+
     /// The handles of the volumes that the assignment says to erase, by the order's uid.
     pub(crate) fn erasures(&self) -> BTreeMap<PodUid, String> {
         let mut specs = Decoded::<PodSpec>(&self.documents, BTreeMap::new());

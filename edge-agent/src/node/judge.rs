@@ -18,7 +18,7 @@ use crate::updates::{Pulse, Situation, Updates};
 #[derive(Default)]
 pub(super) struct Judge {
     pub(super) gates: Gates,
-    updates: Updates,
+    pub(super) updates: Updates,
     vigil: Vigil,
     /// What it has decided, until that is told.
     pub(super) events: Vec<(PodUid, Severity, Cause)>,
@@ -27,7 +27,7 @@ pub(super) struct Judge {
 pub(super) struct Senses<'a> {
     pub(super) images: &'a dyn Fn(&PodSpec) -> Readiness,
     pub(super) pulse: &'a dyn Fn(PodUid) -> Pulse,
-    pub(super) unix: i64,
+    pub(super) unix: Option<i64>,
     pub(super) now: Duration,
 }
 
@@ -41,7 +41,7 @@ impl Judge {
         self.gates.review(ledger, unix, now);
         let on_trial = catalog.keys().filter(|uid| ledger.turn(**uid) == Some(&Turn::Trial));
         let on_trial = Vec::from_iter(on_trial.copied());
-        let situation = Situation { images, pulse, is_open: self.gates.closed.is_none(), now };
+        let situation = Situation { images, pulse, closed: self.gates.closed, now };
         if !self.updates.advance(ledger, catalog, &situation) {
             return false;
         }

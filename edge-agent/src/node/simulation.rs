@@ -84,15 +84,15 @@ impl Images {
 }
 
 impl Node {
-    pub(crate) fn new(ledger: Ledger, rows: Rows) -> Self {
+    pub(crate) fn new(mut ledger: Ledger, rows: Rows) -> Self {
         Self {
+            unsaved: ledger.note_boot(),
             inbox: Arc::new(Inbox::new(ledger.assignment.clone())),
             leases: Leases::default(),
             catalog: ledger.catalog(),
             new_site: ledger.site.clone(),
             ledger,
             rows,
-            unsaved: false,
             pending: None,
             site: None,
             images: Images::default(),
@@ -145,7 +145,8 @@ impl Node {
         let (images, pulse) =
             (&|it: &PodSpec| self.images.of(it), &|it| Self::pulse(&self.pods, it));
         let own = (&mut self.ledger, &mut self.catalog);
-        self.judge.review_updates(next.unwrap_or(own), &Senses { images, pulse, unix: 0, now })
+        self.judge
+            .review_updates(next.unwrap_or(own), &Senses { images, pulse, unix: Some(0), now })
     }
 
     pub(crate) fn written(&mut self) {

@@ -2,8 +2,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use skerry_protocol::assignment::{AssignedPod, Assignment};
-use skerry_protocol::charter::Charter;
+use skerry_protocol::charter::{Charter, Window};
 use skerry_protocol::keys::SigningKey;
+use skerry_protocol::status::Phase;
 use skerry_protocol::{Digest, Version, encode};
 
 use super::*;
@@ -12,6 +13,7 @@ use crate::gates::Gates;
 use crate::intake::Delivery;
 use crate::ledger::Verified;
 use crate::planner::plan;
+use crate::pod::outcome::Verdict;
 use crate::survey::Leave;
 
 /// A pod's number, the version of its spec, and the pod that it replaces.
@@ -52,8 +54,15 @@ impl Rig {
         let Some(&(version, since)) = self.running.get(&uid) else { return Pulse::default() };
         let age = (self.second - since) as u32;
         match version {
-            CRASHES => Pulse { runs: true, is_ready: age % 10 < 3, restarts: age / 10 },
-            version => Pulse { runs: true, is_ready: version != HANGS, restarts: 0 },
+            CRASHES => Pulse {
+                runs: true,
+                is_ready: age % 10 < 3,
+                restarts: age / 10,
+                is_crashing: age % 10 >= 3,
+            },
+            version => {
+                Pulse { runs: true, is_ready: version != HANGS, restarts: 0, is_crashing: false }
+            }
         }
     }
 
@@ -83,10 +92,10 @@ impl Rig {
         for _ in 0..seconds {
             self.second += 1;
             let (now, mut gates) = (Duration::from_secs(self.second), Gates::default());
-            gates.review(&self.ledger, 0, now);
+            gates.review(&self.ledger, Some(0), now);
             let (mut ledger, mut updates) = (self.ledger.clone(), self.updates.clone());
-            let (pulse, is_open) = (&|uid| self.pulse(uid), gates.closed.is_none());
-            let situation = Situation { images: &images, pulse, is_open, now };
+            let (pulse, closed) = (&|uid| self.pulse(uid), gates.closed);
+            let situation = Situation { images: &images, pulse, closed, now };
             updates.advance(&mut ledger, &self.ledger.catalog(), &situation);
             (self.ledger, self.updates) = (ledger, updates);
 
@@ -108,6 +117,7 @@ impl Rig {
         let ledger =
             Ledger::from_rows(&self.ledger.rows(), &key().verifying(), &"n".parse().unwrap());
         *self = Self { ledger, ..Self::default() };
+        self.ledger.note_boot();
         self.after(1)
     }
 }
@@ -220,6 +230,51 @@ fn a_gated_successor_stops_only_a_deleted_pod_on_an_open_device() {
         let pods = [(GATED, 2, Some(1)), (1, 1, None)];
         assert_eq!(rig.assign(&pods[..1 + usize::from(is_listed)], Charter::default()), running);
     }
+}
+
+#[test]
+fn a_version_that_crashes_is_mended_outside_the_window_but_not_during_a_hold() {
+    let never = Window { days: 0, opens_minute: 0, minutes: 1, offsets: Vec::new() };
+    for (old, is_held, running) in [(1, false, 1), (CRASHES, false, 2), (CRASHES, true, CRASHES)] {
+        let mut rig = Rig::with(&[(1, old, None)]);
+        rig.ledger.is_held = is_held;
+        rig.assign(
+            &[(2, 2, Some(1))],
+            Charter { window: Some(never.clone()), ..Charter::default() },
+        );
+        assert_eq!(rig.after(20), [running]);
+    }
+}
+
+#[test]
+fn a_trial_that_no_run_of_the_agent_sees_through_is_given_up() {
+    for update in updates_to(HANGS) {
+        let mut rig = Rig::with(&[(1, 1, None)]);
+        rig.assign(&update, Charter::default());
+        assert_eq!(
+            [(); 5].map(|()| rig.reboot()[0]),
+            [HANGS, HANGS, HANGS, HANGS, 1],
+            "{update:?}"
+        );
+    }
+}
+
+#[test]
+fn a_version_that_is_evicted_on_trial_gives_its_place_back() {
+    for update in &updates_to(HANGS)[..2] {
+        let mut rig = Rig::with(&[(1, 1, None)]);
+        rig.assign(update, Charter::default());
+        let verdict = Verdict { phase: Phase::Failed, cause: None };
+        rig.ledger.outcomes.entry(uid(2)).or_default().verdict = Some(verdict);
+        assert_eq!((rig.after(2), rig.reboot()), (vec![1], vec![1]), "{update:?}");
+    }
+}
+
+#[test]
+fn there_is_no_going_back_to_a_version_that_never_arrived() {
+    let mut rig = Rig::with(&[(1, NEVER_ARRIVES, None)]);
+    rig.assign(&[(1, NEVER_ARRIVES, None), (2, CRASHES, Some(1))], Charter::default());
+    assert_eq!(rig.after(100), [CRASHES]);
 }
 
 #[test]

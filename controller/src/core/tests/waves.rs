@@ -264,3 +264,37 @@ fn a_change_of_configuration_is_a_version() {
         assert_eq!(copies(&mut fleet), 0);
     }
 }
+
+#[test]
+fn a_template_that_fits_no_node_takes_nothing_down() {
+    for mut fleet in Fleet::all(waves("1")) {
+        let nowhere =
+            json!({ "spec": { "template": { "spec": { "nodeSelector": { "ring": "typo" } } } } });
+        fleet.0.patch(fleet.kind(), "web", nowhere);
+        fleet.0.wait(3 * SOAK);
+        assert_eq!(fleet.0.spread(), [1; 4]);
+        assert_ne!(fleet.state(), "");
+    }
+}
+
+#[test]
+fn a_daemon_that_is_down_beyond_the_wave_does_not_hold_it_up() {
+    let mut fleet = Fleet::start(Shape::Daemons, &waves("1"));
+    fleet.crash("d");
+    fleet.apply("v2", &waves("1"));
+    assert_eq!(fleet.tags(), "v2 v1 v1 v1");
+}
+
+#[test]
+fn neither_an_edited_list_nor_a_pause_lets_a_version_past_its_waves() {
+    for mut fleet in Fleet::all(waves("1, 50%, 75%")) {
+        fleet.apply("v2", &waves("1, 50%, 75%"));
+        fleet.0.wait(SOAK + 2);
+        fleet.apply("v2", &waves("1, approve"));
+        assert_eq!((fleet.updated(), fleet.state().as_str()), (2, "AwaitingApproval"));
+    }
+    let mut fleet = Fleet::start(Shape::Replicas, &waves("1"));
+    fleet.apply("v2", &waves("1"));
+    fleet.0.patch(Kind::Deployment, "web", json!({ "spec": { "paused": true, "replicas": 20 } }));
+    assert_eq!((fleet.tags().matches("v2").count(), fleet.tags().matches("v1").count()), (1, 19));
+}

@@ -141,12 +141,18 @@ pub(super) fn observe<'a>(
             }
             _ => (latest, &rules),
         };
+        let is_passed_over = stable.is_some() && mark.is_none();
+        let has_failed = pods.iter().any(|(_, pod, own)| {
+            *own == latest.label() && matches!(Mark::of(view, pod), Mark::Failed(_))
+        });
         let device = Device {
             fit: fit(rules, name, node),
             connected: node.is_some_and(|node| node.ready),
             defers: node.is_some_and(NodeView::defers),
             visited: view.visited.contains(*name),
-            excused: stable.is_some() && matches!(mark, Some(Some(Mark::Failed(_)))),
+            excused: rollout.has_waves()
+                && rollout.failure().is_none()
+                && (is_passed_over || has_failed),
             pods: daemons(pods, version.label(), availability),
         };
         let pods = pods.iter().map(|(key, ..)| (*key).clone()).collect();

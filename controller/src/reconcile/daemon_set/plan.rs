@@ -27,7 +27,7 @@ pub(super) struct Device {
     pub defers: bool,
     /// A bundle is being made for it, which cannot wait for a turn.
     pub visited: bool,
-    /// It has failed within what its waves allow, and so does not hold up the others.
+    /// No wave has reached it, or it has failed within what they allow. So it holds up no other.
     pub excused: bool,
     /// Oldest first.
     pub pods: Vec<Daemon>,

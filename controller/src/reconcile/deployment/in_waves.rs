@@ -2,12 +2,11 @@
 
 use serde_json::Value;
 use skerry_objects::selector::LabelSelector;
-use skerry_objects::waves::Reach;
-use skerry_protocol::Digest;
+use skerry_objects::waves::{self, Reach};
 
 use super::revision;
 use super::sets::{pods_of, without_hash};
-use crate::json::{Json, to_bytes};
+use crate::json::Json;
 use crate::reconcile::history::CHANGE_CAUSE;
 use crate::reconcile::waves::{Mark, Member, Rollout, Soaks};
 use crate::state::State;
@@ -39,12 +38,8 @@ impl Bounds {
     }
 }
 
-/// Names a template also before there is a set for it.
 pub(super) fn version(template: &Value) -> String {
-    Digest::of(&to_bytes(&without_hash(template))).0[..5]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    waves::version(&without_hash(template))
 }
 
 pub(super) fn stable(rollout: &Rollout, sets: &[Value]) -> Option<usize> {

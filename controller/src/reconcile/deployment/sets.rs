@@ -39,7 +39,7 @@ pub(super) fn advance(
     let new = current
         .map(|set| observe(state, set, goal))
         .map(|it| Set { staged: it.staged && !is_put_off, ..it });
-    let plan = match bounds.limit.filter(|_| !goal.paused) {
+    let plan = match bounds.limit {
         Some(limit) => plan::plan_within(goal, limit, new, &old_sets),
         None => plan::plan(goal, new, &old_sets),
     };
@@ -122,7 +122,8 @@ pub(super) fn observe(state: &State, set: &Value, goal: Goal) -> Set {
         available: set["status"]["availableReplicas"].count().into(),
         rescaled: set.annotation(DESIRED).is_some_and(|text| text != goal.replicas.to_string()),
         occupied: pods().next().is_some(),
-        in_the_way: standbys.any(|(_, pod)| pod.stage >= Stage::Running)
+        // A standby may have started without a word.
+        in_the_way: standbys.any(|(_, pod)| pod.node().is_some() && !view.is_cut_off(pod))
             || pods().any(|pod| {
                 let is_single = pod.lease().is_some() || pod.has_claims;
                 pod.gate == Gate::Open && (is_single || !view.is_cut_off(pod))

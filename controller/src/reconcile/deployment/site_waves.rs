@@ -139,6 +139,11 @@ pub(super) fn follow<'a>(
     let chosen = rollout.cover(&units, (soaks, key), state);
     let all = found.into_iter().zip(chosen).chain(left.into_iter().zip(std::iter::repeat(false)));
     let site = |((name, (unit, is_visited)), is_latest): ((&str, (Unit, bool)), bool)| {
+        // A pause does not start the waves, so the template must not get past them.
+        let is_kept = rollout.has_waves()
+            && parent["spec"]["paused"].is_true()
+            && held.get(name).is_some_and(|it| *it != new);
+        let is_latest = is_latest && !is_kept;
         let own = held.get(name).filter(|_| rollout.failure().is_none() || stable.is_none());
         let template = own.or(stable.as_ref()).filter(|_| !is_latest).unwrap_or(&latest).clone();
         (name.to_owned(), Site { is_online: unit.is_online, is_visited, template, is_latest })

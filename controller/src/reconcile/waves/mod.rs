@@ -49,6 +49,8 @@ struct Record {
     stable: String,
     /// From zero.
     wave: usize,
+    /// Of the last wave to have begun.
+    reach: String,
     /// Of a Deployment: the replicas that the waves so far reach.
     size: u64,
     phase: Phase,
@@ -102,8 +104,12 @@ impl<'a> Rollout<'a> {
                 }
                 earlier => start(&target, earlier, &versions()),
             };
-            // The list may have been shortened meanwhile.
+            // The list may have been edited meanwhile, and another wave may now need approval here.
             record.wave = record.wave.min(waves.waves.len().saturating_sub(1));
+            let reach = waves.waves.get(record.wave).map(|wave| wave.reach.to_string());
+            if record.phase == Phase::Running && reach.as_ref() != Some(&record.reach) {
+                record.phase = Phase::Due;
+            }
             (waves, record)
         });
         Self {
@@ -123,6 +129,10 @@ impl<'a> Rollout<'a> {
             .as_ref()
             .filter(|(_, it)| it.phase != Phase::Done)
             .map(|(_, it)| it.stable.as_str())
+    }
+
+    pub(super) fn has_waves(&self) -> bool {
+        self.course.is_some()
     }
 
     pub(super) fn failure(&self) -> Option<&str> {
@@ -169,6 +179,7 @@ impl<'a> Rollout<'a> {
         let is_approved = !wave.needs_approval || self.workload.annotation(APPROVED) == Some(&word);
         if is_approved && !self.workload["spec"]["paused"].is_true() {
             (record.size, record.phase) = (size(&wave.reach, record.size), Phase::Running);
+            record.reach = wave.reach.to_string();
             self.events
                 .push(Event::normal("WaveStarted", format!("Started {}", title(waves, record))));
         }
@@ -239,7 +250,7 @@ impl<'a> Rollout<'a> {
             }
             _ if record.phase == Phase::Due => {}
             // With nothing to run, there is nothing to protect.
-            _ if all == 0 => record.phase = Phase::Done,
+            _ if self.workload["spec"]["replicas"] == 0 => record.phase = Phase::Done,
             Verdict::Wait(cause) => self.cause = Some(cause),
             Verdict::Pass if is_last => {
                 self.events
@@ -331,5 +342,13 @@ fn start(target: &str, earlier: Option<Record>, versions: &[(String, usize)]) ->
         |stable: &String| commonest.is_some() && versions.iter().any(|(it, _)| it == stable);
     let stable = earlier.filter(is_kept).or(commonest).unwrap_or_else(|| target.to_owned());
     let phase = if stable == target { Phase::Done } else { Phase::Due };
-    Record { version: FORMAT, target: target.to_owned(), stable, wave: 0, size: 0, phase }
+    Record {
+        version: FORMAT,
+        target: target.to_owned(),
+        stable,
+        wave: 0,
+        reach: String::new(),
+        size: 0,
+        phase,
+    }
 }

@@ -64,7 +64,11 @@ fn a_device_with_no_link_takes_versions_from_bundles_and_reports_in_a_file() {
             import("bad").failure(&["refused", why]);
         }
         assert_eq!(agent.local("pods").success().lines().count(), before);
+        // What the bundle before has started goes on serving for as long as the device keeps it.
+        agent.local("hold").success();
         assert!(import(version).success().contains("New images: 1"));
+        has(if version == "two" { "one" } else { "two" });
+        agent.local("release").success();
         has(version);
     }
     import("two").failure(&["stale"]);

@@ -36,6 +36,8 @@ struct Standby {
     owners: BTreeSet<Ipv4Addr>,
     /// It is the first in line, and its device has said that it knows of it.
     is_next: bool,
+    /// Its device may not have heard that it has moved up.
+    was_further_back: bool,
     /// When an owner's node was first out of its sight.
     first_alarm: Option<Duration>,
     /// Since when it should have started.
@@ -109,9 +111,10 @@ impl Oracle {
             if let Some(owner) = ahead.first() {
                 let standby = own.standbys.entry(uid).or_default();
                 standby.owners.insert(*owner);
+                standby.was_further_back |= ahead.len() > 1;
                 let is_known = pod["status"]["reason"] == "Standby" && is_active(pod);
                 (standby.device, standby.is_next) =
-                    (device, is_known && ahead.len() == 1 && standby.owners.len() == 1);
+                    (device, is_known && !standby.was_further_back && standby.owners.len() == 1);
             }
         }
         self.autonomy = own;
