@@ -19,6 +19,7 @@ pub(crate) struct DataDir {
     pub images: PathBuf,
     pub agents: PathBuf,
     pub audit: PathBuf,
+    pub mailboxes: PathBuf,
     /// Unless the operator keeps it elsewhere.
     secrets_key: PathBuf,
     /// Written last at a first start, so it shows that the keys and the store have existed.
@@ -68,6 +69,7 @@ impl DataDir {
             images: dir.join("images"),
             agents: dir.join("agents"),
             audit: dir.join("audit"),
+            mailboxes: dir.join("mailboxes.redb"),
             secrets_key: dir.join("secrets.key"),
             admin_conf: dir.join("admin.conf"),
             unfinished_restore: dir.join("restore.unfinished"),

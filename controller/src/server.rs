@@ -68,6 +68,8 @@ pub struct Config {
     pub image_keys: Vec<PathBuf>,
     /// The most that the audit log takes on disk.
     pub audit_bytes: u64,
+    /// The most that the embedded broker keeps for one consumer that is away.
+    pub mailbox_bytes: u64,
     pub limits: Limits,
 }
 
@@ -88,6 +90,7 @@ impl Config {
             secrets_key: None,
             image_keys: Vec::new(),
             audit_bytes: AUDIT_BYTES,
+            mailbox_bytes: 64 << 20,
             limits: Limits::default(),
         }
     }
@@ -218,12 +221,16 @@ impl Controller {
             directory: directory.clone(),
             controller: Digest::of(&certificate.der),
         };
+        let mailboxes =
+            broker::Mailboxes { path: data.mailboxes.clone(), max_bytes: config.mailbox_bytes };
         let (to_broker, visitors) = mpsc::channel(1);
         let (reach, embedded) = match &config.outside_broker {
             Some(outside) => (outside_reach(outside)?, None),
-            None => embedded_broker(&config, &authority, rules, visitors)
-                .await
-                .map(|(reach, serve)| (reach, Some(serve)))?,
+            None => {
+                embedded_broker(&config, &authority, (rules, engine.clone(), mailboxes), visitors)
+                    .await
+                    .map(|(reach, serve)| (reach, Some(serve)))?
+            }
         };
         let door = open_door(&config, &authority, &reach).await?;
         let (admin_conf, keys_file) = (data.admin_conf.clone(), data.keys.clone());
@@ -395,7 +402,7 @@ async fn start_thread(
 async fn embedded_broker(
     config: &Config,
     authority: &Authority,
-    rules: broker::Rules,
+    rules: (broker::Rules, Engine, broker::Mailboxes),
     visitors: mpsc::Receiver<broker::Visitor>,
 ) -> Result<(Reach, impl Future<Output = ()> + use<>), StartError> {
     let listen_error = |source| StartError::Listen { address: config.mqtt_listen, source };

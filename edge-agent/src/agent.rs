@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
+use skerry_devices::Devices;
 use skerry_io::Detour;
 use skerry_podnet::Network;
 use skerry_protocol::status::Cause;
@@ -30,6 +31,7 @@ use crate::logs::{Destination, Outlet};
 use crate::node::Node;
 use crate::peers::{Lookout, Peers, Relay};
 use crate::pod::{Context, NodeFacts};
+use crate::post::Post;
 use crate::queries::Queries;
 use crate::task::{Task, blocking};
 use crate::upgrade::{self, Launch, Upgrader};
@@ -53,6 +55,7 @@ pub async fn run(
         tracing::warn!("{error}");
     }
     let places = Places::new(&data_dir, &args.allow_paths)?;
+    let devices = Devices::new(&args.devices).map_err(AgentError::Devices)?;
     let desk =
         Arc::new(Desk { clock, health: Arc::new(Health::new(clock)), joined: OnceLock::new() });
     let _socket = Task::spawn(desk.clone().serve(data_dir.root().to_owned()));
@@ -63,7 +66,7 @@ pub async fn run(
 
     let marker = Marker::new(data_dir.last_run());
     let span = tracing::error_span!("node", name = %member.name);
-    let serve = serve(&args, &data_dir, places, member, &desk, marker.start().await);
+    let serve = serve(&args, &data_dir, (places, devices), member, &desk, marker.start().await);
     let outcome = tokio::select! {
         shutdown = shutdown => Ok(Ok(shutdown.into())),
         failure = AssertUnwindSafe(Box::pin(serve.instrument(span))).catch_unwind() => {
@@ -86,7 +89,7 @@ pub async fn run(
 async fn serve(
     args: &Arc<RunArgs>,
     data_dir: &DataDir,
-    places: Places,
+    (places, devices): (Places, Devices),
     member: Member,
     desk: &Desk,
     last_stop: Cause,
@@ -121,6 +124,13 @@ async fn serve(
         (Network::new(), Relay { uplink: uplink.clone(), health: health.clone() });
     let peer_address = (args.listen_address(), args.peer_port).into();
     let peers = Peers::new(network.clone(), relay, Some(member.certificate()), peer_address);
+    let time_of_day = Arc::<TimeOfDay>::default();
+    let (post, _closer) = Post::open(
+        (data_dir.outbox(), args.outbox_size),
+        (clock, time_of_day.clone()),
+        board.clone(),
+    )
+    .await;
     let context = Arc::new(Context {
         clock,
         board: board.clone(),
@@ -138,7 +148,9 @@ async fn serve(
         roster: Arc::default(),
         lessee: lessee.clone(),
         lookout: Lookout::default(),
-        time_of_day: TimeOfDay::default(),
+        time_of_day,
+        post: post.clone(),
+        devices,
         changed: changed.clone(),
     });
 
@@ -167,6 +179,7 @@ async fn serve(
         roster: context.roster.clone(),
         board: board.clone(),
         health: health.clone(),
+        post: post.clone(),
         last_sample: Arc::default(),
     };
     let tunnels = Tunnels { context: context.clone(), host };
@@ -213,6 +226,7 @@ async fn serve(
     let tasks = [
         Task::spawn(intake),
         Task::spawn(renewals),
+        Task::spawn(post.run()),
         Task::spawn(lending),
         Task::spawn(async move { watching.lookout.run(&watching.peers, &watching.changed).await }),
         Task::spawn(link.run()),

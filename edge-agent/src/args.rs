@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use skerry_devices::Offer;
 use skerry_io::Detour;
 use skerry_protocol::{Millicores, NodeName, enrol};
 
@@ -93,6 +94,12 @@ pub struct RunArgs {
     /// Let hostPath volumes reach this directory and what is beneath it; may be repeated
     #[arg(long = "allow-path", value_name = "DIR")]
     pub allow_paths: Vec<PathBuf>,
+    /// Offer pods a device: NAME=serial:PATH, NAME=gpio:CHIP:LINE or NAME=i2c:BUS:0xADDRESS; may be repeated
+    #[arg(long = "device", value_name = "NAME=KIND:PLACE")]
+    pub devices: Vec<Offer>,
+    /// The most that all pods' undelivered messages take on the disk
+    #[arg(long, value_name = "BYTES", value_parser = memory, default_value = "256Mi")]
+    pub outbox_size: u64,
     /// Do not have Landlock keep the agent to its data directory and the allowed paths
     #[arg(long)]
     pub unconfined: bool,
@@ -177,6 +184,8 @@ impl RunArgs {
             ingress_https_port: INGRESS_PORTS.1,
             metrics_listen: None,
             allow_paths: Vec::new(),
+            devices: Vec::new(),
+            outbox_size: 256 << 20,
             unconfined: false,
             max_pods: None,
             max_containers: None,

@@ -1,6 +1,7 @@
 //! The agent's time. It is monotonic, because a device's wall clock may be years off, or jump.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -63,11 +64,27 @@ impl Clock {
 #[derive(Debug, Default)]
 pub(crate) struct TimeOfDay {
     at_boot: Mutex<Option<i64>>,
+    /// With the device's own clock, when it was told.
+    agreed: AtomicBool,
 }
 
 impl TimeOfDay {
     pub(crate) fn set(&self, unix: i64) {
         *lock(&self.at_boot) = Some(unix.saturating_sub_unsigned(since_boot().as_secs()));
+        self.agreed.store(
+            own_millis().abs_diff(unix.saturating_mul(1000)) <= AGREES_WITHIN_MILLIS,
+            Relaxed,
+        );
+    }
+
+    /// By the device's own clock, which is finer and may be kept in step, unless that is known to be wrong.
+    pub(crate) fn millis(&self) -> i64 {
+        let told = lock(&self.at_boot).filter(|_| !self.agreed.load(Relaxed));
+        let told = told.map(|it| {
+            it.saturating_mul(1000).saturating_add_unsigned(since_boot().as_millis() as u64)
+        });
+        told.filter(|told| told.abs_diff(own_millis()) > AGREES_WITHIN_MILLIS)
+            .unwrap_or_else(own_millis)
     }
 
     pub(crate) fn is_told(&self) -> bool {
@@ -84,6 +101,14 @@ impl TimeOfDay {
         told.unwrap_or_else(|| clock_gettime(ClockId::Realtime).tv_sec)
     }
 }
+
+fn own_millis() -> i64 {
+    let now = clock_gettime(ClockId::Realtime);
+    now.tv_sec.saturating_mul(1000).saturating_add(now.tv_nsec / 1_000_000)
+}
+
+/// The controller's time is in seconds, and has come over a slow link.
+pub(crate) const AGREES_WITHIN_MILLIS: u64 = 5000;
 
 pub(crate) fn moment(time: Duration) -> Moment {
     Moment(time.as_millis() as u64)

@@ -33,6 +33,7 @@ pub(crate) fn is_own(name: &str) -> bool {
         "images-v1",
         "pods-v1",
         "logs-v1",
+        "outbox-v1",
         "reserve-v1",
         "volumes-v1",
     ];
@@ -93,6 +94,10 @@ impl DataDir {
 
     pub(crate) fn volumes(&self) -> PathBuf {
         self.root.join("volumes-v1")
+    }
+
+    pub(crate) fn outbox(&self) -> PathBuf {
+        self.root.join("outbox-v1")
     }
 
     pub(crate) fn logs(&self) -> PathBuf {

@@ -11,6 +11,8 @@ use skerry_protocol::{NodeName, Refusal, Rejection};
 /// Each prints as one sentence that includes its cause.
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
+    #[error("--device: {0}")]
+    Devices(String),
     #[error(
         "cannot use the data directory {0:?}: {1}; give --data-dir one that this user can write"
     )]
@@ -64,8 +66,8 @@ pub enum AgentError {
 }
 
 impl AgentError {
-    /// Whether another start would end the same way, until someone gives the device a good token.
-    pub fn needs_token(&self) -> bool {
-        matches!(self, Self::NotJoined | Self::Token(_) | Self::TokenFile(..))
+    /// Whether another start would end the same way, until someone gives the device a good token or setting.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::NotJoined | Self::Token(_) | Self::TokenFile(..) | Self::Devices(_))
     }
 }

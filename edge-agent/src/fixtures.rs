@@ -40,6 +40,7 @@ pub(crate) fn container(role: Role, version: u8) -> Container {
 
 pub(crate) fn spec(version: u8) -> PodSpec {
     PodSpec {
+        edge: Default::default(),
         containers: vec![container(Role::Main, version)],
         volumes: Vec::new(),
         restart: RestartPolicy::Always,

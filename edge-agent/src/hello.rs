@@ -34,12 +34,14 @@ pub(crate) fn hello(
             capability::VOLUMES,
             capability::HOST,
             capability::CHARTER,
+            capability::EDGE,
         ]
         .into_iter()
         .chain(host_path)
         .chain(ingress)
         .chain(args.launch.as_ref().map(|_| capability::UPGRADE))
         .map(String::from)
+        .chain(args.devices.iter().map(|it| format!("{}{}", capability::DEVICE, it.name)))
         .collect(),
         architecture: machine::architecture().into(),
         operating_system: std::env::consts::OS.into(),

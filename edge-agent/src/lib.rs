@@ -49,6 +49,7 @@ mod node;
 mod peers;
 mod planner;
 mod pod;
+mod post;
 mod queries;
 mod reset;
 mod sealed_file;

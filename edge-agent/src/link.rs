@@ -230,6 +230,8 @@ impl Driver {
         health.down(NO_CONTROLLER, None);
         self.look(Need::Maybe);
         self.keep_alive.observe(Sign::Connected, clock.now());
+        let mut courier =
+            Box::pin(self.link.queries.post.attend(&mut client, &self.link.member.name));
         loop {
             let deadline = self.state.deadline().filter(|_| !self.is_hushed());
             tokio::select! {
@@ -257,6 +259,7 @@ impl Driver {
                     self.is_outdated = true;
                 }
                 event = client.next() => self.event(event?, &client).await?,
+                never = &mut courier => match never {},
             }
             if std::mem::take(&mut self.is_outdated) {
                 self.end_session();

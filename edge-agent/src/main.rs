@@ -66,7 +66,7 @@ fn main() -> ExitCode {
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {error}");
-    if error.downcast_ref().is_some_and(AgentError::needs_token) {
+    if error.downcast_ref().is_some_and(AgentError::is_lasting) {
         return BAD_SETTINGS.into();
     }
     ExitCode::FAILURE

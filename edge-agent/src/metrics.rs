@@ -73,6 +73,7 @@ fn read(queries: &Queries) -> Readings {
         totals: health.totals(),
         snapshot: board.snapshot(),
         usage,
+        outboxes: queries.post.figures(),
         vitals: board.vitals(),
         memory: machine::memory(),
     }

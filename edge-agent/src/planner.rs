@@ -13,6 +13,7 @@ pub(crate) struct Claims {
     pub(crate) name: String,
     pub(crate) ip: Ipv4Addr,
     pub(crate) host_ports: Vec<(Transport, u16)>,
+    pub(crate) devices: Vec<String>,
     /// The pod whose place it has. After an undo, that one waits until it has gone.
     pub(crate) place_of: Option<PodUid>,
 }
@@ -72,6 +73,7 @@ pub(crate) enum Hold {
     Predecessor,
     Address(Ipv4Addr),
     HostPort(u16),
+    Device,
 }
 
 /// A goal for every pod that is desired or active.
@@ -118,6 +120,9 @@ fn holds_up(holder: &Active, pod: &Desired) -> Option<Hold> {
     if holder.claims.ip == pod.claims.ip {
         return Some(Hold::Address(pod.claims.ip));
     }
+    if pod.claims.devices.iter().any(|device| holder.claims.devices.contains(device)) {
+        return Some(Hold::Device);
+    }
     let shared = pod.claims.host_ports.iter().find(|port| holder.claims.host_ports.contains(port));
     shared.map(|(_, port)| Hold::HostPort(*port))
 }
@@ -131,7 +136,8 @@ mod tests {
 
     fn pod(number: u8, images: Readiness) -> Desired {
         let (name, ip) = (number.to_string(), [240, 0, 0, number].into());
-        let claims = Claims { name, ip, host_ports: Vec::new(), place_of: None };
+        let claims =
+            Claims { name, ip, host_ports: Vec::new(), devices: Vec::new(), place_of: None };
         Desired { uid: uid(number), claims, images, finished: false, barred: None, heir: None }
     }
 
@@ -156,7 +162,15 @@ mod tests {
         type Row<'a> = (&'a str, &'a [&'a Desired], &'a [&'a Desired], &'a [Goal]);
         let mut undone = pod(2, Ready);
         undone.claims.place_of = Some(uid(1));
-        let rows: [Row; 21] = [
+        let [mut reader, mut other_reader] = [1, 2].map(|number| pod(number, Ready));
+        (reader.claims.devices, other_reader.claims.devices) = (vec!["a".into()], vec!["a".into()]);
+        let rows: [Row; 22] = [
+            (
+                "a device is free once its pod has stopped",
+                &[&other_reader],
+                &[&reader],
+                &[Remove, Wait(Hold::Device)],
+            ),
             (
                 "an undo waits for the successor to stop",
                 &[&one],

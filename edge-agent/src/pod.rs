@@ -1,6 +1,7 @@
 //! Runs pods. The node gives each pod's supervisor an [`Order`], and reads its [`Report`].
 
 mod actions;
+mod grants;
 mod ground;
 mod instance;
 mod lifecycle;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, Weak};
 
+use skerry_devices::Devices;
 use skerry_podnet::Network;
 use skerry_protocol::pod::{Image, PodSpec};
 use skerry_protocol::status::{Cause, PodStatus};
@@ -33,6 +35,7 @@ use crate::lessee::Lessee;
 use crate::logs::{ContainerLogs, Outlet};
 use crate::peers::{Lookout, Peers};
 use crate::planner::Goal;
+use crate::post::Post;
 use crate::task::lock;
 use crate::volumes::Places;
 pub(crate) use outcome::Outcome;
@@ -54,7 +57,9 @@ pub(crate) struct Context {
     pub(crate) roster: Arc<Roster>,
     pub(crate) lessee: Arc<Lessee>,
     pub(crate) lookout: Lookout,
-    pub(crate) time_of_day: TimeOfDay,
+    pub(crate) time_of_day: Arc<TimeOfDay>,
+    pub(crate) post: Arc<Post>,
+    pub(crate) devices: Devices,
     /// Wakes the node after a new report.
     pub(crate) changed: Arc<Notify>,
 }

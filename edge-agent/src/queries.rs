@@ -36,6 +36,7 @@ pub(crate) struct Queries {
     pub(crate) roster: Arc<Roster>,
     pub(crate) board: Arc<Board>,
     pub(crate) health: Arc<Health>,
+    pub(crate) post: Arc<crate::post::Post>,
     pub(crate) host: Arc<Host>,
     pub(crate) last_sample: Arc<Mutex<Option<Sample>>>,
 }
@@ -43,7 +44,7 @@ pub(crate) struct Queries {
 impl Queries {
     /// The work ends when the receiver is dropped.
     pub(crate) fn answer(&self, query: Query) -> mpsc::Receiver<Piece> {
-        let (Self { roster, board, health, host, last_sample }, (out, answer)) =
+        let (Self { roster, board, health, host, last_sample, .. }, (out, answer)) =
             (self.clone(), mpsc::channel(1));
         tokio::spawn(async move {
             let work = async {

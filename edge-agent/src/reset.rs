@@ -54,10 +54,13 @@ pub fn reset(ResetArgs { data_dir: dir, yes, name }: ResetArgs) -> Result<String
     };
     let args = RunArgs { name, ..RunArgs::new(&dir) };
     let member = identity::peek(&data_dir.identity(), &args).ok().flatten();
-    let data = match &Persistent::new(data_dir.volumes()).handles()[..] {
+    let mut data = match &Persistent::new(data_dir.volumes()).handles()[..] {
         [] => String::new(),
         handles => format!(" (among them the data of the persistent volumes {handles:?})"),
     };
+    if entries(&data_dir.outbox()).next().is_some() {
+        data += ", and messages that are not delivered yet";
+    }
     if !yes && !is_confirmed(&data) {
         return Err(ResetError::NotConfirmed(data));
     }

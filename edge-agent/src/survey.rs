@@ -161,7 +161,13 @@ pub(crate) fn is_finished(entry: &Entry, ledger: &Ledger) -> bool {
 pub(crate) fn claims(pod: &Pod) -> Claims {
     let ports = pod.spec.containers.iter().flat_map(|container| &container.ports);
     let host_ports = ports.filter_map(|port| Some((port.transport, port.host?))).collect();
-    Claims { name: pod.title(), ip: pod.record.ip, host_ports, place_of: pod.record.replaces }
+    Claims {
+        name: pod.title(),
+        ip: pod.record.ip,
+        host_ports,
+        devices: pod.spec.edge.devices.iter().map(|it| it.1.clone()).collect(),
+        place_of: pod.record.replaces,
+    }
 }
 
 /// Whether a pod runs, or would with a lease, or if its images had been looked at yet.

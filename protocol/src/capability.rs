@@ -28,3 +28,7 @@ pub const HOST: &str = "host";
 /// Of an agent: follows a [`crate::charter`], takes part in [`crate::lending`], and reads a [`crate::bundle`].
 /// Of a controller: answers [`crate::Up::Seek`], and reads [`crate::status::NodeStatus::is_held`].
 pub const CHARTER: &str = "charter";
+/// Gives pods `skerry:edge`: reads [`crate::pod::PodSpec::edge`].
+pub const EDGE: &str = "edge";
+/// With a name after it: offers that device.
+pub const DEVICE: &str = "device:";

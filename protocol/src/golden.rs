@@ -117,6 +117,7 @@ fn pod_spec() -> PodSpec {
         priority: -2,
         lease_seconds: Some(60),
         egress: Grant::parse_list("h:1, 192.0.2.0/24:2").unwrap(),
+        edge: edge::Edge::default(),
     }
 }
 
@@ -448,8 +449,20 @@ fn wire_types_keep_their_bytes() {
     );
     lines.push(line("host", &of_the_host));
     lines.extend(of_a_site());
+    lines.extend(of_the_edge());
     let actual = lines.concat();
     assert!(actual.lines().eq(include_str!("golden.txt").lines()), "the bytes are now:\n{actual}");
+}
+
+fn of_the_edge() -> [String; 2] {
+    let edge = edge::Edge {
+        publish: vec![s("p")],
+        subscribe: vec![s("s")],
+        outbox: Some(edge::Outbox { name: s("o"), bytes: 1, refuses: true }),
+        devices: vec![(s("c"), s("d"))],
+    };
+    let stamp = edge::Stamp { stream: 1, number: 2, unix_millis: 3, has_more: true };
+    [line("edge", &PodSpec { edge, ..PodSpec::empty() }), line("stamp", &stamp)]
 }
 
 fn of_a_site() -> [String; 6] {

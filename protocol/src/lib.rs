@@ -10,6 +10,7 @@ pub mod assignment;
 pub mod bundle;
 pub mod capability;
 pub mod charter;
+pub mod edge;
 pub mod enrol;
 pub mod initiator;
 pub mod keys;

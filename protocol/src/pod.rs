@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::assignment::Data;
+use crate::edge::Edge;
 use crate::{Digest, Grant, Millicores, decode, encode};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +21,8 @@ pub struct PodSpec {
     /// so never straight after a start of the agent. When the lease lapses it is stopped, and is gone
     /// by the end of `grace_seconds` whatever else allows more. A later grant starts it again.
     pub lease_seconds: Option<u32>,
+    #[serde(with = "crate::codec::tail")]
+    pub edge: Edge,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -276,6 +279,7 @@ impl PodSpec {
             priority: 0,
             egress: Vec::new(),
             lease_seconds: None,
+            edge: Edge::default(),
         }
     }
 

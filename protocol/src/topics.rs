@@ -54,6 +54,16 @@ impl Topics {
         })
     }
 
+    /// What the topics of pods start with. A namespace follows.
+    pub fn pods(&self) -> String {
+        format!("{}pods/", self.prefix)
+    }
+
+    /// The rest of such a topic or filter, from its namespace on.
+    pub fn of_pods<'a>(&self, topic: &'a str) -> Option<&'a str> {
+        topic.strip_prefix(&self.prefix)?.strip_prefix("pods/")
+    }
+
     /// The filter for every [`Route::Up`].
     pub fn all_up(&self) -> String {
         format!("{}up/+/+", self.prefix)

@@ -17,6 +17,8 @@ const KEEP_ALIVE: Duration = Duration::from_secs(25);
 const JOINING_AT_ONCE: usize = 32;
 
 pub struct Herd {
+    /// What each says when it connects.
+    pub hello: Hello,
     devices: Vec<Credentials>,
     connections: JoinSet<()>,
     runtime: Runtime,
@@ -43,18 +45,24 @@ impl Herd {
             tokio::time::timeout(5 * PATIENCE, joins.buffer_unordered(JOINING_AT_ONCE).collect())
                 .await
         });
-        Self { devices: devices.expect("the herd joins"), connections: JoinSet::new(), runtime }
+        Self {
+            hello: hello(),
+            devices: devices.expect("the herd joins"),
+            connections: JoinSet::new(),
+            runtime,
+        }
     }
 
     /// For a test that plays one of them itself: its keys, and its hello.
     pub fn device(&self, number: usize) -> (Credentials, Up) {
-        (self.devices[number].clone(), hello())
+        (self.devices[number].clone(), Up::Hello(self.hello.clone().into()))
     }
 
     /// All dial in the same instant, which is worse than agents, with their jitter, ever do.
     pub fn connect(&mut self) {
         for device in self.devices.clone() {
-            self.connections.spawn_on(stay_connected(device), self.runtime.handle());
+            self.connections
+                .spawn_on(stay_connected(device, self.hello.clone()), self.runtime.handle());
         }
     }
 
@@ -85,20 +93,20 @@ async fn join(token: &JoinToken, name: NodeName) -> Credentials {
     }
 }
 
-async fn stay_connected(device: Credentials) {
+async fn stay_connected(device: Credentials, hello: Hello) {
     let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
     loop {
-        converse(&device).await;
+        converse(&device, &hello).await;
         tokio::time::sleep(backoff.jittered(fastrand::u64(..))).await;
     }
 }
 
-async fn converse(device: &Credentials) -> Option<()> {
+async fn converse(device: &Credentials, hello: &Hello) -> Option<()> {
     let mut client = Client::connect(device, KEEP_ALIVE, Duration::from_secs(20)).await.ok()?;
     let (mut status, key) = (NodeStatus::default(), device.cluster.signing_key);
     loop {
         match client.next().await.ok()? {
-            Event::Established => client.sender().send(&hello()).ok()?,
+            Event::Established => client.sender().send(&Up::Hello(hello.clone().into())).ok()?,
             Event::Message(message) => {
                 match message {
                     Down::Assignment(signed) => {
@@ -116,8 +124,8 @@ async fn converse(device: &Credentials) -> Option<()> {
 }
 
 /// With no capabilities, so that no pod is sent its way.
-fn hello() -> Up {
-    Up::Hello(Box::new(Hello {
+fn hello() -> Hello {
+    Hello {
         run: 1,
         agent_version: "herd".into(),
         capabilities: Vec::new(),
@@ -136,5 +144,5 @@ fn hello() -> Up {
         site: None,
         keep_alive_seconds: 25,
         last_stop: Cause::new("FirstStart", ""),
-    }))
+    }
 }

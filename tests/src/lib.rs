@@ -39,7 +39,9 @@ pub use load::Load;
 pub use pod::Pod;
 pub use poll::{PATIENCE, ensure, eventually, throughout, within};
 pub use process::{Output, Process, run};
-pub use programs::{binary, checkout, foreign_guest, found_or_skipped, prebuilt_guest, program};
+pub use programs::{
+    binary, checkout, foreign_guest, found_or_skipped, machine_files, prebuilt_guest, program,
+};
 pub use proxy::Proxy;
 pub use scratch::Scratch;
 pub use small_disk::SmallDisk;

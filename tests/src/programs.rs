@@ -30,11 +30,11 @@ pub fn prebuilt_guest(name: &str) -> PathBuf {
     checkout().join(format!("workloads/prebuilt/{name}.wasm"))
 }
 
-/// The guest built from `workloads/go`, `workloads/python` or `workloads/js`.
+/// The guest built from `workloads/go`, `workloads/python` or `workloads/js`, or one of `workloads/sensors`.
 /// `None` means that the test is to be skipped, as for [`program`].
 pub fn foreign_guest(language: &str) -> Option<PathBuf> {
     let path = profile_directory().with_file_name("guests").join(format!("{language}.wasm"));
-    found_or_skipped(&format!("the guest in workloads/{language}"), path.exists().then_some(path))
+    found_or_skipped(&format!("the guest {language}"), path.exists().then_some(path))
 }
 
 /// An outside program, from `target/tools/bin` or the system.
@@ -49,6 +49,11 @@ pub fn program(name: &str) -> Option<Command> {
         [tools].into_iter().chain(env::split_paths(&path)).chain(["/usr/sbin".into()]);
     let found = directories.map(|directory| directory.join(name)).find(|file| file.is_file());
     found_or_skipped(name, found).map(Command::new)
+}
+
+/// Where Debian's kernel, qemu-system and busybox are unpacked.
+pub fn machine_files() -> PathBuf {
+    profile_directory().with_file_name("tools").join("machine/root")
 }
 
 /// A shared library from a Debian package, wherever [`program`] would find that package's programs.

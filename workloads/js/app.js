@@ -1,4 +1,7 @@
-// A service worker's fetch handler: GET greets, and POST returns its body in capitals.
+// A service worker's fetch handler: GET greets, POST returns its body in capitals, and PUT
+// publishes its body on the topic that the path names.
+
+import { publish } from "skerry:edge/messaging@0.1.0";
 
 /**
  * @param {Request} request
@@ -14,8 +17,16 @@ async function answer(request) {
     }
     case "POST":
       return new Response((await request.text()).toUpperCase());
+    case "PUT":
+      try {
+        publish(url.pathname.slice(1), new Uint8Array(await request.arrayBuffer()));
+        return new Response("published\n");
+      } catch (error) {
+        const { payload } = /** @type {{payload: import("skerry:edge/types@0.1.0").Error}} */ (error);
+        return new Response(`${payload.code}: ${payload.message}\n`, { status: 400 });
+      }
     default:
-      return new Response("use GET or POST\n", { status: 405, headers: { allow: "GET, POST" } });
+      return new Response("no such method\n", { status: 405, headers: { allow: "GET, POST, PUT" } });
   }
 }
 

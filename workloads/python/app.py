@@ -1,4 +1,7 @@
-"""A web server from the standard library, which greets its callers and counts them."""
+"""A web server from the standard library, which greets its callers and counts them.
+
+With `TOPIC` set, it publishes each answer there too.
+"""
 
 import itertools
 import json
@@ -6,6 +9,8 @@ import os
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import TCPServer
+
+from wit_world.imports import messaging
 
 visits = itertools.count(1)
 
@@ -17,6 +22,8 @@ class Greeter(BaseHTTPRequestHandler):
         greeting = os.environ.get("GREETING", "Hello from Python")
         answer = {"greeting": greeting, "path": self.path, "visit": next(visits)}
         body = json.dumps(answer).encode()
+        if topic := os.environ.get("TOPIC"):
+            messaging.publish(topic, body)
         self.send_response(HTTPStatus.OK)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))

@@ -30,6 +30,7 @@ fn build_guests() -> Result<()> {
             .current_dir(shell::checkout().join("workloads"))
             .arg("-R")
             .args(crate::workloads::SOURCES)
+            .args(crate::workloads::OTHERS)
             .arg(&copy),
     )?;
     let source = copy.join("hello/src/main.rs");

@@ -1,4 +1,4 @@
-//! The examples in other languages than Rust. They are megabytes each, so they are not committed.
+//! The examples that are not committed as Wasm: the sensors, and those in other languages than Rust.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::shell::{checkout, read, run, target, unless_fresh};
+use crate::shell::{cargo, checkout, read, run, target, unless_fresh};
 use crate::tools;
 
 pub(crate) struct Guest {
@@ -30,18 +30,33 @@ pub(crate) const GUESTS: [Guest; 3] = [
         language: "python",
         compiler: "componentize-py",
         environment: &[],
-        arguments: "--quiet --wit-path app.wit componentize app --output",
+        arguments: "--quiet --wit-path wit componentize app --output",
     },
     Guest {
         language: "js",
         compiler: "componentize-js",
         environment: &[],
-        arguments: "app.js --wit app.wit --out",
+        arguments: "app.js --wit wit --out",
     },
 ];
 
 pub(crate) fn build_all() -> Result<()> {
+    build_sensors()?;
     GUESTS.iter().try_for_each(|guest| guest.build(&tools::install(guest.compiler)?))
+}
+
+/// Each program of `workloads/sensors`.
+pub(crate) fn build_sensors() -> Result<()> {
+    const TARGET: &str = "wasm32-wasip2";
+    let (guests, workloads) = (target()?.join("guests"), checkout().join("workloads"));
+    run(Command::new(checkout().join("cross/add-rust-target")).arg(TARGET))?;
+    let mut build = cargo();
+    build.current_dir(workloads).args(["build", "--release", "--locked", "-p", "sensors"]);
+    run(build.args(["--target", TARGET, "--target-dir"]).arg(guests.join("rust")))?;
+    for file in ["button.wasm", "console.wasm", "modbus.wasm", "temperature.wasm"] {
+        fs::copy(guests.join("rust").join(TARGET).join("release").join(file), guests.join(file))?;
+    }
+    Ok(())
 }
 
 impl Guest {
@@ -66,6 +81,7 @@ impl Guest {
         let mut files =
             fs::read_dir(source)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
         files.sort();
+        files.extend(["wit/app.wit", "wit/deps/edge.wit"].map(|file| source.join(file)));
         let mut inputs = format!("{:?} {}", self.environment, self.arguments).into_bytes();
         for file in files.iter().filter(|file| file.is_file()) {
             inputs.extend(read(file)?);

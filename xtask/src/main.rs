@@ -24,7 +24,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   dist [ARGS]     make tarballs, .deb packages and checksums in target/dist: --target T, --agent-only
   boards          build the ARM agents and the packages that tests run, from a debug build
   tools           install the outside programs that tests need, under target/tools
-  guests          build the Go, Python and JavaScript examples into target/guests
+  guests          build the sensor, Go, Python and JavaScript examples into target/guests
   workloads       rebuild the Rust guests in workloads/prebuilt
   check-install   install the last commit with `cargo install --git`, and try its demo";
 

@@ -4,11 +4,12 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 
-use crate::guests::GUESTS;
+use crate::guests::{self, GUESTS};
 use crate::shell::{self, cargo};
 use crate::{dist, tools};
 
 const PROGRAMS: &[&str] = &[
+    "busybox",
     "cosign",
     "etcd",
     "git",
@@ -20,7 +21,10 @@ const PROGRAMS: &[&str] = &[
     "nft",
     "prometheus",
     "promtool",
+    "python",
+    "qemu-system-x86_64",
     "faketime",
+    "socat",
     "squid",
     "strip",
     "mosquitto",
@@ -44,6 +48,7 @@ const MIN_THREADS: usize = 4;
 pub(crate) fn run(arguments: &[&str]) -> Result<()> {
     let mut missing: Vec<_> =
         PROGRAMS.iter().filter_map(|name| tools::install(name).err()).collect();
+    guests::build_sensors()?;
     for guest in &GUESTS {
         match tools::install(guest.compiler) {
             Ok(compiler) => guest.build(&compiler)?,

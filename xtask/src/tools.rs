@@ -18,6 +18,8 @@ enum Source {
     Debian(&'static str),
     /// Debian's qemu-user, with the package of the emulated machine's C library, and its triple.
     Qemu(&'static str, &'static str),
+    /// A program of a virtual PC, whatever the system has. Debian's kernel is unpacked with it.
+    Machine(&'static str),
     /// A conda-forge package. Tests count on its version, so the system's copy will not do.
     Conda(&'static str),
     /// Pinned in workloads/python/requirements.txt.
@@ -35,6 +37,7 @@ const TOOLS: &[(&str, Source)] = &[
     ("mosquitto_rr", Source::Debian("mosquitto-clients")),
     ("mosquitto_sub", Source::Debian("mosquitto-clients")),
     ("docker-registry", Source::Debian("docker-registry")),
+    ("socat", Source::Debian("socat")),
     ("squid", Source::Debian("squid-openssl")),
     ("faketime", Source::Debian("faketime")),
     ("openssl", Source::Debian("openssl")),
@@ -49,6 +52,8 @@ const TOOLS: &[(&str, Source)] = &[
     ("script", Source::Debian("bsdutils")),
     ("qemu-aarch64", Source::Qemu("libc6-arm64-cross", "aarch64-linux-gnu")),
     ("qemu-arm", Source::Qemu("libc6-armhf-cross", "arm-linux-gnueabihf")),
+    ("qemu-system-x86_64", Source::Machine("qemu-system-x86")),
+    ("busybox", Source::Machine("busybox-static")),
     ("zig", Source::Conda("zig=0.15.2")),
     ("cargo-deny", Source::Conda("cargo-deny=0.19.0")),
     ("cosign", Source::Conda("cosign=3.0.4")),
@@ -64,6 +69,7 @@ const TOOLS: &[(&str, Source)] = &[
     ("gofmt", GO),
     ("componentize-py", Source::PyPi),
     ("mypy", Source::PyPi),
+    ("python", Source::PyPi),
     ("ruff", Source::PyPi),
     ("componentize-js", Source::Npm),
     ("eslint", Source::Npm),
@@ -97,6 +103,15 @@ pub(crate) fn install(name: &str) -> Result<PathBuf> {
             environment
                 .push(("QEMU_LD_PREFIX", root.join("usr").join(triple).display().to_string()));
             unpack(&debian, libc).and_then(|()| from_debian(&debian, "qemu-user", name))
+        }
+        (Source::Machine(package), _) => {
+            let machine = tools.join("machine");
+            let libraries = ["usr/lib", "lib"]
+                .map(|it| format!("{}/root/{it}/x86_64-linux-gnu", machine.display()));
+            environment.push(("LD_LIBRARY_PATH", libraries.join(":")));
+            // What the kernel depends on has another busybox, so it goes first.
+            unpack(&machine, "linux-image-amd64")
+                .and_then(|()| from_debian(&machine, package, name))
         }
         (Source::Conda(package), _) => from_conda(&tools.join("conda"), package, name),
         (Source::PyPi, _) => from_pypi(&tools.join("python"), name),

@@ -18,6 +18,8 @@ const GUESTS: [(&str, &str, &str); 5] = [
 /// What the guests are built from, under `workloads/`.
 pub(crate) const SOURCES: [&str; 7] =
     ["Cargo.lock", "Cargo.toml", "handler", "hello", "sockets", "toolbox", "web"];
+/// The other members of their workspace.
+pub(crate) const OTHERS: [&str; 2] = ["edge", "sensors"];
 const HASH_FILE: &str = "prebuilt/sources.hash";
 /// Every rebuild stays in the repository's history, and some guests are embedded in `skerry`.
 const MAX_TOTAL_BYTES: u64 = 1_000_000;

@@ -11,7 +11,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 use skerry_controller::{Kubeconfig, NewUser};
 use skerry_io::{ApiClient, BrokerUrl, CallError, Credentials, LinkError};
-use skerry_objects::Kind;
+use skerry_objects::{Kind, manifest};
 use skerry_protocol::api::{Method, Request};
 use skerry_protocol::keys::{SecretKey, TlsKey};
 use skerry_protocol::{Identity, Rejection, UserName};
@@ -24,6 +24,12 @@ use crate::output::{complain, note, print, say};
 /// The certificate comes in the controller's same turn, unless a large rollout fills that.
 const CERTIFICATE_TRIES: u32 = 100;
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
+/// What follows the user's name, and where the config has the content.
+const MQTT_FILES: [(&str, &str); 3] = [
+    ("-ca.crt", "/clusters/0/cluster/certificate-authority-data"),
+    (".crt", "/users/0/user/client-certificate-data"),
+    (".key", "/users/0/user/client-key-data"),
+];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -48,6 +54,9 @@ pub(crate) struct Args {
     /// Where the user reaches the broker, if not where this config does
     #[arg(long, value_name = "URL")]
     broker: Option<String>,
+    /// Also write NAME.crt, NAME.key and NAME-ca.crt, for an MQTT client such as Telegraf
+    #[arg(long)]
+    mqtt_files: bool,
 }
 
 pub(super) async fn run(command: Command, options: &Options) -> Result<()> {
@@ -93,6 +102,14 @@ async fn create(args: Args, options: &Options) -> Result<()> {
         "{} exists; remove it, or name another file with -o",
         file.display()
     );
+    let mqtt_files = MQTT_FILES.iter().filter(|_| args.mqtt_files);
+    let mqtt_files =
+        Vec::from_iter(mqtt_files.map(|(ending, field)| {
+            (file.with_file_name(format!("{}{ending}", args.name)), *field)
+        }));
+    if let Some((taken, _)) = mqtt_files.iter().find(|(file, _)| file.exists()) {
+        bail!("{} exists; remove it, or name another directory with -o", taken.display());
+    }
     let mut user = NewUser {
         name: args.name,
         key: SecretKey::generate()?,
@@ -117,11 +134,21 @@ async fn create(args: Args, options: &Options) -> Result<()> {
     let delivered = async {
         user.certificate_pem = certificate(&api, &query).await?;
         let (_, config) = options.read(|own, context| Kubeconfig::for_user(own, context, &user))?;
+        for (file, field) in &mqtt_files {
+            let document =
+                manifest::parse(config.as_bytes())?.pop().map(|it| it.value).unwrap_or_default();
+            let data = document.pointer(field).and_then(|it| it.as_str());
+            create_private(
+                file,
+                &STANDARD.decode(data.context("your config does not hold the cluster's CA")?)?,
+            )?;
+        }
         deliver(&file, &config, &user.name)
     };
     let outcome = delivered.await;
     if outcome.is_err() {
         // Its keys are lost, and it would only stand in the way of another try.
+        mqtt_files.iter().for_each(|(file, _)| drop(std::fs::remove_file(file)));
         let _ = api.call(Request::new(Method::Delete, query.path())).await.inspect_err(complain);
     }
     outcome
@@ -137,16 +164,19 @@ async fn certificate(api: &Api, user: &Query) -> Result<String> {
     bail!("the controller has not issued the user's certificate; its log says why")
 }
 
+fn create_private(file: &Path, content: &[u8]) -> Result<()> {
+    let created = std::fs::File::options().write(true).create_new(true).mode(0o600).open(file);
+    let written = created.and_then(|mut it| it.write_all(content).and_then(|()| it.sync_all()));
+    written.with_context(|| format!("cannot write {}", file.display()))
+}
+
 fn deliver(file: &Path, config: &str, name: &UserName) -> Result<()> {
     let broker: BrokerUrl =
         Kubeconfig::parse(config.as_bytes(), None)?.credentials.broker.url.parse()?;
     if file == Path::new(STDIN) {
         print(config)?;
     } else {
-        let created = std::fs::File::options().write(true).create_new(true).mode(0o600).open(file);
-        let written =
-            created.and_then(|mut it| it.write_all(config.as_bytes()).and_then(|()| it.sync_all()));
-        written.with_context(|| format!("cannot write {}", file.display()))?;
+        create_private(file, config.as_bytes())?;
         say(format_args!(
             "{}/{name} created; its keys are in {}",
             Kind::User.qualified(),

@@ -54,6 +54,9 @@ pub(crate) struct Args {
     /// The most that the audit log takes on disk [default: 32]
     #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
     audit_size: Option<u32>,
+    /// The most that the embedded broker keeps of pods' messages for one consumer that is away [default: 64]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
+    mailbox_size: Option<u32>,
     /// Requests a second that one user or service account may make; ten seconds' worth may come at once
     #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u32).range(1..))]
     #[arg(default_value_t = Limits::default().requests_a_second)]
@@ -81,6 +84,9 @@ impl Args {
             secrets_key: self.secrets_key,
             image_keys: self.image_keys,
             audit_bytes: self.audit_size.map_or(usual.audit_bytes, |mib| u64::from(mib) << 20),
+            mailbox_bytes: self
+                .mailbox_size
+                .map_or(usual.mailbox_bytes, |mib| u64::from(mib) << 20),
             limits: Limits { requests_a_second: self.api_rate, ..usual.limits },
             ..usual
         })

@@ -11,6 +11,7 @@ pub mod cron;
 mod custom;
 mod decode;
 pub mod disconnection;
+pub mod edge;
 pub mod image;
 pub mod jsonpath;
 mod kind;
@@ -67,6 +68,12 @@ pub mod annotations {
     pub const SCOPE: &str = "skerry.dev/scope";
     /// On a Deployment, with the value `true`: it runs its replicas in each site.
     pub const PER_SITE: &str = "skerry.dev/per-site";
+    /// On a pod: the [topics](crate::edge) to which it may publish.
+    pub const PUBLISH: &str = "skerry.dev/publish";
+    /// On a pod: those to which it may subscribe.
+    pub const SUBSCRIBE: &str = "skerry.dev/subscribe";
+    /// On a pod: how much of its messages may wait, and what happens past that.
+    pub const OUTBOX: &str = "skerry.dev/outbox";
     /// On a Deployment: how many standbys each of its pods has.
     pub const STANDBYS: &str = "skerry.dev/standbys";
     /// On a Deployment or DaemonSet: the [waves](crate::waves) in which a new version goes out.

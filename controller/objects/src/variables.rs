@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use skerry_protocol::Grant;
 
-use crate::annotations::{EGRESS, NODE_VALUES};
+use crate::annotations::{EGRESS, NODE_VALUES, PUBLISH, SUBSCRIBE};
 use crate::names;
 use crate::problem::{list, text};
 
@@ -63,7 +63,9 @@ fn places(pod: &Value) -> Vec<Place<'_>> {
             places.push(Place { pointer, text, is_optional: holder["optional"] == true, shadows });
         }
     };
-    add(&pod["metadata"]["annotations"], EGRESS, &[], &|| "/metadata/annotations".into());
+    for grants in [EGRESS, PUBLISH, SUBSCRIBE] {
+        add(&pod["metadata"]["annotations"], grants, &[], &|| "/metadata/annotations".into());
+    }
     for group in ["initContainers", "containers"] {
         for (index, container) in list(&pod["spec"][group]).iter().enumerate() {
             let env = list(&container["env"]);
@@ -148,7 +150,7 @@ pub fn grants(annotation: &str) -> impl Iterator<Item = Result<Vec<Grant>, Strin
 
 /// The text with a likely value for each variable, for validation. `word` stands for all but a number
 /// after a colon or a slash.
-fn with_samples(text: &str, word: &str) -> Result<String, &'static str> {
+pub(crate) fn with_samples(text: &str, word: &str) -> Result<String, &'static str> {
     let mut fault = None;
     let sample = substitute(text, |name, before| {
         fault = fault.or(label_of(name).and_then(|key| names::label_key(key).err()));

@@ -126,6 +126,9 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, delete, deletecollection, patch, update]
+  - apiGroups: [skerry.dev]
+    resources: [topics]
+    verbs: [publish, subscribe]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -191,6 +194,15 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: skerry:subscriber
+rules:
+  - apiGroups: [skerry.dev]
+    resources: [topics]
+    verbs: [subscribe]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -118,7 +118,7 @@ impl Api {
     }
 }
 
-fn user(view: &View, key: &Key) -> Option<Caller> {
+pub(super) fn user(view: &View, key: &Key) -> Option<Caller> {
     let meta = &view.objects.get(key).filter(|entry| !entry.meta.deleting)?.meta;
     let user = Caller::user(&key.name, &meta.uid, view.access.users.get(&key.name)?.clone());
     Some(Caller { basis: Some(Basis::User), ..user })

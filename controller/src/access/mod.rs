@@ -10,6 +10,7 @@ mod index;
 mod reviews;
 mod rule;
 mod tokens;
+pub(crate) mod topics;
 mod upkeep;
 mod writes;
 

@@ -1,5 +1,6 @@
 //! The embedded MQTT broker: `mqtt5` behind our own TLS accept loop. No other module knows that crate.
 
+mod post;
 mod rules;
 mod seats;
 mod settings;
@@ -24,11 +25,14 @@ use tokio::sync::{broadcast, mpsc};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
+pub(crate) use self::post::Mailboxes;
+use self::post::{Hooks, Post, USERS_REVIEWED_EVERY};
 pub(crate) use self::rules::Rules;
 use self::rules::{Admission, Guard, Holder};
 use self::seats::{Seats, Strangers};
 use self::settings::Settings;
 pub(crate) use self::visitor::{Visitor, Wrapping};
+use crate::engine::Engine;
 
 /// Twice the largest fleet that is planned for, since a device that reconnects briefly has two.
 const MAX_CONNECTIONS: usize = 20_000;
@@ -43,6 +47,7 @@ struct Broker {
     tls: TlsAcceptor,
     rules: Arc<Rules>,
     seats: Arc<Seats>,
+    post: Arc<Post>,
     settings: Settings,
     router: Arc<MessageRouter>,
     stats: Arc<BrokerStats>,
@@ -53,7 +58,7 @@ struct Broker {
 pub(crate) async fn serve(
     listener: TcpListener,
     tls: TlsAcceptor,
-    rules: Rules,
+    (rules, engine, mailboxes): (Rules, Engine, Mailboxes),
     mut visitors: mpsc::Receiver<Visitor>,
 ) {
     // Each device takes a descriptor, and the usual soft limit is 1,024. A refusal leaves that in place.
@@ -66,16 +71,25 @@ pub(crate) async fn serve(
         ..ResourceLimits::default()
     };
     let router = Arc::new(MessageRouter::new().with_fallback_queue_limits(QUEUE));
+    let post = Post::start(rules.topics.clone(), engine, router.clone(), mailboxes);
     let broker = Arc::new(Broker {
         tls,
         rules: Arc::new(rules),
         seats: Arc::new(Seats::new()),
-        settings: Settings::new(router.clone()),
+        settings: Settings::new(router.clone(), Arc::new(Hooks(post.clone()))),
+        post: post.clone(),
         router,
         stats: Arc::new(BrokerStats::new()),
         monitor: Arc::new(ResourceMonitor::new(limits)),
     });
     let (mut connections, mut sweep) = (JoinSet::new(), tokio::time::interval(SWEEP_EVERY));
+    let mut reviews = std::pin::pin!(async {
+        for round in 1u64.. {
+            tokio::time::sleep(USERS_REVIEWED_EVERY).await;
+            post.review(round % (SWEEP_EVERY.as_secs() / USERS_REVIEWED_EVERY.as_secs()) == 0)
+                .await;
+        }
+    });
     let mut strangers = Strangers::default();
     loop {
         tokio::select! {
@@ -99,6 +113,7 @@ pub(crate) async fn serve(
                 strangers.add(admission, task).await;
             }
             Some(_) = connections.join_next() => {}
+            () = &mut reviews => {}
             _ = sweep.tick() => {
                 broker.seats.sweep();
                 broker.router.sweep_sessions().await;
@@ -144,7 +159,13 @@ async fn connection(
         address,
         broker.settings.of(&rules, certificate),
         broker.router.clone(),
-        Arc::new(Guard { rules, seats, certificate, admission: admission.clone() }),
+        Arc::new(Guard {
+            rules,
+            seats,
+            post: broker.post.clone(),
+            certificate,
+            admission: admission.clone(),
+        }),
         None,
         broker.stats.clone(),
         broker.monitor.clone(),
@@ -173,8 +194,9 @@ async fn connection(
             broker.monitor.unregister_connection(client_id, address.ip()).await;
         }
     }
-    if let Some(Holder::Member { seat, .. }) = admission.get() {
+    if let Some(Holder::Member { seat, client_id, connection, .. }) = admission.get() {
         seat.cancel();
+        broker.post.leave(client_id, *connection).await;
     }
     Ok(())
 }

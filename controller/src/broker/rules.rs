@@ -1,6 +1,5 @@
 //! Who is admitted to the embedded broker, and to which topics.
 
-use std::future::{Future, ready};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -12,7 +11,9 @@ use skerry_protocol::{Digest, Identity, Route, Topics};
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
+use super::post::Post;
 use super::seats::Seats;
+use crate::access::topics::Verb;
 use crate::directory::{Directory, Pass};
 
 pub(crate) struct Rules {
@@ -32,6 +33,8 @@ pub(super) enum Holder {
         client_id: String,
         /// Cancelled when the connection is to end.
         seat: CancellationToken,
+        /// As the post knows it.
+        connection: u64,
     },
 }
 
@@ -78,18 +81,20 @@ fn may_subscribe(who: &Identity, route: Route) -> bool {
 pub(super) struct Guard {
     pub rules: Arc<Rules>,
     pub seats: Arc<Seats>,
+    pub post: Arc<Post>,
     pub certificate: Option<Digest>,
     pub admission: Arc<Admission>,
 }
 
 impl Guard {
-    fn holder(&self, connect: &ConnectPacket) -> Option<Holder> {
+    async fn holder(&self, connect: &ConnectPacket) -> Option<Holder> {
         if self.certificate == Some(self.rules.controller) {
             return Some(Holder::Controller);
         }
         let pass = self.rules.admit(self.certificate, connect)?;
         let (seat, client_id) = (self.seats.take(&pass), connect.client_id.clone());
-        Some(Holder::Member { identity: pass.identity, client_id, seat })
+        let connection = self.post.arrive(&pass.identity, connect, seat.clone()).await;
+        Some(Holder::Member { identity: pass.identity, client_id, seat, connection })
     }
 
     fn allows(&self, topic: &str, rule: fn(&Identity, Route) -> bool) -> bool {
@@ -102,14 +107,23 @@ impl Guard {
         }
     }
 
-    async fn paced(&self, topic: &str, rule: fn(&Identity, Route) -> bool) -> bool {
-        if let Some(Holder::Member { identity, .. }) = self.admission.get() {
+    async fn paced(&self, topic: &str, verb: Verb) -> bool {
+        if let Some(Holder::Member { identity, client_id, .. }) = self.admission.get() {
             let wait = self.seats.pace(identity);
             if !wait.is_zero() {
                 tokio::time::sleep(wait).await;
             }
+            match (self.rules.topics.of_pods(topic), verb) {
+                (Some(topic), Verb::Publish) => {
+                    return self.post.may_publish((client_id, identity), topic).await;
+                }
+                (Some(filter), Verb::Subscribe) => {
+                    return self.post.may_subscribe((client_id, identity), filter).await;
+                }
+                (None, _) => {}
+            }
         }
-        self.allows(topic, rule)
+        self.allows(topic, if verb == Verb::Publish { may_publish } else { may_subscribe })
     }
 }
 
@@ -121,12 +135,15 @@ impl AuthProvider for Guard {
         connect: &'a ConnectPacket,
         _: SocketAddr,
     ) -> Verdict<'a, mqtt5::error::Result<AuthResult>> {
-        let admitted = self.holder(connect).is_some_and(|it| self.admission.set(it).is_ok());
-        Box::pin(ready(Ok(if admitted {
-            AuthResult::success()
-        } else {
-            AuthResult::fail(ReasonCode::NotAuthorized)
-        })))
+        Box::pin(async move {
+            let admitted =
+                self.holder(connect).await.is_some_and(|it| self.admission.set(it).is_ok());
+            Ok(if admitted {
+                AuthResult::success()
+            } else {
+                AuthResult::fail(ReasonCode::NotAuthorized)
+            })
+        })
     }
 
     fn authorize_publish<'a>(
@@ -135,7 +152,7 @@ impl AuthProvider for Guard {
         _: Option<&'a str>,
         topic: &'a str,
     ) -> Verdict<'a, bool> {
-        Box::pin(self.paced(topic, may_publish))
+        Box::pin(self.paced(topic, Verb::Publish))
     }
 
     fn authorize_subscribe<'a>(
@@ -144,6 +161,6 @@ impl AuthProvider for Guard {
         _: Option<&'a str>,
         filter: &'a str,
     ) -> Verdict<'a, bool> {
-        Box::pin(self.paced(filter, may_subscribe))
+        Box::pin(self.paced(filter, Verb::Subscribe))
     }
 }

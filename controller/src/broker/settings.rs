@@ -11,11 +11,12 @@ use mqtt5::packet::publish::PublishPacket;
 use skerry_protocol::session::PART_BYTES;
 use skerry_protocol::{Digest, Identity};
 
+use super::post::Hooks;
 use super::{MAX_CONNECTIONS, Rules};
 
 /// A device sends nothing but frames. This is one, with its topic and MQTT's own bytes.
 const DEVICE_PACKET_BYTES: usize = PART_BYTES + 3 * 1024;
-/// An agent has two, and a user who follows results a few.
+/// An agent has two, and a user who follows results a few. Those to the topics of pods do not count.
 const MAX_SUBSCRIPTIONS: usize = 16;
 /// Messages that wait for a subscriber before those of the router's queue, which counts bytes too.
 const LANE: usize = 256;
@@ -29,8 +30,8 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn new(router: Arc<MessageRouter>) -> Self {
-        // Nothing is retained or outlives its connection: the protocol resends state by itself.
+    pub(super) fn new(router: Arc<MessageRouter>, hooks: Arc<Hooks>) -> Self {
+        // The library keeps nothing: the protocol resends state by itself, and mailboxes are our own.
         let base = BrokerConfig {
             max_clients: MAX_CONNECTIONS,
             max_packet_size: skerry_io::MAX_PACKET_BYTES as usize,
@@ -43,6 +44,7 @@ impl Settings {
             client_channel_capacity: LANE,
             ..BrokerConfig::default()
         };
+        let base = base.with_event_handler(hooks);
         let user = base.clone().with_server_receive_maximum(HELD_MESSAGES);
         let device =
             BrokerConfig { max_packet_size: DEVICE_PACKET_BYTES, maximum_qos: 1, ..base.clone() };

@@ -65,15 +65,6 @@ impl Heard {
             Self { assignment: status.0, runs: runs.take(RUNS_REMEMBERED).collect(), at: status.1 };
         heard.write(&mut state.store, name.as_str())
     }
-
-    pub(super) fn sweep(state: &mut State) -> Result<(), Status> {
-        for (name, _) in Self::all(&state.store)? {
-            if name.parse().is_ok_and(|name: NodeName| state.view.node(&name).is_none()) {
-                Self::remove(&mut state.store, &name);
-            }
-        }
-        Ok(())
-    }
 }
 
 /// So that a file from before is known for stale, also if the controller never sees the link end.

@@ -4,10 +4,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use serde_json::Value as Object;
-use skerry_objects::annotations::{EGRESS, STOP_AFTER_DISCONNECT};
+use skerry_objects::annotations::{EGRESS, OUTBOX, PUBLISH, STOP_AFTER_DISCONNECT, SUBSCRIBE};
 use skerry_objects::disconnection::lease_seconds;
-use skerry_objects::variables;
+use skerry_objects::{TEMPLATE_HASH, edge, variables};
 use skerry_protocol::assignment::Data;
+use skerry_protocol::edge::{Edge, Outbox};
 use skerry_protocol::pod::{
     Action, Amounts, Container, EnvFrom, HostPathKind, Image, Mount, PodSpec, Port, PortRef, Probe,
     Projection, RestartPolicy, Role, Source, Transport, Value, Volume, VolumeKind,
@@ -52,7 +53,44 @@ pub(crate) fn pod_spec(pod: &Object, pins: &Pins) -> Option<PodSpec> {
             .flatten()
             .flatten()
             .collect(),
+        edge: edge(pod),
     })
+}
+
+fn edge(pod: &Object) -> Edge {
+    let [publish, subscribe] =
+        [PUBLISH, SUBSCRIBE].map(|name| edge::filters(pod.annotation(name).unwrap_or("")));
+    let terms =
+        edge::outbox(pod.annotation(OUTBOX).unwrap_or("")).ok().filter(|_| !publish.is_empty());
+    let devices = containers(&pod["spec"])
+        .flat_map(|it| edge::devices(it).map(|name| (owned(&it["name"]), name.to_owned())));
+    Edge {
+        outbox: terms.map(|(bytes, refuses)| Outbox {
+            name: workload(pod).to_owned(),
+            bytes,
+            refuses,
+        }),
+        publish,
+        subscribe,
+        devices: devices.collect(),
+    }
+}
+
+/// The name that a pod's successors share with it. It goes by what stays when a pod is adopted or orphaned.
+fn workload(pod: &Object) -> &str {
+    let (metadata, labels) = (&pod["metadata"], &pod["metadata"]["labels"]);
+    if let Some(job) = labels["batch.kubernetes.io/job-name"].as_str() {
+        // The Jobs of a CronJob end with the minute of their run.
+        let is_minute = |it: &str| it.len() >= 8 && it.bytes().all(|byte| byte.is_ascii_digit());
+        return job
+            .rsplit_once('-')
+            .filter(|(_, last)| is_minute(last))
+            .map_or(job, |(cron_job, _)| cron_job);
+    }
+    let prefix = metadata["generateName"].text().trim_end_matches('-');
+    let prefix =
+        prefix.strip_suffix(labels[TEMPLATE_HASH].text()).unwrap_or(prefix).trim_end_matches('-');
+    if prefix.is_empty() { metadata["name"].text() } else { prefix }
 }
 
 /// The document for a source, from the ConfigMap, Secret or Pod that holds it.

@@ -42,12 +42,14 @@ pub(crate) use self::node_status::{BLOCK_ADDRESSES, totals};
 pub(crate) use self::replace::Replacement;
 use self::restoring::Restoring;
 use self::wants::Wants;
+use crate::access::topics;
 use crate::authority::Authority;
 use crate::events::{self, Event};
 use crate::gateway::Peer;
 use crate::network::{Network, Planner};
 use crate::output::Output;
 use crate::state::State;
+use crate::trust::Record;
 use crate::trust::standing::Standing;
 use crate::upkeep::rollout::Rollout;
 use crate::view::Pulse;
@@ -135,6 +137,7 @@ impl Fleet {
         if let Err(status) = crate::trust::sweep(state)
             .and_then(|()| crate::upkeep::sweep(state))
             .and_then(|()| carried::Heard::sweep(state))
+            .and_then(|()| topics::Granted::sweep(state))
         {
             tracing::warn!("could not forget old tokens and devices: {status}");
         }
@@ -395,7 +398,10 @@ impl Fleet {
             return Ok(());
         };
         link.contents = contents;
-        if assignment.charter.window.is_some() && !std::mem::replace(&mut link.knows_time, true) {
+        let publishes = topics::note(state, name)?;
+        if (publishes || assignment.charter.window.is_some())
+            && !std::mem::replace(&mut link.knows_time, true)
+        {
             let time = Down::Time { seconds: state.now.wall.as_second() };
             state.outputs.push(Output::Send(link.peer.clone(), time));
         }

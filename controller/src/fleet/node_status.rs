@@ -5,6 +5,8 @@ use std::net::Ipv4Addr;
 use serde_json::{Value, json};
 use skerry_objects::quantity::Quantity;
 use skerry_objects::{Kind, Status};
+use skerry_protocol::capability;
+use skerry_protocol::edge::{RESOURCE_PREFIX, check_device_name};
 use skerry_protocol::site::Block;
 use skerry_protocol::status::{Cause, NodeStatus, Pressure, Totals};
 use skerry_protocol::{Hello, Identity, NodeName, Resources};
@@ -103,6 +105,13 @@ pub(super) fn introduce(
         let status = &mut node["status"];
         status.set("capacity", resources(&hello.capacity));
         status.set("allocatable", resources(&hello.allocatable));
+        let devices =
+            hello.capabilities.iter().filter_map(|it| it.strip_prefix(capability::DEVICE));
+        for device in devices.filter(|name| check_device_name(name).is_ok()) {
+            for list in ["capacity", "allocatable"] {
+                status[list].set(&format!("{RESOURCE_PREFIX}{device}"), "1".into());
+            }
+        }
         let internal =
             hello.host_address.map(|address| json!({ "type": "InternalIP", "address": address }));
         status.set(

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use skerry_objects::Kind;
 use skerry_objects::disconnection::OUT_OF_SERVICE;
 use skerry_protocol::capability;
+use skerry_protocol::edge::RESOURCE_PREFIX;
 
 use super::addresses;
 use super::rules::{Effect, Rules};
@@ -29,6 +30,7 @@ const NODE: &[Filter] = &[
     capabilities,
     volumes,
     host_ports,
+    devices,
     resources,
     address,
 ];
@@ -188,6 +190,13 @@ fn host_ports(subject: &Subject, it: &Candidate) -> Option<Reason> {
     let mut ports = subject.own.pod.demands.host_ports.iter();
     let taken = ports.any(|port| it.usage.host_ports.contains_key(port));
     when(taken, "node(s) didn't have free ports for the requested pod ports")
+}
+
+fn devices(subject: &Subject, it: &Candidate) -> Option<Reason> {
+    let mut wanted = subject.own.pod.demands.devices.iter();
+    let lacking =
+        wanted.find(|name| !it.node.offers(name) || it.usage.devices.contains_key(*name))?;
+    Some(format!("Insufficient {RESOURCE_PREFIX}{lacking}").into())
 }
 
 fn resources(subject: &Subject, it: &Candidate) -> Option<Reason> {

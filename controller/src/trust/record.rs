@@ -37,6 +37,16 @@ pub(crate) trait Record: Serialize + DeserializeOwned {
         store.set_row(format!("{}{name}", Self::ROWS), None);
     }
 
+    /// For those that are named after nodes: forgets the ones whose node is gone.
+    fn sweep(state: &mut crate::state::State) -> Result<(), Status> {
+        for (name, _) in Self::all(&state.store)? {
+            if name.parse().is_ok_and(|name| state.view.node(&name).is_none()) {
+                Self::remove(&mut state.store, &name);
+            }
+        }
+        Ok(())
+    }
+
     /// Those that are committed, by name.
     fn all(store: &Store) -> Result<Vec<(String, Self)>, Status> {
         let mut all = Vec::new();

@@ -130,6 +130,10 @@ impl NodeView {
         self.capabilities.iter().any(|has| has == capability)
     }
 
+    pub(crate) fn offers(&self, device: &str) -> bool {
+        self.capabilities.iter().any(|has| has.strip_prefix(capability::DEVICE) == Some(device))
+    }
+
     /// Its agent puts updates of its pods off now.
     pub(crate) fn defers(&self) -> bool {
         self.is_closed && self.can(capability::CHARTER)
@@ -162,6 +166,7 @@ pub(crate) struct Usage {
     pub containers: u64,
     /// Counted, because a pod and its replacement hold the same port for a while.
     pub host_ports: BTreeMap<(Transport, u16), u32>,
+    pub devices: BTreeMap<String, u32>,
     /// Active pods by controller.
     pub replicas: BTreeMap<Uid, u32>,
     /// Pods by their priority.
@@ -190,6 +195,7 @@ impl Usage {
         self.containers = step(self.containers, pod.demands.containers);
         self.written_off = step(self.written_off, pod.written_off.into());
         tally(&mut self.priorities, &pod.demands.priority, present);
+        pod.demands.devices.iter().for_each(|device| tally(&mut self.devices, device, present));
         for port in &pod.demands.host_ports {
             tally(&mut self.host_ports, port, present);
         }

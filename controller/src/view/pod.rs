@@ -1,18 +1,20 @@
 //! What is kept in memory of a pod.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde_json::Value;
-use skerry_objects::Kind;
 use skerry_objects::annotations::{
-    FOLLOWS, GATED, REPLACES, ROLLBACK_AFTER, STAND_IN, STANDBY_BEHIND, STANDBY_FOR, SUPERSEDED,
+    FOLLOWS, GATED, PUBLISH, REPLACES, ROLLBACK_AFTER, STAND_IN, STANDBY_BEHIND, STANDBY_FOR,
+    SUBSCRIBE, SUPERSEDED,
 };
 use skerry_objects::disconnection::{
     OUT_OF_SERVICE, Toleration, UNREACHABLE, rollback, toleration,
 };
+use skerry_objects::{Kind, edge};
 use skerry_protocol::charter::Rollback;
 use skerry_protocol::pod::{Source, Transport};
 use skerry_protocol::status::{FALLBACK, HELD, ROLLED_BACK, STAGED, STANDBY};
@@ -155,6 +157,7 @@ pub(crate) struct Demands {
     pub memory_bytes: u64,
     pub containers: u64,
     pub host_ports: Vec<(Transport, u16)>,
+    pub devices: Vec<String>,
     pub capabilities: Vec<&'static str>,
     pub rules: Rules,
     pub tolerates_out_of_service: bool,
@@ -170,6 +173,9 @@ pub(crate) struct Template {
     pub document: Bytes,
     pub sources: Vec<Source>,
     pub images: Vec<Digest>,
+    /// Its grants, within its namespace.
+    pub publish: Vec<String>,
+    pub subscribe: Vec<String>,
     /// The lease and the grace period: how long the pod can still run after a grant.
     pub lease: Option<Duration>,
 }
@@ -189,6 +195,8 @@ impl PodView {
                 }),
                 sources: spec.sources().into_iter().cloned().collect(),
                 images,
+                publish: spec.edge.publish.clone(),
+                subscribe: spec.edge.subscribe.clone(),
             })
         });
         let sources = template.iter().flat_map(|template| &template.sources);
@@ -198,6 +206,11 @@ impl PodView {
         let (bound, nomination) = (at(&spec["nodeName"]), at(&status["nominatedNodeName"]));
         let nominated = bound.is_none() && nomination.is_some();
         let mut demands = Demands::of(spec, Rules::of_pod(pod, &meta.labels));
+        let has_topics = [PUBLISH, SUBSCRIBE].iter().any(|name| pod.annotation(name).is_some());
+        demands.capabilities.extend(
+            (has_topics || !demands.devices.is_empty())
+                .then_some(skerry_protocol::capability::EDGE),
+        );
         let named = demands.rules.named.take().filter(|_| bound.is_none());
         let owner = meta.controller().and_then(|owner| owner.key.as_ref());
         let disruption = status.condition(DISRUPTION_TARGET);
@@ -355,6 +368,10 @@ impl Demands {
             memory_bytes: peak(spec, |requests| requests["memory"].units()),
             containers: peak(spec, |_| Some(1)),
             host_ports: ports.filter_map(|port| Some((port.transport, port.host?))).collect(),
+            devices: BTreeSet::from_iter(containers(spec).flat_map(edge::devices))
+                .into_iter()
+                .map(str::to_owned)
+                .collect(),
             rules,
             priority,
             preempts_below: (spec["preemptionPolicy"] != "Never").then_some(rank),

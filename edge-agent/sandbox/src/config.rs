@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use skerry_podnet::PodNet;
 
-use crate::{Capacity, Output};
+use crate::{Capacity, Edge, Output, edge};
 
 #[derive(Clone)]
 pub struct Config {
@@ -25,10 +25,11 @@ pub struct Config {
     /// The pod's network. The container takes its own [`PodNet::for_container`] from it.
     pub net: PodNet,
     pub output: Arc<dyn Output>,
+    pub edge: Arc<dyn Edge>,
 }
 
 impl Config {
-    /// No arguments, environment, mounts or limits, and port 80.
+    /// No arguments, environment, mounts, limits, topics or devices, and port 80.
     pub fn new(net: PodNet, output: Arc<dyn Output>) -> Self {
         Self {
             args: Vec::new(),
@@ -39,6 +40,7 @@ impl Config {
             http_port: 80,
             net,
             output,
+            edge: Arc::new(edge::Closed),
         }
     }
 }

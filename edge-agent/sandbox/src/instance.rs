@@ -16,6 +16,7 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use crate::bounds::{FileStreams, Listings};
 use crate::capacity::Tabs;
 use crate::container::Container;
+use crate::edge::Calls;
 use crate::memory::{Budget, Limiter};
 use crate::output::Pipe;
 use crate::sockets::{Quota, Sockets};
@@ -66,6 +67,11 @@ impl State {
         self.on_call();
         let net = &self.hooks.container.control.net;
         Sockets { table: self.wasi.ctx().table, net, quota: &self.sockets }
+    }
+
+    pub(crate) fn edge(&mut self) -> Calls<'_> {
+        self.on_call();
+        Calls { table: self.wasi.ctx().table, edge: &self.hooks.container.config.edge }
     }
 
     pub(crate) fn file_streams(&self) -> &FileStreams {

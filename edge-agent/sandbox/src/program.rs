@@ -13,7 +13,7 @@ use wasmtime_wasi::{I32Exit, random::WasiRandomCtx};
 use wasmtime_wasi_http::p2::bindings::ProxyPre;
 
 use crate::instance::State;
-use crate::{Layout, Target, bounds, capacity, sockets};
+use crate::{Layout, Target, bounds, capacity, edge, sockets};
 
 /// How a program is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub enum Kind {
 pub enum LinkError {
     #[error(
         "the image imports {0:?}, which Skerry does not provide: \
-         a program may use WASI 0.2, wasi:http and WASI 0.1"
+         a program may use WASI 0.2, wasi:http, skerry:edge and WASI 0.1"
     )]
     MissingImport(String),
     #[error("the image's imports do not match WASI: {0}")]
@@ -182,6 +182,7 @@ fn component_linker(engine: &Engine) -> wasmtime::Result<wasmtime::component::Li
     random::insecure::add_to_linker::<_, HasSelf<WasiRandomCtx>>(l, State::random)?;
     random::insecure_seed::add_to_linker::<_, HasSelf<WasiRandomCtx>>(l, State::random)?;
     sockets::add_to_linker(l)?;
+    edge::add_to_linker(l)?;
     bounds::components(l)?;
     capacity::guard_components(l)?;
     Ok(linker)

@@ -29,6 +29,10 @@ pub(super) fn restrict(reach: &Reach) -> Result<(), Unconfined> {
             .add_rules(path_beneath_rules(&reach.read, read))?
             .add_rules(path_beneath_rules(&reach.run, read | AccessFs::Execute))?
             .add_rules(path_beneath_rules(&reach.adjust, AccessFs::WriteFile | AccessFs::Truncate))?
+            .add_rules(path_beneath_rules(
+                &reach.devices,
+                AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev,
+            ))?
             .add_rules(path_beneath_rules(&reach.own, own))?
             .restrict_self()
     };

@@ -28,6 +28,8 @@ pub(super) struct Reach {
     pub(super) adjust: Vec<PathBuf>,
     /// For everything but running programs and making devices.
     pub(super) own: Vec<PathBuf>,
+    /// To read, write and control the files that are there.
+    pub(super) devices: Vec<PathBuf>,
     pub(super) tcp: bool,
 }
 
@@ -73,6 +75,8 @@ impl Reach {
             // The compiler offers itself to the OOM killer there, and inherits these rules.
             adjust: vec!["/proc".into()],
             own: own.map(Ok).chain(allowed).collect::<Result<_, _>>()?,
+            // A device that is plugged in again is a new file, which a rule on the old one would miss.
+            devices: Vec::from_iter((!args.devices.is_empty()).then(|| "/dev".into())),
             tcp: true,
         })
     }

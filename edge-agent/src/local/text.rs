@@ -12,6 +12,7 @@ use crate::board::Snapshot;
 use crate::images::size;
 use crate::ledger::Pod;
 use crate::link::LinkReport;
+use crate::post::Figures;
 
 /// Escapes whatever a terminal would act on, and whatever turns the direction of text.
 pub(super) fn printable(text: &str) -> String {
@@ -105,6 +106,17 @@ impl fmt::Display for Status<'_> {
             );
             let ready = snapshot.pods.iter().filter(|(_, status)| status.ready).count();
             row("Pods", format!("{ready} of {} ready", snapshot.pods.len()));
+            for (name, Figures { waiting_bytes, delivered, dropped, refused }) in
+                joined.queries.post.figures()
+            {
+                let waiting = size(waiting_bytes);
+                row(
+                    "Outbox",
+                    format!(
+                        "{name}: {waiting} waiting; {delivered} delivered, {dropped} dropped, {refused} refused"
+                    ),
+                );
+            }
             snapshot.closed.iter().for_each(|closed| row("Held", closed.to_string()));
             snapshot.pressures.iter().for_each(|pressure| row("Pressure", format!("{pressure:?}")));
             row("Last stop", format!("{}: {}", joined.last_stop.reason, joined.last_stop.message));

@@ -10,6 +10,7 @@ use skerry_sandbox::Usage;
 use super::text::Text;
 use crate::board::Snapshot;
 use crate::machine::Memory;
+use crate::post::Figures;
 
 const PHASES: [(Phase, &str); 4] = [
     (Phase::Pending, "Pending"),
@@ -24,6 +25,7 @@ pub(super) struct Readings {
     pub(super) snapshot: Arc<Snapshot>,
     /// Of each pod's running containers, by name.
     pub(super) usage: BTreeMap<PodUid, BTreeMap<String, Usage>>,
+    pub(super) outboxes: Vec<(String, Figures)>,
     pub(super) vitals: Vitals,
     pub(super) memory: Option<Memory>,
 }
@@ -34,6 +36,7 @@ impl Readings {
         self.agent(&mut text);
         self.device(&mut text);
         self.pods(&mut text);
+        self.outboxes(&mut text);
         text.finish()
     }
 
@@ -50,6 +53,26 @@ impl Readings {
             ("skerry_agent_written_bytes_total", "Written to the disk.", written),
         ] {
             text.family(name, help).sample(&[], bytes);
+        }
+    }
+
+    fn outboxes(&self, text: &mut Text) {
+        let families = [
+            ("skerry_outbox_waiting_bytes", "Messages that the broker has yet to get."),
+            ("skerry_outbox_delivered_total", "Messages that the broker has taken."),
+            ("skerry_outbox_dropped_total", "Old messages that have made way."),
+            ("skerry_outbox_refused_total", "New messages that have found no room."),
+        ];
+        for (at, (name, help)) in
+            families.into_iter().enumerate().filter(|_| !self.outboxes.is_empty())
+        {
+            text.family(name, help);
+            for (outbox, Figures { waiting_bytes, delivered, dropped, refused }) in &self.outboxes {
+                text.sample(
+                    &[("outbox", outbox)],
+                    [waiting_bytes, delivered, dropped, refused][at],
+                );
+            }
         }
     }
 

@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::actions::Subject;
+use super::grants::Grants;
 use super::lifecycle::Note;
 use super::probes::{Prober, once_listening};
 use super::values::{Invocation, invocation};
@@ -153,7 +154,7 @@ impl Instance {
         mounts: &Mounts,
         log: Arc<Log>,
     ) -> Config {
-        let Container { requests, limits, ports, .. } = self.container();
+        let Container { name, requests, limits, ports, .. } = self.container();
         let millis = |cpu: skerry_protocol::Millicores| u32::try_from(cpu.0).unwrap_or(u32::MAX);
         let allocatable = self.context.facts.allocatable.memory_bytes;
         let first_tcp = ports.iter().find(|port| port.transport == Transport::Tcp);
@@ -167,6 +168,7 @@ impl Instance {
                 limit_millis: limits.cpu.map(millis),
             },
             http_port: first_tcp.map_or(DEFAULT_HTTP_PORT, |port| port.container),
+            edge: Arc::new(Grants::new(self.context.clone(), self.pod.clone(), name)),
             ..Config::new(self.net.clone(), log)
         }
     }

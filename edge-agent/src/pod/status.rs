@@ -90,6 +90,7 @@ fn waiting(order: &Order, image: &Image, obstacle: Option<&Cause>, reason: &str)
         (Some(ImageState::Compiling), _) => format!("compiling image {name:?}"),
         (_, Goal::Wait(Hold::Predecessor)) => "waiting for the pod that it replaces to stop".into(),
         (_, Goal::Wait(Hold::Address(ip))) => format!("waiting for another pod to give up {ip}"),
+        (_, Goal::Wait(Hold::Device)) => "waiting for another pod to give up a device".into(),
         (_, Goal::Wait(Hold::HostPort(port))) => {
             format!("waiting for another pod to give up host port {port}")
         }

@@ -79,7 +79,7 @@ fn is_same_shape(old: &Pod, new: &Pod) -> bool {
     old.record.ip == new.record.ip
         && (a.containers.len(), &a.volumes, &a.egress)
             == (b.containers.len(), &b.volumes, &b.egress)
-        && (a.restart, a.grace_seconds) == (b.restart, b.grace_seconds)
+        && (a.restart, a.grace_seconds, &a.edge) == (b.restart, b.grace_seconds, &b.edge)
         && pairs.all(|(a, b)| (&a.name, a.role, &a.ports) == (&b.name, b.role, &b.ports))
 }
 

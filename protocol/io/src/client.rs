@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use bytes::Bytes;
 use skerry_protocol::enrol::{BrokerAccess, Cluster, JoinToken};
 use skerry_protocol::initiator::{Event, Initiator};
 use skerry_protocol::keys::SecretKey;
@@ -77,10 +78,15 @@ impl Sender {
     }
 }
 
+/// Takes the rest of a pod topic, from its namespace on, and the message. It must not block.
+type Listener = Box<dyn Fn(&str, Bytes) + Send + Sync>;
+
 pub struct Client {
     connection: Connection,
     sender: Sender,
     opened: Instant,
+    topics: Topics,
+    listener: Option<Listener>,
 }
 
 impl Client {
@@ -129,11 +135,20 @@ impl Client {
             up_topic,
             controller_is_gone: false.into(),
         }));
-        Ok(Self { connection, sender, opened: Instant::now() })
+        Ok(Self { connection, sender, opened: Instant::now(), topics, listener: None })
     }
 
     pub fn sender(&self) -> Sender {
         self.sender.clone()
+    }
+
+    /// For pods' messages, which pass by the session. `listener` hears them while [`Self::next`] is awaited.
+    pub fn open_post(
+        &mut self,
+        listener: impl Fn(&str, Bytes) + Send + Sync + 'static,
+    ) -> (Publisher, Topics) {
+        self.listener = Some(Box::new(listener));
+        (self.connection.publisher(), self.topics.clone())
     }
 
     /// Keeps the session open while it is awaited. Cancel-safe. After an error, connect anew.
@@ -146,6 +161,10 @@ impl Client {
                 incoming = self.connection.recv() => incoming?,
                 () = sleep_until(self.opened + deadline.unwrap_or_default()), if deadline.is_some() => continue,
             };
+            if let Some(topic) = self.topics.of_pods(&incoming.topic) {
+                self.listener.iter().for_each(|listener| listener(topic, incoming.payload.clone()));
+                continue;
+            }
             let Ok(frame) = decode(&incoming.payload) else { continue };
             self.sender.0.controller_is_gone.store(matches!(frame, Frame::Gone), Ordering::Relaxed);
             if let Some(event) =

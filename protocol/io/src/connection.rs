@@ -13,6 +13,7 @@ use rumqttc::v5::mqttbytes::v5::{
 };
 use rumqttc::v5::{AsyncClient, ConnectionError, Event, EventLoop, MqttOptions, StateError};
 use rumqttc::{NetworkOptions, Outgoing, TlsConfiguration, Transport};
+use skerry_protocol::edge::Stamp;
 use skerry_protocol::enrol::BrokerAccess;
 use skerry_protocol::{Frame, encode};
 use tokio::sync::mpsc;
@@ -20,6 +21,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use crate::detour::{self, Detour};
+use crate::receipts::{Receipt, Receipts};
 use crate::tls::{ClientCertificate, client_config};
 use crate::traffic::{Answered, Meter, Traffic};
 use crate::url::{BrokerUrl, UrlError};
@@ -111,21 +113,29 @@ pub struct Incoming {
 
 /// Never waits, so it is safe to call from the task that reads.
 #[derive(Debug, Clone)]
-pub struct Publisher(AsyncClient, Meter);
+pub struct Publisher {
+    client: AsyncClient,
+    meter: Meter,
+    publishes: Arc<Receipts>,
+    subscriptions: Arc<Receipts>,
+}
 
 impl Publisher {
     pub fn frames(&self, topic: &str, frames: impl IntoIterator<Item = Frame>) {
         for frame in frames {
             let payload = encode(&frame);
             let size = PUBLISH_HEADER + topic.len() + payload.len();
-            if self.0.try_publish(topic, QoS::AtLeastOnce, false, payload).is_err() {
+            if !self
+                .publishes
+                .skip(|| self.client.try_publish(topic, QoS::AtLeastOnce, false, payload).is_ok())
+            {
                 tracing::debug!(
                     topic,
                     "dropped a message: the connection is closed or its queue is full"
                 );
                 return;
             }
-            self.1.sent(size, Answered::Yes);
+            self.meter.sent(size, Answered::Yes);
         }
     }
 
@@ -133,16 +143,58 @@ impl Publisher {
         let content_type = Some("application/json".to_owned());
         let properties =
             PublishProperties { correlation_data: correlation, content_type, ..Default::default() };
-        if self
-            .0
-            .try_publish_with_properties(topic, QoS::AtLeastOnce, false, payload, properties)
-            .is_err()
-        {
+        if !self.publishes.skip(|| self.queue(topic, payload.into(), properties)) {
             tracing::debug!(
                 topic,
                 "dropped a result: the connection is closed or its queue is full"
             );
         }
+    }
+
+    fn queue(&self, topic: &str, payload: Bytes, properties: PublishProperties) -> bool {
+        self.client
+            .try_publish_with_properties(topic, QoS::AtLeastOnce, false, payload, properties)
+            .is_ok()
+    }
+
+    /// A pod's message. `None` if the connection is closed or its queue is full.
+    pub fn stamped(
+        &self,
+        topic: &str,
+        payload: Bytes,
+        stamp: &Stamp,
+        node: &str,
+    ) -> Option<Receipt> {
+        let (user_properties, compact) = (stamp.properties(node), encode(stamp));
+        let labels: usize =
+            user_properties.iter().map(|(name, value)| 5 + name.len() + value.len()).sum();
+        let size = PUBLISH_HEADER + topic.len() + payload.len() + labels + 3 + compact.len();
+        let properties = PublishProperties {
+            user_properties,
+            correlation_data: Some(compact.into()),
+            ..Default::default()
+        };
+        let receipt = self.publishes.expect(|| self.queue(topic, payload, properties));
+        receipt.inspect(|_| self.meter.sent(size, Answered::Yes))
+    }
+
+    /// To all that others publish there from now on.
+    pub fn subscribe(&self, filter: &str) -> Option<Receipt> {
+        let filters = [Filter { nolocal: true, ..fresh(filter) }];
+        let receipt = self.subscriptions.expect(|| self.client.try_subscribe_many(filters).is_ok());
+        receipt.inspect(|_| self.meter.sent(PUBLISH_HEADER + filter.len(), Answered::Yes))
+    }
+
+    pub fn unsubscribe(&self, filter: &str) -> bool {
+        self.client.try_unsubscribe(filter).is_ok()
+    }
+}
+
+/// A retained manifest would be applied again at every reconnection.
+fn fresh(filter: &str) -> Filter {
+    Filter {
+        retain_forward_rule: RetainForwardRule::Never,
+        ..Filter::new(filter, QoS::AtLeastOnce)
     }
 }
 
@@ -176,11 +228,7 @@ impl Connection {
         }
         let (options, meter) = (options(dial, &url, local)?, Meter { traffic, tls: url.tls });
         let (client, mut events) = AsyncClient::new(options, dial.queue);
-        let filters = dial.subscriptions.iter().map(|topic| Filter {
-            // A retained manifest would be applied again at every reconnection.
-            retain_forward_rule: RetainForwardRule::Never,
-            ..Filter::new(topic, QoS::AtLeastOnce)
-        });
+        let filters = dial.subscriptions.iter().map(|topic| fresh(topic));
         client
             .try_subscribe_many(filters)
             .map_err(|error| LinkError::Unreachable(error.to_string()))?;
@@ -190,11 +238,12 @@ impl Connection {
             meter.opened();
         }
         answer?;
-        let publisher = Publisher(client, meter.clone());
+        let publisher =
+            Publisher { client, meter, publishes: Arc::default(), subscriptions: Arc::default() };
 
-        let (sender, inbox) = mpsc::channel(INBOX);
+        let ((sender, inbox), own) = (mpsc::channel(INBOX), publisher.clone());
         tasks.spawn(async move {
-            let error = poll(&mut events, &sender, &meter).await;
+            let error = poll(&mut events, &sender, &own).await;
             drop(events);
             let _ = sender.send(Err(error)).await;
         });
@@ -263,7 +312,7 @@ async fn subscribed(events: &mut EventLoop, topics: &[String]) -> Result<(), Lin
 async fn poll(
     events: &mut EventLoop,
     inbox: &mpsc::Sender<Result<Incoming, LinkError>>,
-    meter: &Meter,
+    Publisher { meter, publishes, subscriptions, .. }: &Publisher,
 ) -> LinkError {
     // rumqttc's keep-alive does not run while a write is stuck on a silent link.
     let patience = 2 * events.options.keep_alive().max(MIN_KEEP_ALIVE);
@@ -303,8 +352,18 @@ async fn poll(
                     return LinkError::Lost("it is closed".into());
                 }
             }
-            Packet::PubAck(ack) if ack.reason == PubAckReason::NotAuthorized => {
-                return LinkError::Refused("a publish; check its topic rules".into());
+            Packet::PubAck(ack) => {
+                let is_taken = matches!(
+                    ack.reason,
+                    PubAckReason::Success | PubAckReason::NoMatchingSubscribers
+                );
+                if !publishes.answer(is_taken) && ack.reason == PubAckReason::NotAuthorized {
+                    return LinkError::Refused("a publish; check its topic rules".into());
+                }
+            }
+            Packet::SubAck(ack) => {
+                subscriptions
+                    .answer(matches!(ack.return_codes[..], [SubscribeReasonCode::Success(_)]));
             }
             Packet::PingResp(_) => pinged = None,
             _ => {}

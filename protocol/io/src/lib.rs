@@ -9,6 +9,7 @@ mod connection;
 mod detour;
 mod duplex;
 mod proxy;
+mod receipts;
 mod streams;
 mod tls;
 mod traffic;
@@ -21,6 +22,7 @@ pub use connection::{Connection, Dial, Incoming, LinkError, Login, MAX_PACKET_BY
 pub use detour::Detour;
 pub use duplex::{Duplex, read_record, write_record};
 pub use proxy::{HttpProxy, ProxyError, ProxyUrlError};
+pub use receipts::Receipt;
 pub use skerry_protocol::initiator::Event;
 pub use streams::{Piece, Streams};
 pub use tls::{

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use skerry_tests::manifest::{config_map, container, pod, pod_spec};
 use skerry_tests::{Agent, Cluster, PATIENCE, foreign_guest, http, within};
 
+use crate::support::consumer::Consumer;
+
 /// An interpreter is megabytes of Wasm, which a debug build compiles for minutes on a busy machine.
 const COMPILE_PATIENCE: u32 = 8;
 
@@ -33,7 +35,9 @@ fn serve(cluster: &Cluster, agent: &Agent, env: Value) -> SocketAddr {
     server["ports"] = json!([{ "containerPort": 8080, "hostPort": 8080 }]);
     server["readinessProbe"] = json!({ "tcpSocket": { "port": 8080 }, "periodSeconds": 1 });
     server["env"] = env;
-    cluster.apply(pod("web", pod_spec(server)));
+    let mut web = pod("web", pod_spec(server));
+    web["metadata"]["annotations"] = json!({ "skerry.dev/publish": "visits" });
+    cluster.apply(web);
     wait_for_start(cluster, "web");
     cluster.ready_pods("web", 1);
     agent.port(8080)
@@ -70,7 +74,9 @@ fn go_gets_arguments_variables_and_files_and_gives_an_exit_code() {
 #[test]
 fn python_serves_http_on_ordinary_sockets() {
     let Some((cluster, agent)) = cluster_with("python") else { return };
-    let address = serve(&cluster, &agent, json!([{ "name": "GREETING", "value": "God morgen" }]));
+    let Some(consumer) = Consumer::start(&cluster) else { return };
+    let env = json!([{ "name": "GREETING", "value": "God morgen" }, { "name": "TOPIC", "value": "visits" }]);
+    let address = serve(&cluster, &agent, env);
     for visit in 1..=2 {
         assert_eq!(
             get_json(address, "/pier"),
@@ -78,6 +84,10 @@ fn python_serves_http_on_ordinary_sockets() {
         );
     }
     cluster.log_with("web", "\"GET /pier HTTP/1.1\" 200");
+    assert_eq!(
+        consumer.until(r#"{"greeting": "God morgen", "path": "/pier", "visit": 2}"#).len(),
+        2
+    );
 }
 
 #[test]
@@ -88,6 +98,12 @@ fn javascript_handles_fetch_events() {
     assert_eq!(get_json(address, "/pier?name=%C3%85se"), greeting);
     assert_eq!(http::request(address, "POST", "/", "ahoy").unwrap().body, "AHOY");
     let refusal = http::request(address, "DELETE", "/", "").unwrap();
-    assert_eq!((refusal.status, refusal.header("allow")), (405, Some("GET, POST")));
+    assert_eq!((refusal.status, refusal.header("allow")), (405, Some("GET, POST, PUT")));
     cluster.log_with("web", "GET /pier");
+
+    let Some(consumer) = Consumer::start(&cluster) else { return };
+    let refusal = http::request(address, "PUT", "/other", "no").unwrap().body;
+    assert!(refusal.starts_with("denied: the pod may not publish"), "{refusal}");
+    assert_eq!(http::request(address, "PUT", "/visits", "ahoy").unwrap().status, 200);
+    assert_eq!(consumer.until("ahoy").len(), 1);
 }

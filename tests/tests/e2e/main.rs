@@ -45,5 +45,6 @@ mod registry;
 mod restarts;
 mod scheduling;
 mod security;
+mod sensing;
 mod simulator;
 mod volumes;

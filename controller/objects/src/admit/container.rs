@@ -1,5 +1,6 @@
 //! One container: its image, ports and resources.
 
+use skerry_protocol::edge::{RESOURCE_PREFIX, check_device_name};
 use std::collections::BTreeSet;
 
 use super::pod::Names;
@@ -88,6 +89,19 @@ fn resources(resources: &Field, report: &mut Report) {
                 &amount,
                 format_args!("must be less than or equal to the limit of {}", limit.text()),
             );
+        }
+        if let Some(device) = resource.strip_prefix(RESOURCE_PREFIX) {
+            let is_limit = limit.text().parse::<Quantity>().is_ok_and(|limit| limit == quantity);
+            match check_device_name(device) {
+                Err(why) => report.invalid(&amount, why),
+                Ok(()) if !is_limit => {
+                    report.invalid(&amount, "must be in `limits` too, with the same amount")
+                }
+                Ok(()) if quantity.value() > 1 || !quantity.is_whole() => {
+                    report.invalid(&amount, "must be 1, since a name stands for one device")
+                }
+                Ok(()) => {}
+            }
         }
         if resource == "memory" && !quantity.is_whole() {
             report.warn(

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::defaults::{each, remove};
 use super::{batch, storage};
 use crate::Kind;
-use crate::annotations::{EGRESS, PER_SITE, STOP_AFTER_DISCONNECT};
+use crate::annotations::{EGRESS, OUTBOX, PER_SITE, PUBLISH, STOP_AFTER_DISCONNECT, SUBSCRIBE};
 use crate::problem::{Field, Report, list, text};
 use crate::quantity::Quantity;
 
@@ -138,7 +138,13 @@ fn pod(new: &Field, old: &Value, report: &mut Report) {
         );
     }
     // These are part of what the pod was started with, like its spec.
-    for (name, what) in [(EGRESS, "grants are"), (STOP_AFTER_DISCONNECT, "lease is")] {
+    for (name, what) in [
+        (EGRESS, "grants are"),
+        (PUBLISH, "grants are"),
+        (SUBSCRIBE, "grants are"),
+        (OUTBOX, "outbox is"),
+        (STOP_AFTER_DISCONNECT, "lease is"),
+    ] {
         let annotation = new.get("metadata").get("annotations").entry(name);
         if *annotation.value != old["metadata"]["annotations"][name] {
             report.forbidden(

@@ -7,7 +7,7 @@ use crate::annotations::*;
 use crate::problem::{Field, Report};
 use crate::text::{did_you_mean, near_miss};
 use crate::waves::Share;
-use crate::{Kind, disconnection, references, variables, waves, window};
+use crate::{Kind, disconnection, edge, references, variables, waves, window};
 
 const PREFIX: &str = "skerry.dev/";
 /// More would keep a site's nodes busy with watching each other.
@@ -37,12 +37,15 @@ const VERSIONED: &[Kind] =
 type Check = fn(&Field, &mut Report);
 
 /// Each that a manifest can set, with the kinds that it belongs on.
-const RULES: [(&str, &[Kind], Check); 14] = [
+const RULES: [(&str, &[Kind], Check); 17] = [
     (EGRESS, &[Kind::Pod], |it, report| parses(it, variables::check_grants, report)),
     (STOP_AFTER_DISCONNECT, &[Kind::Pod], |it, report| {
         parses(it, disconnection::lease_seconds, report)
     }),
     (ROLLBACK_AFTER, &[Kind::Pod], |it, report| parses(it, disconnection::rollback, report)),
+    (PUBLISH, &[Kind::Pod], |it, report| parses(it, edge::check_filters, report)),
+    (SUBSCRIBE, &[Kind::Pod], |it, report| parses(it, edge::check_filters, report)),
+    (OUTBOX, &[Kind::Pod], |it, report| parses(it, edge::outbox, report)),
     (SCOPE, &[Kind::Service], |it, report| report.one_of(it, &["site"])),
     (PER_SITE, DEPLOYMENT, is_boolean),
     (STANDBYS, DEPLOYMENT, |it, report| parses(it, standbys, report)),

@@ -5,6 +5,8 @@ mod rules;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use skerry_protocol::edge::RESOURCE_PREFIX;
+
 use self::rules::RULES;
 use crate::problem::{Field, Report, plain};
 use crate::schema::Shape;
@@ -49,6 +51,7 @@ static INDEX: LazyLock<Index> = LazyLock::new(|| {
 
 /// A container's map of `limits` or `requests`, whose keys have rules as the fields of a struct do.
 const RESOURCE_LIST: &str = "ResourceList";
+const ANY_DEVICE: &str = "devices.skerry.dev/NAME";
 
 pub(crate) fn check(shape: &Shape, field: &Field, report: &mut Report) {
     match shape {
@@ -62,6 +65,8 @@ pub(crate) fn check(shape: &Shape, field: &Field, report: &mut Report) {
                 check(shape, &field, report);
                 if *owner == "ResourceRequirements" {
                     for (name, entry) in field.entries() {
+                        let name =
+                            if name.starts_with(RESOURCE_PREFIX) { ANY_DEVICE } else { name };
                         judge(RESOURCE_LIST, name, &entry, report);
                     }
                 }
@@ -78,7 +83,9 @@ fn judge(owner: &'static str, name: &str, field: &Field, report: &mut Report) ->
     let index: &HashMap<(&str, &str), _> = &INDEX;
     let mut rules = index.get(&(owner, name)).into_iter().flatten();
     let Some(rule) = rules.find(|rule| rule.only.is_empty() || is_one_of(rule.only)) else {
-        let hint = if owner == RESOURCE_LIST {
+        let hint = if owner == RESOURCE_LIST && name.contains('/') {
+            format!("; a device of the agent's is {ANY_DEVICE}")
+        } else if owner == RESOURCE_LIST {
             did_you_mean(name, ["cpu", "memory"])
         } else {
             String::new()

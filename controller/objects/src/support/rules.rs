@@ -195,7 +195,7 @@ pub(super) static RULES: &[(&str, &[Rule])] = &[
     ]),
     ("ResourceRequirements", &[honoured("limits requests")]),
     (RESOURCE_LIST, &[
-        honoured("cpu memory"),
+        honoured("cpu memory devices.skerry.dev/NAME"),
         warned("ephemeral-storage", "a container writes only to its volumes; bound an `emptyDir` with `sizeLimit`"),
     ]),
     ("EnvVar", &[honoured("name value valueFrom")]),

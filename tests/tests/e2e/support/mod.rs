@@ -1,5 +1,6 @@
 //! What several topics share.
 
+pub(crate) mod consumer;
 pub(crate) mod files;
 pub(crate) mod mosquitto;
 pub(crate) mod mqtt;
