@@ -151,13 +151,18 @@ impl Ring {
 }
 
 impl Authority {
+    /// The key file of a new cluster.
+    pub(crate) fn found() -> Result<Vec<u8>, AuthorityError> {
+        Ok(Stored::found()?.to_file())
+    }
+
     pub(crate) fn open(path: &Path, may_create: bool) -> Result<Self, AuthorityError> {
         match std::fs::read(path) {
             Ok(file) => Self::read(file),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
             Err(_) if !may_create => Err(AuthorityError::Missing),
             Err(_) => {
-                let file = Stored::found()?.to_file();
+                let file = Self::found()?;
                 files::write_private(path, &file)?;
                 Self::read(file)
             }
@@ -171,6 +176,15 @@ impl Authority {
 
     /// Takes effect once it is on the disk. Changes must come one at a time.
     pub(crate) fn change(&self, path: &Path, change: Change) -> Result<(), AuthorityError> {
+        self.change_by(|file| files::write_private(path, file), change)
+    }
+
+    /// `save` is given the new key file, and must make it durable.
+    pub(crate) fn change_by(
+        &self,
+        save: impl FnOnce(&[u8]) -> io::Result<()>,
+        change: Change,
+    ) -> Result<(), AuthorityError> {
         let ring = self.ring();
         let mut stored = ring.stored.clone();
         match change {
@@ -187,7 +201,7 @@ impl Authority {
             Change::ReplaceAdmin => stored.admin = file::Admin::new(&ring.issuing().issuer)?,
         }
         let next = Ring::of(stored)?;
-        files::write_private(path, &next.stored.to_file())?;
+        save(&next.stored.to_file())?;
         *self.ring.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(next);
         Ok(())
     }

@@ -3,17 +3,44 @@
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use skerry_io::files;
 use skerry_objects::manifest;
 
+use crate::images::Blobs;
 use crate::server::StartError;
-use crate::store::{Location, StoreError};
+use crate::store::{Location, SECRETS_KEY, SharedStore, StoreError, Term};
 
 /// Hundreds of keys, and little enough that a wrong path costs nothing.
 const MAX_KEY_FILE_BYTES: u64 = 64 << 10;
 
+pub(crate) const KEYS: &str = "cluster.keys";
+pub(crate) const IMAGES: &str = "images";
+pub(crate) const AGENTS: &str = "agents";
+
+/// The flags that say where a cluster is kept.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub dir: &'a Path,
+    pub secrets_key: Option<&'a Path>,
+    pub store: Option<&'a SharedStore>,
+}
+
+impl<'a> Place<'a> {
+    pub fn at(dir: &'a Path) -> Self {
+        Self { dir, secrets_key: None, store: None }
+    }
+}
+
 pub(crate) struct DataDir {
+    pub root: PathBuf,
+    /// While this controller leads those that share a store.
+    pub term: Option<Arc<Term>>,
+    /// For errors: the store's file or its URL.
+    pub store_name: PathBuf,
+    /// There if the store is shared.
+    pub shared_mark: PathBuf,
     pub keys: PathBuf,
     pub store: PathBuf,
     pub images: PathBuf,
@@ -21,7 +48,7 @@ pub(crate) struct DataDir {
     pub audit: PathBuf,
     pub mailboxes: PathBuf,
     /// Unless the operator keeps it elsewhere.
-    secrets_key: PathBuf,
+    pub secrets_key: PathBuf,
     /// Written last at a first start, so it shows that the keys and the store have existed.
     pub admin_conf: PathBuf,
     /// There for as long as a restore has written only some of the rest.
@@ -64,13 +91,17 @@ impl DataDir {
             TryLockError::Error(error) => at(dir)(error),
         })?;
         Ok(Self {
-            keys: dir.join("cluster.keys"),
+            root: dir.to_owned(),
+            term: None,
+            store_name: dir.join("store.redb"),
+            shared_mark: dir.join("store.shared"),
+            keys: dir.join(KEYS),
             store: dir.join("store.redb"),
-            images: dir.join("images"),
-            agents: dir.join("agents"),
+            images: dir.join(IMAGES),
+            agents: dir.join(AGENTS),
             audit: dir.join("audit"),
             mailboxes: dir.join("mailboxes.redb"),
-            secrets_key: dir.join("secrets.key"),
+            secrets_key: dir.join(SECRETS_KEY),
             admin_conf: dir.join("admin.conf"),
             unfinished_restore: dir.join("restore.unfinished"),
             _lock: lock,
@@ -78,17 +109,33 @@ impl DataDir {
     }
 
     pub(crate) fn locate_store(&self, secrets_key: Option<&Path>) -> Location {
-        Location::new(&self.store, secrets_key.unwrap_or(&self.secrets_key))
+        let mut location = Location::new(&self.store, secrets_key.unwrap_or(&self.secrets_key));
+        location.shared = self.term.clone();
+        location
+    }
+
+    pub(crate) fn open_images(&self) -> Result<Blobs, StartError> {
+        Ok(Blobs::open(&self.images).map_err(at(&self.images))?.shared(self.term.as_ref(), IMAGES))
+    }
+
+    pub(crate) fn open_agents(&self) -> Result<Blobs, StartError> {
+        Ok(Blobs::open_programs(&self.agents)
+            .map_err(at(&self.agents))?
+            .shared(self.term.as_ref(), AGENTS))
     }
 
     /// Devices may depend on what is here.
     pub(crate) fn has_been_used(&self) -> bool {
-        self.store.exists() || self.admin_conf.exists()
+        self.store.exists() || self.admin_conf.exists() || self.shared_mark.exists()
     }
 
     /// An empty store under the old keys would tell every device to stop its pods.
     pub(crate) fn check(&self) -> Result<(), StartError> {
-        if self.unfinished_restore.exists() {
+        if self.term.is_some() {
+            Ok(())
+        } else if self.shared_mark.exists() {
+            Err(StartError::SharedStore)
+        } else if self.unfinished_restore.exists() {
             Err(StartError::UnfinishedRestore)
         } else if self.admin_conf.exists() && !self.store.exists() {
             Err(self.store_error(StoreError::Damaged("the file is missing".into())))
@@ -98,6 +145,6 @@ impl DataDir {
     }
 
     pub(crate) fn store_error(&self, source: StoreError) -> StartError {
-        StartError::Store { path: self.store.clone(), source }
+        StartError::Store { path: self.store_name.clone(), source }
     }
 }

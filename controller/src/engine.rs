@@ -100,10 +100,12 @@ pub(crate) struct Thread {
 
 impl Thread {
     /// Reports the first load on `loaded`, and ends if the store cannot even be read. A disk that
-    /// takes no writes, as when it is full, is ridden out.
+    /// takes no writes, as when it is full, is ridden out. With a shared store, any error ends it, so that
+    /// another controller can try.
     pub(crate) fn run(mut self, loaded: oneshot::Sender<Result<(), StoreError>>) {
+        let is_shared = self.store.shared.is_some();
         let mut opened = match self.load() {
-            Err(error) if !error.may_pass() || self.load_for_reading().is_err() => {
+            Err(error) if is_shared || !error.may_pass() || self.load_for_reading().is_err() => {
                 return drop(loaded.send(Err(error)));
             }
             opened => opened,
@@ -115,6 +117,9 @@ impl Thread {
             let Err(error) = opened.and_then(|core| self.serve(core, &mut unanswered)) else {
                 return;
             };
+            if is_shared {
+                return tracing::error!("cannot use the store: {error}");
+            }
             tracing::error!("cannot use the store, and will keep trying: {error}");
             if since.elapsed() > STEADY_AFTER {
                 backoff = REOPEN;

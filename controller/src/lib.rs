@@ -33,6 +33,7 @@ mod pins;
 mod reconcile;
 mod scheduler;
 mod server;
+mod standby;
 mod state;
 mod store;
 mod telemetry;
@@ -46,8 +47,9 @@ mod wake;
 mod work;
 
 pub use authority::AuthorityError;
+pub use data_dir::Place;
 pub use https::Limits;
 pub use images::{CompileJob, Compiler};
 pub use kubeconfig::{Kubeconfig, KubeconfigError, NewUser};
 pub use server::{Config, Controller, OutsideBroker, REPLACE_AFTER, StartError};
-pub use store::StoreError;
+pub use store::{SharedStore, StoreError, StoreUrl, StoreUrlError};

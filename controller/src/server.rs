@@ -1,12 +1,15 @@
 //! Starts a controller: its keys, store, broker, gateway and HTTPS door.
 
+mod config;
+mod error;
+
 use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skerry_io::{BrokerUrl, Connection, Dial, LinkError, Login, UrlError, anchors_from_pem};
+use skerry_io::{BrokerUrl, Connection, Dial, LinkError, Login, anchors_from_pem};
 use skerry_objects::Status;
 use skerry_protocol::enrol::{BrokerAccess, Trust};
 use skerry_protocol::{Digest, Route, Topics, capability};
@@ -15,123 +18,27 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
+pub use self::config::{Config, OutsideBroker, REPLACE_AFTER};
+pub use self::error::StartError;
 use crate::addresses::Addresses;
 use crate::api::{Api, Pace};
 use crate::audit::{Audit, Origin};
-use crate::authority::{Authority, AuthorityError};
+use crate::authority::Authority;
 use crate::backup::{self, Backups, NodePreview};
 use crate::data_dir::{DataDir, at};
 use crate::directory::Directory;
 use crate::effects::Effects;
 use crate::engine::{self, Engine};
 use crate::gateway::{self, GatewayHandle};
-use crate::https::Limits;
-use crate::images::{Blobs, Compiler, Parcels, Registries, Signers};
-use crate::store::StoreError;
+use crate::images::{Parcels, Registries, Signers};
 use crate::trust::Desk;
-use crate::{broker, https};
+use crate::{broker, https, standby};
 
 /// Packets that may wait for the broker: an assignment and a site for every node of a large fleet.
 const SEND_QUEUE: usize = 32_768;
 const IN_FLIGHT: u16 = 1024;
 const KEEP_ALIVE: Duration = Duration::from_secs(25);
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
-
-/// The usual [`Config::replace_after`].
-pub const REPLACE_AFTER: Duration = Duration::from_secs(30);
-/// Over 100,000 writes.
-const AUDIT_BYTES: u64 = 32 << 20;
-
-#[derive(Clone)]
-pub struct Config {
-    pub data_dir: PathBuf,
-    /// Not used with an outside broker.
-    pub mqtt_listen: SocketAddr,
-    /// `HOST[:PORT]`, as devices and users reach the embedded broker.
-    pub advertise: Option<String>,
-    /// Of the HTTPS door.
-    pub api_listen: SocketAddr,
-    /// `HOST[:PORT]`, as users reach that door. Without it, the host is that of `advertise`.
-    pub api_advertise: Option<String>,
-    pub outside_broker: Option<OutsideBroker>,
-    /// Registries that are pulled from without TLS. One on loopback always is.
-    pub insecure_registries: Vec<String>,
-    /// How long after its node is NotReady a pod without a toleration stops counting as a replica.
-    pub replace_after: Duration,
-    /// Whether pods' traffic between sites may pass through the controller.
-    pub relay: bool,
-    /// Lets the controller compile images for nodes that ask.
-    pub compiler: Option<Compiler>,
-    /// Where the key that encrypts Secrets is kept, if not in `data_dir`.
-    pub secrets_key: Option<PathBuf>,
-    /// Files of public keys. If there are any, one of them must have signed each image.
-    pub image_keys: Vec<PathBuf>,
-    /// The most that the audit log takes on disk.
-    pub audit_bytes: u64,
-    /// The most that the embedded broker keeps for one consumer that is away.
-    pub mailbox_bytes: u64,
-    pub limits: Limits,
-}
-
-impl Config {
-    /// With the embedded broker, and no compiler.
-    pub fn new(data_dir: PathBuf, mqtt_listen: SocketAddr, api_listen: SocketAddr) -> Self {
-        Self {
-            data_dir,
-            mqtt_listen,
-            advertise: None,
-            api_listen,
-            api_advertise: None,
-            outside_broker: None,
-            insecure_registries: Vec::new(),
-            replace_after: REPLACE_AFTER,
-            relay: true,
-            compiler: None,
-            secrets_key: None,
-            image_keys: Vec::new(),
-            audit_bytes: AUDIT_BYTES,
-            mailbox_bytes: 64 << 20,
-            limits: Limits::default(),
-        }
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct OutsideBroker {
-    pub url: BrokerUrl,
-    /// Without it, the system's roots are trusted.
-    pub ca_file: Option<PathBuf>,
-    /// Applies plain manifests, which means trusting the broker's topic rules.
-    pub plain_apply: bool,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error("cannot use {}", path.display())]
-    File { path: PathBuf, source: io::Error },
-    #[error("cannot use the cluster's keys in {}", path.display())]
-    Keys { path: PathBuf, source: AuthorityError },
-    #[error("cannot open the store {}", path.display())]
-    Store { path: PathBuf, source: StoreError },
-    #[error("cannot use the image key {}: {why}", path.display())]
-    ImageKey { path: PathBuf, why: String },
-    #[error("a restore into this directory was cut short; run `skerry restore FILE` on it again")]
-    UnfinishedRestore,
-    #[error("cannot listen on {address}")]
-    Listen { address: SocketAddr, source: io::Error },
-    #[error("cannot listen for HTTPS on {address}; choose another address with --api-listen")]
-    ApiListen { address: SocketAddr, source: io::Error },
-    #[error("--advertise takes HOST or HOST:PORT")]
-    Advertise(#[source] UrlError),
-    #[error("--api-advertise takes HOST or HOST:PORT")]
-    ApiAdvertise(#[source] UrlError),
-    #[error("cannot set up TLS")]
-    Tls(#[from] rustls::Error),
-    #[error("cannot use the broker at {url}")]
-    Broker { url: String, source: LinkError },
-    #[error("a part of the controller stopped unexpectedly")]
-    Stopped,
-}
 
 pub struct Controller {
     admin_conf: PathBuf,
@@ -164,10 +71,14 @@ struct Doorway {
 }
 
 impl Controller {
+    /// With a shared store, it resolves once this controller leads.
     pub async fn start(config: Config) -> Result<Self, StartError> {
         let dir = &config.data_dir;
         let signers = Signers::read(&config.image_keys)?;
-        let data = DataDir::create(dir)?;
+        let mut data = DataDir::create(dir)?;
+        if let Some(store) = &config.store {
+            data = standby::wait(data, store.clone()).await?;
+        }
         data.check()?;
         let keys_error = |source| StartError::Keys { path: data.keys.clone(), source };
         let authority =
@@ -177,8 +88,7 @@ impl Controller {
         let (directory, (gateway, gateway_commands), (engine, commands)) =
             (Directory::default(), GatewayHandle::new(), Engine::new());
         let images = data.images.clone();
-        let blobs = Blobs::open(&images).map_err(at(&images))?;
-        let agents = Blobs::open_programs(&data.agents).map_err(at(&data.agents))?;
+        let (blobs, agents, term) = (data.open_images()?, data.open_agents()?, data.term.clone());
         let effects = Effects {
             runtime: tokio::runtime::Handle::current(),
             engine: engine.clone(),
@@ -255,6 +165,7 @@ impl Controller {
                 authority: authority.clone(),
                 data_dir: dir.clone(),
                 keys_file,
+                term,
                 devices: access(&reach.devices),
                 users: access(&reach.users),
                 server: door.url.clone(),
@@ -353,9 +264,11 @@ impl Controller {
         async move || drop(engine.read(|_, _| Ok(())).await)
     }
 
-    /// Resolves only if the controller dies. Cancel-safe.
+    /// Resolves only if the controller dies, or no longer leads. Cancel-safe.
     pub async fn failed(&mut self) -> StartError {
+        let over = self.api.trust.term.as_ref().map(|term| term.over.cancelled());
         tokio::select! {
+            Some(()) = futures::future::OptionFuture::from(over) => {}
             _ = self.tasks.join_next() => {}
             () = self.api.engine.commands.closed() => {}
         }
@@ -374,6 +287,9 @@ impl Controller {
         self.tasks.shutdown().await;
         let _ = self.api.engine.commands.send(engine::Command::Stop).await;
         let _ = (&mut self.thread_ended).await;
+        if let Some(term) = self.api.trust.term.clone() {
+            let _ = tokio::task::spawn_blocking(move || term.resign()).await;
+        }
     }
 }
 
@@ -389,7 +305,7 @@ async fn start_thread(
     data: DataDir,
 ) -> Result<oneshot::Receiver<()>, StartError> {
     let ((loaded, outcome), (ending, ended)) = (oneshot::channel(), oneshot::channel());
-    let path = data.store.clone();
+    let path = data.store_name.clone();
     let spawned = std::thread::Builder::new().name("core".into()).spawn(move || {
         thread.run(loaded);
         drop((data, ending));

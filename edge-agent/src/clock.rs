@@ -60,7 +60,7 @@ impl Clock {
     }
 }
 
-/// Unix time, for maintenance windows alone. It is the controller's once that has told it in this run.
+/// Unix time, for maintenance windows and pods' messages. It is the controller's once that has told it in this run.
 #[derive(Debug, Default)]
 pub(crate) struct TimeOfDay {
     at_boot: Mutex<Option<i64>>,
@@ -108,7 +108,7 @@ fn own_millis() -> i64 {
 }
 
 /// The controller's time is in seconds, and has come over a slow link.
-pub(crate) const AGREES_WITHIN_MILLIS: u64 = 5000;
+pub(crate) const AGREES_WITHIN_MILLIS: u64 = 60_000;
 
 pub(crate) fn moment(time: Duration) -> Moment {
     Moment(time.as_millis() as u64)

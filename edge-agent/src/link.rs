@@ -8,7 +8,7 @@ pub(crate) mod keep_alive;
 mod orders;
 mod scout;
 pub(crate) mod simulation;
-mod state;
+pub(crate) mod state;
 mod tunnels;
 mod uplink;
 mod window;

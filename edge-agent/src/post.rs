@@ -84,7 +84,7 @@ impl Post {
         .await
     }
 
-    /// By outbox, which is named `NAMESPACE.WORKLOAD`.
+    /// By outbox, which is named `NAMESPACE.WORKLOAD.KIND`.
     pub(crate) fn figures(&self) -> Vec<(String, Figures)> {
         lock(&self.figures).clone()
     }
@@ -95,7 +95,7 @@ impl Post {
         loop {
             self.is_stirred.notified().await;
             tokio::time::sleep(SETTLE_EVERY).await;
-            let outcome = self.with_outbox(move |outbox| outbox.settle(clock.now())).await;
+            let outcome = self.with_outbox(move |outbox| outbox.settle(clock.with_suspend())).await;
             if let Err(error) = &outcome {
                 lock(&self.complaint).raise(format!("cannot write the outbox for now: {error}"));
             }
@@ -115,7 +115,7 @@ impl Post {
         let (post, namespace, terms, topic) =
             (self.clone(), namespace.to_owned(), terms.clone(), format!("{namespace}/{topic}"));
         let (unix_millis, uptime_millis) =
-            (self.time_of_day.millis(), self.clock.now().as_millis() as u64);
+            (self.time_of_day.millis(), self.clock.with_suspend().as_millis() as u64);
         self.with_outbox(move |outbox| {
             let letter = Letter { stream: 0, number: 0, unix_millis, uptime_millis, topic: topic.clone(), data: data.clone() };
             if outbox.put((&namespace, &terms, pod), letter, is_durable)? > 0 {

@@ -14,6 +14,7 @@ use skerry_protocol::{ConnectionId, Digest, Frame, NodeName, PodUid, Up, Version
 
 use crate::ledger::Ledger;
 use crate::link::simulation::Link;
+pub use crate::link::state::{Input as LinkInput, LinkState, Output as LinkOutput};
 use crate::node::simulation::Node;
 use crate::planner::Readiness;
 pub use crate::standby::Sight;
@@ -71,6 +72,7 @@ pub enum Input {
 }
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "each is carried out at once")]
 pub enum Effect {
     Connect,
     HangUp,

@@ -5,10 +5,15 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Client, Output, Process, Proxy, Scratch, ensure, eventually, run};
+use crate::{
+    Client, Mosquitto, Output, Postgres, Process, Proxy, Scratch, ensure, eventually, run,
+};
 
 /// Not MQTT's own port, which a broker of the system may hold on every address.
 const BROKER_PORT: u16 = 18883;
+
+/// With this variable, a test that names no broker gets Mosquitto, and PostgreSQL as its store.
+const SHARED: &str = "SKERRY_TEST_SHARED";
 
 /// A running controller. It dereferences to its administrator's [`Client`].
 pub struct Cluster {
@@ -17,6 +22,8 @@ pub struct Cluster {
     pub broker: SocketAddr,
     pub data_dir: PathBuf,
     client: Client,
+    /// With [`SHARED`] set.
+    backing: Option<(Mosquitto, Postgres)>,
 }
 
 /// A running agent, with a loopback address of its own.
@@ -61,14 +68,25 @@ impl Cluster {
         let data_dir = scratch.path("controller");
         let mut command = scratch.command("skerry");
         command.arg("controller").arg("--data-dir").arg(&data_dir).args(arguments);
-        if !arguments.contains(&"--broker") {
+        let is_embedded = !arguments.contains(&"--broker");
+        let backing = (is_embedded && std::env::var_os(SHARED).is_some()).then(|| {
+            let mosquitto =
+                Mosquitto::start(&scratch, broker, &[Mosquitto::OPEN, Mosquitto::ROOMY].join("\n"));
+            mosquitto
+                .zip(Postgres::start(&scratch, &[]))
+                .expect("Mosquitto and PostgreSQL are installed")
+        });
+        if let Some((_, postgres)) = &backing {
+            command.args(["--broker", &format!("mqtt://{broker}"), "--store", &postgres.url()]);
+        }
+        if is_embedded && backing.is_none() {
             command.args(["--mqtt-listen", &broker.to_string()]);
         } else {
             command.args(["--api-listen", &format!("{address}:6443")]);
         }
         let controller = scratch.spawn("controller", command);
         let client = Client { config: Some(data_dir.join("admin.conf")), scratch };
-        let mut cluster = Self { controller, broker, data_dir, client };
+        let mut cluster = Self { controller, broker, data_dir, client, backing };
         cluster.wait_for_controller();
         cluster
     }
@@ -85,6 +103,14 @@ impl Cluster {
             ensure(self.data_dir.join("admin.conf").exists(), "no admin.conf")?;
             self.client.skerry("get namespace default").result()
         });
+    }
+
+    /// Another controller with these arguments, in the scratch directory `name`. It is not waited for.
+    pub fn spawn_controller(&self, name: &str, arguments: &[&str]) -> Process {
+        let (mut command, door) =
+            (self.scratch.command("skerry"), format!("{}:6443", self.scratch.new_address()));
+        command.args(["controller", "--data-dir", name, "--api-listen", &door]).args(arguments);
+        self.scratch.spawn(name, command)
     }
 
     /// A new join token.
@@ -119,7 +145,8 @@ impl Cluster {
     /// Joins a node whose link to the embedded broker runs through a proxy.
     pub fn add_agent_behind_proxy(&self, name: &str, arguments: &[&str]) -> (Agent, Proxy) {
         let proxy = Proxy::start(self.scratch.new_address(), self.broker);
-        let url = format!("mqtts://{}", proxy.address());
+        let url =
+            format!("mqtt{}://{}", if self.backing.is_some() { "" } else { "s" }, proxy.address());
         (self.add_agent_with(name, &[&["--broker", &url], arguments].concat()), proxy)
     }
 

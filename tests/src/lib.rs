@@ -22,9 +22,12 @@ mod client;
 mod cluster;
 mod fake_clock;
 mod herd;
+mod kubernetes;
 mod load;
+mod mosquitto;
 mod pod;
 mod poll;
+mod postgres;
 mod process;
 mod programs;
 mod proxy;
@@ -34,10 +37,13 @@ mod small_disk;
 pub use client::Client;
 pub use cluster::{Agent, Cluster};
 pub use fake_clock::FakeClock;
-pub use herd::Herd;
+pub use herd::{Herd, Tally};
+pub use kubernetes::Kubernetes;
 pub use load::Load;
+pub use mosquitto::Mosquitto;
 pub use pod::Pod;
 pub use poll::{PATIENCE, ensure, eventually, throughout, within};
+pub use postgres::Postgres;
 pub use process::{Output, Process, run};
 pub use programs::{
     binary, checkout, foreign_guest, found_or_skipped, machine_files, prebuilt_guest, program,

@@ -67,6 +67,13 @@ impl Drop for Visit {
     }
 }
 
+/// Moves the calling thread to a namespace that has only loopback, until the result is dropped.
+pub fn loopback_only() -> Option<impl Drop> {
+    let visit = program("ip").and_then(|_| Namespace::new())?.enter();
+    configure("ip", "link set lo up\n");
+    Some(visit)
+}
+
 /// A switch. While it exists, the thread that made it is in the switch's namespace.
 pub struct Lan {
     _visit: Visit,

@@ -58,6 +58,13 @@ impl Scratch {
         command
     }
 
+    /// An outside program, [isolated](Self::isolate), with arguments that are split at spaces.
+    pub fn spawn_with(&self, name: &str, command: Command, arguments: &str) -> Process {
+        let mut command = self.isolate(command);
+        command.args(arguments.split_whitespace());
+        self.spawn(name, command)
+    }
+
     /// Starts a process whose output goes to `NAME.log` here.
     pub fn spawn(&self, name: &str, command: Command) -> Process {
         Process::spawn(command, self.path(format!("{name}.log")))

@@ -13,9 +13,12 @@ const EDIT: (&str, &str) = (
     r#""GET" | "HEAD" => (200, format!("{page}method: {}\n", request.method).into_bytes()),"#,
 );
 
+const PROGRAMS: &str = "etcd initdb ip kube-apiserver kube-controller-manager kube-scheduler kubectl \
+    mosquitto nomad postgres psql wrk";
+
 pub(crate) fn run(names: &[&str]) -> Result<()> {
     build_guests()?;
-    crate::tools::install("wrk")?;
+    PROGRAMS.split_whitespace().try_for_each(|name| crate::tools::install(name).map(drop))?;
     shell::run(shell::release("bench", &["skerry", "skerry-agent"])?.args(names))
 }
 

@@ -36,6 +36,9 @@ const TOOLS: &[(&str, Source)] = &[
     ("mosquitto_pub", Source::Debian("mosquitto-clients")),
     ("mosquitto_rr", Source::Debian("mosquitto-clients")),
     ("mosquitto_sub", Source::Debian("mosquitto-clients")),
+    ("initdb", Source::Debian("postgresql")),
+    ("postgres", Source::Debian("postgresql")),
+    ("psql", Source::Debian("postgresql")),
     ("docker-registry", Source::Debian("docker-registry")),
     ("socat", Source::Debian("socat")),
     ("squid", Source::Debian("squid-openssl")),
@@ -61,6 +64,9 @@ const TOOLS: &[(&str, Source)] = &[
     ("helm", Source::Conda("kubernetes-helm=4")),
     ("k9s", Source::Conda("k9s")),
     ("kube-apiserver", Source::Conda("kubernetes-server=1.34")),
+    ("kube-controller-manager", Source::Conda("kubernetes-server=1.34")),
+    ("kube-scheduler", Source::Conda("kubernetes-server=1.34")),
+    ("nomad", Source::Conda("nomad=1.11")),
     ("kubectl", Source::Conda("kubernetes-client=1.34")),
     ("oras", Source::Conda("oras=1.2.3")),
     // Debian builds it without Kubernetes service discovery.
@@ -77,7 +83,11 @@ const TOOLS: &[(&str, Source)] = &[
 ];
 
 pub(crate) fn install_all() -> Result<()> {
-    TOOLS.iter().try_for_each(|(name, _)| install(name).map(drop))
+    // Only the benchmarks need Nomad.
+    TOOLS
+        .iter()
+        .filter(|(name, _)| *name != "nomad")
+        .try_for_each(|(name, _)| install(name).map(drop))
 }
 
 /// Installs one program if need be, and returns its launcher.
@@ -147,8 +157,14 @@ fn write_launcher(launcher: &Path, program: &Path, environment: &[(&str, String)
 
 fn from_debian(directory: &Path, package: &str, name: &str) -> Result<PathBuf> {
     unpack(directory, package)?;
-    let places = ["usr/bin", "usr/sbin", "bin", "sbin"];
-    let mut places = places.iter().map(|place| directory.join("root").join(place).join(name));
+    let root = directory.join("root");
+    // PostgreSQL's programs are in a directory for each version, also where the system has them.
+    let versions =
+        [&root, Path::new("/")].map(|root| fs::read_dir(root.join("usr/lib/postgresql")));
+    let versions =
+        versions.into_iter().flatten().flatten().flatten().map(|it| it.path().join("bin"));
+    let usual = ["usr/bin", "usr/sbin", "bin", "sbin"].map(|place| root.join(place));
+    let mut places = versions.chain(usual).map(|place| place.join(name));
     places.find(|place| place.exists()).with_context(|| format!("{package} does not have it"))
 }
 

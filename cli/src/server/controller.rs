@@ -2,12 +2,17 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
-use skerry_controller::{Config, Controller, Limits, OutsideBroker};
+use skerry_agent::systemd;
+use skerry_controller::{Config, Controller, Limits, OutsideBroker, SharedStore};
 
 use super::{API_PORT, config, program, shell_path, stop_signal, tell_if_held};
 use crate::output::say;
+
+/// Before a controller that has failed to lead tries again.
+const OTHERS_FIRST: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,6 +38,12 @@ pub(crate) struct Args {
     /// The CA of that broker's certificate, as PEM [default: the system's]
     #[arg(long, value_name = "FILE", requires = "broker")]
     broker_ca: Option<PathBuf>,
+    /// Share this PostgreSQL database with other controllers: postgres://USER:PASSWORD@HOST/DATABASE
+    #[arg(long, value_name = "URL", requires = "broker")]
+    store: Option<String>,
+    /// The CA of that database's certificate, as PEM [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "store")]
+    store_ca: Option<PathBuf>,
     /// Apply plain manifests published to that broker. Whoever may publish there then controls the fleet
     #[arg(long, requires = "broker")]
     allow_plain_apply: bool,
@@ -41,7 +52,7 @@ pub(crate) struct Args {
     insecure_registries: Vec<String>,
     /// How long after a node is NotReady its Deployments' pods get replacements [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = crate::client::duration)]
-    replace_after: Option<std::time::Duration>,
+    replace_after: Option<Duration>,
     /// Carry no traffic between pods, so that none of it spends mobile data
     #[arg(long)]
     no_relay: bool,
@@ -74,6 +85,12 @@ impl Args {
             if self.broker.is_some() { Ipv4Addr::LOCALHOST.into() } else { self.mqtt_listen.ip() };
         let usual = config(self.data_dir, self.mqtt_listen);
         Ok(Config {
+            store: self
+                .store
+                .as_deref()
+                .map(str::parse)
+                .transpose()?
+                .map(|url| SharedStore { url, ca_file: self.store_ca }),
             advertise: self.advertise,
             api_listen: self.api_listen.unwrap_or((near, API_PORT).into()),
             api_advertise: self.api_advertise,
@@ -98,11 +115,47 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let stop = stop_signal()?;
     tokio::pin!(stop);
     let config = args.config()?;
-    let mut controller = tokio::select! {
-        controller = Controller::start(config.clone()) => controller?,
-        () = &mut stop => return Ok(()),
-    };
+    let is_shared = config.store.is_some();
+    // To stand by is to be well.
+    if is_shared {
+        systemd::ready();
+    }
+    loop {
+        let started = tokio::select! {
+            started = Controller::start(config.clone()) => started,
+            never = systemd::feed_watchdog(async || {}), if is_shared => never,
+            () = &mut stop => return Ok(()),
+        };
+        match started {
+            Err(error) if is_shared && error.may_pass() => {
+                tracing::error!("{:#}", anyhow::Error::from(error))
+            }
+            Err(error) => return Err(error.into()),
+            Ok(mut controller) => {
+                greet(&controller, &config).await;
+                systemd::ready();
+                let pulse = controller.pulse();
+                let failure = tokio::select! {
+                    error = controller.failed() => Some(error),
+                    never = systemd::feed_watchdog(pulse) => never,
+                    () = &mut stop => None,
+                };
+                match failure {
+                    Some(error) if !is_shared => return Err(error.into()),
+                    Some(_) => tracing::warn!("this controller no longer leads"),
+                    None => {}
+                }
+                controller.stop().await;
+                if failure.is_none() {
+                    return Ok(());
+                }
+            }
+        }
+        tokio::time::sleep(OTHERS_FIRST).await;
+    }
+}
 
+async fn greet(controller: &Controller, config: &Config) {
     let (url, program) = (controller.broker_url(), program());
     let admin_conf = shell_path(controller.admin_conf());
     if let Some(address) = controller.listening_on() {
@@ -118,15 +171,5 @@ pub(crate) async fn run(args: Args) -> Result<()> {
          {program} token create\n  \
          skerry-agent run --data-dir DIR --join TOKEN    # on the device\n"
     ));
-    tell_if_held(&controller, &config.data_dir, config.secrets_key.as_deref()).await;
-
-    skerry_agent::systemd::ready();
-    let pulse = controller.pulse();
-    tokio::select! {
-        error = controller.failed() => return Err(error.into()),
-        never = skerry_agent::systemd::feed_watchdog(pulse) => never,
-        () = stop => {}
-    }
-    controller.stop().await;
-    Ok(())
+    tell_if_held(controller, config.place()).await;
 }

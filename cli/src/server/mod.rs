@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use skerry_agent::compiler::compile_for;
-use skerry_controller::{CompileJob, Config, Controller};
+use skerry_controller::{CompileJob, Config, Controller, Place};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -61,27 +61,29 @@ fn log_warnings() {
     let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
 }
 
-async fn tell_if_held(controller: &Controller, dir: &Path, key: Option<&Path>) {
+async fn tell_if_held(controller: &Controller, place: Place<'_>) {
     if controller.is_held().await {
         say(format_args!(
             "The controller is HELD: it was restored from a backup, and sends the devices nothing.\n\
              To list what they would stop:\n  {} restore {}\n\
              To let them follow:\n  {}\n",
             program(),
-            place_flags(dir, key),
-            resume_command(dir, key)
+            place_flags(place),
+            resume_command(place)
         ));
     }
 }
 
-fn resume_command(dir: &Path, key: Option<&Path>) -> String {
-    format!("{} restore --resume {}", program(), place_flags(dir, key))
+fn resume_command(place: Place<'_>) -> String {
+    format!("{} restore --resume {}", program(), place_flags(place))
 }
 
 /// The flags without which the store cannot be opened.
-fn place_flags(dir: &Path, key: Option<&Path>) -> String {
-    let key = key.map(|key| format!(" --secrets-key {}", shell_path(key)));
-    format!("--data-dir {}{}", shell_path(dir), key.unwrap_or_default())
+fn place_flags(place: Place<'_>) -> String {
+    let key = place.secrets_key.map(|key| format!(" --secrets-key {}", shell_path(key)));
+    // Either may hold a password.
+    let store = if place.store.is_some() { " --store URL --broker URL" } else { "" };
+    format!("--data-dir {}{}{store}", shell_path(place.dir), key.unwrap_or_default())
 }
 
 /// What runs this program from any directory: its name if that is on the path, or else its file.

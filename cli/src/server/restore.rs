@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use skerry_controller::backup::{self, NodePreview};
-use skerry_controller::{Config, Controller};
+use skerry_controller::{Config, Controller, Place};
 use skerry_protocol::api::{Method, Request};
 
 use super::{controller, place_flags, program, resume_command, stop_signal};
@@ -35,18 +35,17 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> Result<()> {
     super::log_warnings();
     let config = args.controller.config()?;
-    let (dir, key) = (config.data_dir.clone(), config.secrets_key.clone());
-    let key = key.as_deref();
+    let (dir, kept) = (config.data_dir.clone(), config.place());
     let place = || format!("cannot restore in {}", dir.display());
     if let Some(file) = &args.file {
-        unpack(file, &dir, key).with_context(place)?;
+        unpack(file, kept).with_context(place)?;
     }
     if args.file.is_some() || !args.resume {
-        let nodes = match backup::is_held(&dir, key) {
+        let nodes = match backup::is_held(kept) {
             Err(error) if error.is_in_use() => ask_running(&dir, args.wait).await?,
             held => {
                 ensure!(held.with_context(place)?, "{} is not held by a restore", dir.display());
-                run_held(config, args.wait).await.with_context(|| {
+                run_held(config.clone(), args.wait).await.with_context(|| {
                     format!(
                         "cannot list what would change, but {} is restored. Run this command again without the file",
                         dir.display()
@@ -61,11 +60,11 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             "The controller is held: the devices are sent nothing, and run what they ran before.\n\
              You can run it as it is, and apply what the backup lacks. This command lists again\n\
              when it is given no file. To let the devices follow:\n  {}",
-            resume_command(&dir, key),
+            resume_command(kept),
         ));
         return Ok(());
     }
-    let (was_held, running) = match backup::resume(&dir, key) {
+    let (was_held, running) = match backup::resume(kept) {
         Err(error) if error.is_in_use() => {
             let request = Request::new(Method::Post, format!("{SKERRY_API}/restore/resume"));
             (connect(&dir).await?.call(request).await?["resumed"] == true, true)
@@ -79,20 +78,20 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             "Resumed. The devices follow once you start the controller, with its usual flags:\n  \
              {} controller {}",
             program(),
-            place_flags(&dir, key)
+            place_flags(kept)
         )),
     }
     Ok(())
 }
 
-fn unpack(path: &Path, dir: &Path, key: Option<&Path>) -> Result<()> {
+fn unpack(path: &Path, place: Place<'_>) -> Result<()> {
     let file = if path == Path::new(STDIN) {
         io::stdin().as_fd().try_clone_to_owned().map(File::from)
     } else {
         File::open(path)
     };
     let file = file.with_context(|| format!("cannot read {}", path.display()))?;
-    let backup::Restored { summary, set_aside } = backup::restore(file, dir, key)?;
+    let backup::Restored { summary, set_aside } = backup::restore(file, place)?;
     if let Some(path) = set_aside {
         say(format_args!("The damaged store is now {}", path.display()));
     }

@@ -11,9 +11,8 @@ use skerry_io::files;
 use super::format::{self, BackupError, Item, Summary};
 use crate::authority::Authority;
 use crate::core::{Core, Setup};
-use crate::data_dir::{DataDir, at};
+use crate::data_dir::{DataDir, KEYS, Place, at};
 use crate::fleet::restoring;
-use crate::images::Blobs;
 use crate::server::{REPLACE_AFTER, StartError};
 use crate::store::{Disk, Mark, NewStore, StoreError, before};
 use crate::time::Now;
@@ -33,6 +32,8 @@ pub enum RestoreError {
         "the data directory already holds a cluster whose keys cannot be read; restore into an empty directory"
     )]
     UnknownCluster,
+    #[error("the database already holds a cluster; restore into an empty one")]
+    Occupied,
     #[error("the data directory holds no cluster; name the backup file to restore")]
     NoCluster,
     #[error(
@@ -60,32 +61,49 @@ pub struct Restored {
 /// Touches `dir` only once the whole backup has been verified. If it is cut short, no controller
 /// starts there, and it can be run again. Secrets are encrypted with the key that is there, or with a
 /// new one.
-pub fn restore(
-    backup: File,
-    dir: &Path,
-    secrets_key: Option<&Path>,
-) -> Result<Restored, RestoreError> {
+pub fn restore(backup: File, place: Place<'_>) -> Result<Restored, RestoreError> {
     let mut backup = rereadable(backup).map_err(BackupError::from)?;
     let (summary, head) = format::read(from_start(&mut backup)?, |_| Ok::<_, BackupError>(()))?;
     let authority = Authority::read(head.keys.clone())
         .map_err(|_| BackupError::Damaged("its keys cannot be read"))?;
-    let dir = DataDir::create(dir)?;
+    let (dir, secrets_key) = (open(DataDir::create(place.dir)?, place)?, place.secrets_key);
+    // Keys that have survived may have been rotated since the backup.
+    let present = Authority::open(&dir.keys, false).ok();
+    let keys = match &present {
+        Some(present) if present.cluster != authority.cluster => {
+            return Err(RestoreError::OtherCluster);
+        }
+        Some(present) if present.generation() >= authority.generation() => present.file(),
+        _ => head.keys,
+    };
+    let mut draft_from = |known: u64| {
+        let epoch = next_epoch(known, jiff::Timestamp::now());
+        let draft = dir.locate_store(secrets_key).anew(epoch, head.revision);
+        let mut draft = draft.map_err(|error| dir.store_error(error))?;
+        if unpack(from_start(&mut backup)?, &dir, &mut draft)? != summary {
+            return Err(RestoreError::from(BackupError::Damaged("it changed while it was read")));
+        }
+        Ok((draft, epoch))
+    };
+    if let Some(term) = &dir.term {
+        if term.link.file(KEYS).map_err(|error| dir.store_error(error))?.is_some() {
+            return Err(RestoreError::Occupied);
+        }
+        // The keys come last, so that no controller takes half a store for the cluster.
+        let finished = draft_from(head.epoch)?.0.finish().and_then(|()| term.put_file(KEYS, &keys));
+        finished.map_err(|error| dir.store_error(error))?;
+        dir.copy_files(&term.link)?;
+        return Ok(Restored { summary, set_aside: None });
+    } else if dir.shared_mark.exists() {
+        return Err(StartError::SharedStore.into());
+    }
     check_vacant(&dir, &authority)?;
 
     let marker = &dir.unfinished_restore;
     files::write_private(marker, b"").map_err(at(marker))?;
-    // Keys that have survived may have been rotated since the backup.
-    if !Authority::open(&dir.keys, false).is_ok_and(|it| it.generation() >= authority.generation())
-    {
-        files::write_private(&dir.keys, &head.keys).map_err(at(&dir.keys))?;
-    }
+    files::write_private(&dir.keys, &keys).map_err(at(&dir.keys))?;
     let known = Mark::beside(&dir.store).map_or(head.epoch, |mark| mark.epoch.max(head.epoch));
-    let epoch = next_epoch(known, jiff::Timestamp::now());
-    let draft = dir.locate_store(secrets_key).anew(epoch, head.revision);
-    let mut draft = draft.map_err(|error| dir.store_error(error))?;
-    if unpack(from_start(&mut backup)?, &dir, &mut draft)? != summary {
-        return Err(BackupError::Damaged("it changed while it was read").into());
-    }
+    let (draft, epoch) = draft_from(known)?;
     let set_aside =
         dir.store.exists().then(|| dir.store.with_extension(format!("damaged-{epoch}")));
     if let Some(aside) = &set_aside {
@@ -94,6 +112,15 @@ pub fn restore(
     draft.finish().map_err(|error| dir.store_error(error))?;
     fs::remove_file(marker).and_then(|()| files::sync_parent(marker)).map_err(at(marker))?;
     Ok(Restored { summary, set_aside })
+}
+
+/// With the lease, if the store is shared.
+fn open(mut dir: DataDir, place: Place<'_>) -> Result<DataDir, StartError> {
+    if let Some(store) = place.store {
+        let link = dir.connect(store)?;
+        dir.lead(&link)?.ok_or_else(|| dir.store_error(StoreError::InUse))?;
+    }
+    Ok(dir)
 }
 
 /// The clock sets a second restore of one backup above the first, which devices may have followed.
@@ -136,7 +163,7 @@ fn check_vacant(dir: &DataDir, restored: &Authority) -> Result<(), RestoreError>
 }
 
 fn unpack(backup: impl Read, dir: &DataDir, store: &mut NewStore) -> Result<Summary, RestoreError> {
-    let blobs = Blobs::open(&dir.images).map_err(at(&dir.images))?;
+    let blobs = dir.open_images()?;
     let mut put = |row, bytes| store.put(row, bytes).map_err(|error| dir.store_error(error));
     let (summary, _) = format::read(backup, |item| {
         match item {
@@ -165,13 +192,13 @@ pub fn downgrade(dir: &Path, secrets_key: Option<&Path>) -> Result<PathBuf, Rest
 }
 
 /// The directory was restored, and has not been resumed.
-pub fn is_held(dir: &Path, secrets_key: Option<&Path>) -> Result<bool, RestoreError> {
-    Ok(load(dir, secrets_key)?.1.fleet.is_held())
+pub fn is_held(place: Place<'_>) -> Result<bool, RestoreError> {
+    Ok(load(place)?.1.fleet.is_held())
 }
 
 /// Lets the devices follow the next controller on this directory. False if it was not held.
-pub fn resume(dir: &Path, secrets_key: Option<&Path>) -> Result<bool, RestoreError> {
-    let (dir, mut core) = load(dir, secrets_key)?;
+pub fn resume(place: Place<'_>) -> Result<bool, RestoreError> {
+    let (dir, mut core) = load(place)?;
     let held = core.fleet.is_held();
     core.fleet.resume(&mut core.state);
     core.state.commit().map_err(|error| dir.store_error(error))?;
@@ -179,11 +206,12 @@ pub fn resume(dir: &Path, secrets_key: Option<&Path>) -> Result<bool, RestoreErr
 }
 
 /// A core that takes no turn, and so decides nothing.
-fn load(dir: &Path, secrets_key: Option<&Path>) -> Result<(DataDir, Core), RestoreError> {
-    if !dir.exists() {
+fn load(place: Place<'_>) -> Result<(DataDir, Core), RestoreError> {
+    if !place.dir.exists() {
         return Err(RestoreError::NoCluster);
     }
-    let dir = DataDir::open(dir)?;
+    let (dir, secrets_key) = (open(DataDir::open(place.dir)?, place)?, place.secrets_key);
+    dir.term.as_ref().map(|term| dir.copy_files(&term.link)).transpose()?;
     dir.check()?;
     if !dir.has_been_used() {
         return Err(RestoreError::NoCluster);

@@ -54,7 +54,7 @@ impl Source {
     fn restore(&self, backup: &[u8]) -> Result<Restored, RestoreError> {
         let path = self.dir.path().join("backup");
         fs::write(&path, backup).unwrap();
-        restore(File::open(path).unwrap(), &self.target(), None)
+        restore(File::open(path).unwrap(), crate::Place::at(&self.target()))
     }
 
     fn restored_store(&self) -> Store {
@@ -78,8 +78,14 @@ fn a_backup_holds_its_moment_whatever_is_written_or_collected_meanwhile() {
     assert_eq!(store.row(ROW).unwrap(), Some("{}".into()));
     assert!(store.version().epoch > source.store.version().epoch && store.revision() > 40);
     drop(store);
-    assert!(is_held(&source.target(), None).unwrap() && resume(&source.target(), None).unwrap());
-    assert!(!is_held(&source.target(), None).unwrap() && !resume(&source.target(), None).unwrap());
+    assert!(
+        is_held(crate::Place::at(&source.target())).unwrap()
+            && resume(crate::Place::at(&source.target())).unwrap()
+    );
+    assert!(
+        !is_held(crate::Place::at(&source.target())).unwrap()
+            && !resume(crate::Place::at(&source.target())).unwrap()
+    );
 }
 
 #[test]
@@ -146,7 +152,7 @@ fn a_restore_that_was_cut_short_starts_nothing_and_can_be_run_again() {
         let refusal = crate::data_dir::DataDir::open(&target).unwrap().check();
         assert!(matches!(refusal, Err(crate::StartError::UnfinishedRestore)));
         assert_eq!(source.restore(&backup).unwrap().set_aside, None);
-        assert!(is_held(&target, None).unwrap());
+        assert!(is_held(crate::Place::at(&target)).unwrap());
         // As if the power had gone just before its last step.
         fs::write(target.join("restore.unfinished"), "").unwrap();
     }

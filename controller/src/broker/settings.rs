@@ -39,6 +39,7 @@ impl Settings {
             topic_alias_maximum: 0,
             retain_available: false,
             shared_subscription_available: false,
+            subscription_identifier_available: false,
             max_subscriptions_per_client: MAX_SUBSCRIPTIONS,
             sys_topics_enabled: false,
             client_channel_capacity: LANE,

@@ -65,11 +65,7 @@ fn edge(pod: &Object) -> Edge {
     let devices = containers(&pod["spec"])
         .flat_map(|it| edge::devices(it).map(|name| (owned(&it["name"]), name.to_owned())));
     Edge {
-        outbox: terms.map(|(bytes, refuses)| Outbox {
-            name: workload(pod).to_owned(),
-            bytes,
-            refuses,
-        }),
+        outbox: terms.map(|(bytes, refuses)| Outbox { name: workload(pod), bytes, refuses }),
         publish,
         subscribe,
         devices: devices.collect(),
@@ -77,20 +73,26 @@ fn edge(pod: &Object) -> Edge {
 }
 
 /// The name that a pod's successors share with it. It goes by what stays when a pod is adopted or orphaned.
-fn workload(pod: &Object) -> &str {
+fn workload(pod: &Object) -> String {
     let (metadata, labels) = (&pod["metadata"], &pod["metadata"]["labels"]);
-    if let Some(job) = labels["batch.kubernetes.io/job-name"].as_str() {
-        // The Jobs of a CronJob end with the minute of their run.
-        let is_minute = |it: &str| it.len() >= 8 && it.bytes().all(|byte| byte.is_ascii_digit());
-        return job
-            .rsplit_once('-')
-            .filter(|(_, last)| is_minute(last))
-            .map_or(job, |(cron_job, _)| cron_job);
-    }
-    let prefix = metadata["generateName"].text().trim_end_matches('-');
-    let prefix =
-        prefix.strip_suffix(labels[TEMPLATE_HASH].text()).unwrap_or(prefix).trim_end_matches('-');
-    if prefix.is_empty() { metadata["name"].text() } else { prefix }
+    let (prefix, hash) = (metadata["generateName"].text(), labels[TEMPLATE_HASH].text());
+    // The Jobs of a CronJob end with the minute of their run.
+    let is_minute = |it: &str| it.len() >= 8 && it.bytes().all(|byte| byte.is_ascii_digit());
+    let (name, kind) = match labels["batch.kubernetes.io/job-name"].as_str() {
+        Some(job) => match job.rsplit_once('-').filter(|(_, last)| is_minute(last)) {
+            Some((cron_job, _)) => (cron_job, "cronjob"),
+            None => (job, "job"),
+        },
+        None if prefix.is_empty() || labels["statefulset.kubernetes.io/pod-name"].is_string() => {
+            (metadata["name"].text(), "pod")
+        }
+        None if !hash.is_empty() => {
+            (prefix.strip_suffix(&format!("-{hash}-")).unwrap_or(prefix), "deployment")
+        }
+        None if labels["controller-revision-hash"].is_string() => (prefix, "daemonset"),
+        None => (prefix, "replicaset"),
+    };
+    format!("{}.{kind}", name.trim_end_matches('-'))
 }
 
 /// The document for a source, from the ConfigMap, Secret or Pod that holds it.

@@ -392,13 +392,13 @@ impl Fleet {
         }
         let now = state.now.uptime;
         let (assignment, contents) = assignment::assignment(state, name);
-        let held = assignment.held();
+        // Also for a node that is away, which may get its pods in a bundle.
+        let (held, publishes) = (assignment.held(), topics::note(state, name)?);
         let Some(link) = self.links.get_mut(name) else {
             self.records.want(name, held.content, None, now);
             return Ok(());
         };
         link.contents = contents;
-        let publishes = topics::note(state, name)?;
         if (publishes || assignment.charter.window.is_some())
             && !std::mem::replace(&mut link.knows_time, true)
         {

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bytes::Bytes;
 use skerry_io::files;
@@ -13,6 +13,7 @@ use skerry_protocol::{Digest, Hasher};
 use tempfile::NamedTempFile;
 
 use super::kept::{Keepers, Kept};
+use crate::store::Term;
 
 const REMEDY: &str = "push it again, or `skerry rollout restart` to pull it from its registry";
 /// How a file must start, and what to say of one that does not.
@@ -40,6 +41,8 @@ struct Folders {
     /// One piece at a time, so that two uploads of one file cannot interleave.
     appending: Mutex<()>,
     keepers: Keepers,
+    /// With the folder's name there. The files here are then copies.
+    shared: OnceLock<(Arc<Term>, &'static str)>,
 }
 
 impl Blobs {
@@ -59,6 +62,7 @@ impl Blobs {
             uploads: dir.join("uploads"),
             appending: Mutex::new(()),
             keepers: Keepers::default(),
+            shared: OnceLock::new(),
         };
         files::create_private_dir(&folders.whole)?;
         // An image's name is only as durable as the folders above it.
@@ -66,6 +70,15 @@ impl Blobs {
         files::sync_parent(dir)?;
         super::parcels::make_empty(&folders.uploads)?;
         Ok(Self(Arc::new(folders)))
+    }
+
+    pub(crate) fn shared(self, term: Option<&Arc<Term>>, folder: &'static str) -> Self {
+        term.map(|term| self.0.shared.set((term.clone(), folder)));
+        self
+    }
+
+    fn in_database(&self, digest: &Digest) -> Option<(&Term, String)> {
+        self.0.shared.get().map(|(term, folder)| (&**term, format!("{folder}/{}", digest.hex())))
     }
 
     pub(crate) fn path(&self, digest: &Digest) -> PathBuf {
@@ -111,7 +124,16 @@ impl Blobs {
 
     /// Makes way for a sound copy, and returns what to tell the user.
     pub(crate) fn discard_damaged(&self, digest: &Digest) -> io::Error {
-        self.remove(digest);
+        match self.in_database(digest).map(|(term, name)| term.link.file(&name)) {
+            Some(Ok(Some(sound))) if Digest::of(&sound) == *digest => {
+                let mended = files::write_private(&self.path(digest), &sound);
+                return mended
+                    .err()
+                    .unwrap_or(io::Error::other("the controller's copy was damaged; try again"));
+            }
+            Some(Err(error)) => return io::Error::other(error),
+            _ => self.remove(digest),
+        }
         io::Error::new(
             io::ErrorKind::InvalidData,
             format!("the controller's copy is damaged; {REMEDY}"),
@@ -131,7 +153,11 @@ impl Blobs {
 
     pub(crate) fn remove(&self, digest: &Digest) {
         self.0.keepers.before_removal(digest, &self.path(digest));
-        if let Err(error) = fs::remove_file(self.path(digest)) {
+        let shared =
+            self.in_database(digest).map_or(Ok(()), |(term, name)| term.remove_file(&name));
+        if let Err(error) =
+            shared.map_err(io::Error::other).and_then(|()| fs::remove_file(self.path(digest)))
+        {
             tracing::warn!(%digest, "cannot remove an image: {error}");
         }
     }
@@ -252,6 +278,10 @@ impl Blobs {
             )));
         } else if head != self.0.magic.0 {
             return Err(Status::bad_request(self.0.magic.1));
+        }
+        if let Some((term, name)) = self.in_database(&digest) {
+            let content = fs::read(file.path()).map_err(storage)?;
+            term.put_file(&name, &content).map_err(|error| storage(io::Error::other(error)))?;
         }
         files::persist(file, &self.path(&digest)).map_err(storage)
     }

@@ -6,12 +6,14 @@ use std::io::{ErrorKind, Write};
 use std::ops::{Bound, ControlFlow};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use redb::backends::FileBackend;
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition};
 use tempfile::TempPath;
 
+use super::Term;
 use super::error::{StoreError, without_panic};
 use super::mark::Mark;
 
@@ -33,6 +35,8 @@ pub(crate) struct Disk {
     pub(super) format: u64,
     pub(super) commits: u64,
     mark: Option<File>,
+    /// Of the database that this is a [copy](super::replica) of.
+    pub(super) shared: Option<Arc<Term>>,
 }
 
 impl Disk {
@@ -74,20 +78,27 @@ impl Disk {
 
     /// A generation is a revision. Moving on at each start keeps a new release, which may derive
     /// other assignments from the same objects, from reusing one.
-    fn move_on(mut self) -> Result<Self, StoreError> {
+    pub(super) fn move_on(mut self) -> Result<Self, StoreError> {
         self.commit(&BTreeMap::new(), self.revision + 1)?;
         Ok(self)
     }
 
-    fn load(backend: impl redb::StorageBackend) -> Result<Self, StoreError> {
+    pub(super) fn load(backend: impl redb::StorageBackend) -> Result<Self, StoreError> {
         without_panic(|| {
             // Without the check, a damaged file gives panics and wrong answers.
             let database = Database::builder()
                 .set_cache_size(CACHE_BYTES)
                 .set_check_integrity_on_open(true)
                 .create_with_backend(backend)?;
-            let mut disk =
-                Self { database, epoch: 1, revision: 0, format: FORMAT, commits: 0, mark: None };
+            let mut disk = Self {
+                database,
+                epoch: 1,
+                revision: 0,
+                format: FORMAT,
+                commits: 0,
+                mark: None,
+                shared: None,
+            };
             let meta = match disk.database.begin_read()?.open_table(META) {
                 Err(redb::TableError::TableDoesNotExist(_)) => return Ok(disk),
                 meta => meta?,
@@ -133,6 +144,9 @@ impl Disk {
         writes: &BTreeMap<String, Option<Bytes>>,
         revision: u64,
     ) -> Result<(), StoreError> {
+        if let Some(term) = &self.shared {
+            term.commit(writes, [self.format, self.epoch, revision])?;
+        }
         let (transaction, commits) = (self.database.begin_write()?, self.commits + 1);
         {
             let mut rows = transaction.open_table(ROWS)?;
@@ -188,9 +202,9 @@ impl Snapshot {
 /// at the first start is never taken for damage.
 pub(super) struct Draft {
     pub disk: Disk,
-    /// Removes the file unless it is finished, since it may be what has filled the disk.
-    name: TempPath,
-    path: PathBuf,
+    /// Its name now and later, unless it is shared. The file goes unless it is finished, since it may
+    /// be what has filled the disk.
+    names: Option<(TempPath, PathBuf)>,
 }
 
 impl Draft {
@@ -200,13 +214,20 @@ impl Draft {
         let file =
             options.read(true).write(true).create(true).truncate(true).mode(0o600).open(&name)?;
         let name = TempPath::try_from_path(name)?;
-        Ok(Self { disk: Disk::load(FileBackend::new(file))?, name, path: path.to_owned() })
+        Ok(Self { disk: Disk::load(FileBackend::new(file))?, names: Some((name, path.to_owned())) })
+    }
+
+    /// It empties the database.
+    pub(super) fn shared(term: &Arc<Term>, dir: &Path) -> Result<Self, StoreError> {
+        term.clear()?;
+        Ok(Self { disk: super::replica::copy(term, dir)?, names: None })
     }
 
     pub(super) fn finish(self) -> Result<(), StoreError> {
         self.disk.move_on()?.database.close()?;
-        self.name.persist(&self.path).map_err(|failed| failed.error)?;
-        Ok(skerry_io::files::sync_parent(&self.path)?)
+        let Some((name, path)) = self.names else { return Ok(()) };
+        name.persist(&path).map_err(|failed| failed.error)?;
+        Ok(skerry_io::files::sync_parent(&path)?)
     }
 }
 

@@ -31,6 +31,11 @@ pub enum StoreError {
     NewKey { path: PathBuf, why: String },
     #[error("its disk is full ({0}), so nothing can be changed until some space is freed")]
     Full(String),
+    #[error("this controller no longer leads")]
+    Deposed,
+    /// By PostgreSQL, until a person acts.
+    #[error("{0}")]
+    Refused(String),
     #[error("{0}")]
     Io(String),
 }
@@ -42,7 +47,7 @@ impl StoreError {
 
     /// The disk failed, which says nothing against what is on it.
     pub(crate) fn may_pass(&self) -> bool {
-        matches!(self, Self::Full(_) | Self::Io(_))
+        matches!(self, Self::Full(_) | Self::Io(_) | Self::Deposed)
     }
 }
 

@@ -3,40 +3,67 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use redb::backends::FileBackend;
 
 use super::cipher::{Cipher, PROOF_ROW};
 use super::disk::{CLEAR_FORMAT, Disk, Draft};
-use super::{Mark, Store, StoreError, before};
+use super::{Mark, Store, StoreError, Term, before, replica};
 
 /// Rows are committed in groups of this size, which bounds the memory that a new store takes.
-const BATCH_BYTES: usize = 4 << 20;
+pub(super) const BATCH_BYTES: usize = 4 << 20;
+/// Its name in a data directory, and in a shared store.
+pub(crate) const SECRETS_KEY: &str = "secrets.key";
 
 pub(crate) struct Location {
     pub path: PathBuf,
     key_file: PathBuf,
     /// Kept, since the key may have come from a drive that is gone when the store is opened again.
     cipher: OnceLock<Cipher>,
+    /// With it, the rows are in PostgreSQL, and `path` only says where their copy goes.
+    pub shared: Option<Arc<Term>>,
 }
 
 impl Location {
     pub(crate) fn new(path: &Path, key_file: &Path) -> Self {
-        Self { path: path.to_owned(), key_file: key_file.to_owned(), cipher: OnceLock::new() }
+        Self {
+            path: path.to_owned(),
+            key_file: key_file.to_owned(),
+            cipher: OnceLock::new(),
+            shared: None,
+        }
+    }
+
+    fn dir(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// For a store that has no key yet. One that the operator keeps elsewhere stays out of the database.
+    fn new_cipher(&self) -> Result<Cipher, StoreError> {
+        let cipher = Cipher::read_or_create(&self.key_file)?;
+        if let Some(term) =
+            self.shared.as_ref().filter(|_| self.key_file == self.dir().join(SECRETS_KEY))
+        {
+            term.put_file(SECRETS_KEY, &std::fs::read(&self.key_file)?)?;
+        }
+        Ok(cipher)
     }
 
     /// Makes the store and its key if there has never been either, and encrypts a store that is not.
     pub(crate) fn open(&self) -> Result<Store, StoreError> {
-        let mut disk = Disk::open(&self.path)?;
+        let mut disk = match &self.shared {
+            Some(term) => replica::copy(term, self.dir())?.move_on()?,
+            None => Disk::open(&self.path)?,
+        };
         if disk.format == CLEAR_FORMAT {
             drop(disk);
             before::take(&self.path, &Cipher::read_or_create(&self.key_file)?)?;
             self.encrypt(Disk::open(&self.path)?)?;
             disk = Disk::open(&self.path)?;
         } else if disk.get(PROOF_ROW)?.is_none() {
-            let proof = Cipher::read_or_create(&self.key_file)?.seal(PROOF_ROW, Bytes::new())?;
+            let proof = self.new_cipher()?.seal(PROOF_ROW, Bytes::new())?;
             disk.commit(&[(PROOF_ROW.to_owned(), Some(proof))].into(), disk.revision)?;
         }
         self.unlock(disk)
@@ -44,7 +71,10 @@ impl Location {
 
     /// Needs no free space, and so takes a store that is not encrypted as it is.
     pub(crate) fn open_for_reading(&self) -> Result<Store, StoreError> {
-        self.unlock(Disk::open_for_reading(&self.path)?)
+        self.unlock(match &self.shared {
+            Some(term) => replica::copy(term, self.dir())?,
+            None => Disk::open_for_reading(&self.path)?,
+        })
     }
 
     fn unlock(&self, disk: Disk) -> Result<Store, StoreError> {
@@ -102,8 +132,11 @@ impl Location {
 
     /// A store that takes this one's place when it is finished.
     pub(crate) fn anew(&self, epoch: u64, revision: u64) -> Result<NewStore, StoreError> {
-        let cipher = Cipher::read_or_create(&self.key_file)?;
-        let mut draft = Draft::new(&self.path)?;
+        let mut draft = match &self.shared {
+            Some(term) => Draft::shared(term, self.dir())?,
+            None => Draft::new(&self.path)?,
+        };
+        let cipher = self.new_cipher()?;
         (draft.disk.epoch, draft.disk.revision) = (epoch, revision);
         let mut new = NewStore { draft, cipher, batch: BTreeMap::new(), bytes: 0 };
         new.put(PROOF_ROW.to_owned(), Bytes::new())?;

@@ -11,6 +11,8 @@ mod error;
 mod key;
 mod location;
 mod mark;
+mod postgres;
+mod replica;
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -26,8 +28,10 @@ use cipher::{Cipher, PROOF_ROW};
 pub(crate) use disk::Disk;
 pub use error::StoreError;
 pub(crate) use key::Key;
-pub(crate) use location::{Location, NewStore};
+pub(crate) use location::{Location, NewStore, SECRETS_KEY};
 pub(crate) use mark::Mark;
+pub(crate) use postgres::{Link, Term};
+pub use postgres::{SharedStore, StoreUrl, StoreUrlError};
 
 use crate::json::{Json, to_bytes};
 

@@ -12,7 +12,7 @@ use super::tokens::Terms;
 use super::{Desk, Record, internal};
 use crate::api::Api;
 use crate::authority::{Authority, AuthorityError, Change, MAX_GENERATIONS};
-use crate::data_dir::at;
+use crate::data_dir::{KEYS, at};
 use crate::gateway::Command;
 use crate::json::Json;
 use crate::server::StartError;
@@ -23,6 +23,15 @@ use crate::{access, directory, kubeconfig};
 const NAMES_SHOWN: usize = 20;
 
 impl Desk {
+    fn change_keys(&self, change: Change) -> Result<(), AuthorityError> {
+        let Some(term) = &self.term else { return self.authority.change(&self.keys_file, change) };
+        // The database may have taken them all the same, so whoever leads next must read them anew.
+        let save = |file: &[u8]| {
+            term.put_file(KEYS, file).inspect_err(|_| term.resign()).map_err(std::io::Error::other)
+        };
+        self.authority.change_by(save, change)
+    }
+
     /// Written at each start, so that they follow the flags. The PEM files are for other MQTT clients.
     pub(crate) fn write_admin_files(&self) -> Result<(), StartError> {
         let admin = self.authority.admin();
@@ -52,7 +61,7 @@ pub(super) async fn change(api: &Api, change: Change) -> Result<Value, Status> {
     let steps = tokio::spawn(async move {
         let (desk, _alone) = (api.trust.clone(), api.trust.changing.lock().await);
         let files = tokio::task::spawn_blocking(move || {
-            desk.authority.change(&desk.keys_file, change).map(|()| desk.write_admin_files())
+            desk.change_keys(change).map(|()| desk.write_admin_files())
         });
         let files = files.await.map_err(internal)?.map_err(|error| match error {
             AuthorityError::TooMany => Status::new(409, "Conflict", error.to_string()),

@@ -28,6 +28,8 @@ pub(crate) struct Desk {
     pub authority: Arc<Authority>,
     pub data_dir: PathBuf,
     pub keys_file: PathBuf,
+    /// With it, the keys are kept in the shared store.
+    pub term: Option<Arc<crate::store::Term>>,
     pub devices: BrokerAccess,
     pub users: BrokerAccess,
     /// The URL of the HTTPS door.

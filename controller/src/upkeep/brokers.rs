@@ -62,7 +62,10 @@ pub(super) async fn set(api: &Api, Order { urls, trust }: Order) -> Result<Value
     }
     for url in urls {
         let url: BrokerUrl = url.parse().map_err(|it| bad(&it))?;
-        if !url.tls && matches!(trust, Trust::Cluster(_)) {
+        // Agents of earlier releases could not read it.
+        if url.each().len() > 1 {
+            return Err(bad(&"give each address by itself, without commas"));
+        } else if !url.tls && matches!(trust, Trust::Cluster(_)) {
             return Err(bad(&format!(
                 "{url} has no TLS, and the embedded broker takes nothing else"
             )));

@@ -7,7 +7,8 @@ use std::time::Duration;
 use gpiocdev::Request;
 use gpiocdev::line::{EdgeDetection, EdgeEvent, EdgeKind, Value};
 use gpiocdev::request::Builder;
-use skerry_protocol::edge::Fault;
+use rustix::io::Errno;
+use skerry_protocol::edge::{Code, Fault};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -39,6 +40,7 @@ struct Line {
     claim: Claim,
     number: u32,
     builder: Builder,
+    has_edges: bool,
 }
 
 fn value(is_active: bool) -> Value {
@@ -76,15 +78,28 @@ impl Line {
             builder.as_active_low();
         }
         configure(&mut builder);
-        Ok(Shared(Arc::new(Mutex::new(Self { request: None, claim, number, builder }))))
+        let has_edges =
+            builder.config().line_config(number).is_some_and(|it| it.edge_detection.is_some());
+        Ok(Shared(Arc::new(Mutex::new(Self { request: None, claim, number, builder, has_edges }))))
+    }
+
+    fn ask(&self) -> io::Result<Request> {
+        self.builder.clone().on_chip(self.claim.path()).request().map_err(io_error)
     }
 
     fn request(&mut self) -> io::Result<Requested> {
         if let Some(request) = &self.request {
             return Ok(request.clone());
         }
-        let request =
-            self.builder.clone().on_chip(self.claim.path()).request().map_err(io_error)?;
+        let request = match self.ask() {
+            // The kernel says so of an input that has no interrupt, as on an expander.
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) && self.has_edges => {
+                self.builder.with_edge_detection(None).with_debounce_period(Duration::ZERO);
+                self.has_edges = false;
+                self.ask()?
+            }
+            request => request?,
+        };
         #[expect(
             deprecated,
             reason = "its successor is unsafe only for a value that does not own its file"
@@ -158,6 +173,10 @@ impl Input {
 
     async fn fetch(&self) -> Result<Edge, Fault> {
         let request = self.line.request().await?;
+        if !lock(&self.line.0).has_edges {
+            return Err(Code::Invalid
+                .with("the line has no interrupt, and so no edges; ask whether it is active"));
+        }
         let read = request.async_io(Interest::READABLE, |request| match request.has_edge_event() {
             Ok(false) => Err(io::ErrorKind::WouldBlock.into()),
             outcome => outcome.and_then(|_| read_edge(request)).map_err(io_error),

@@ -39,7 +39,7 @@ impl Device {
         device.transaction(Vec::new()).await.map(|_| device)
     }
 
-    /// With repeated starts and one stop. Returns what each read has brought.
+    /// With a repeated start at each turn of direction, and one stop. Returns what each read has brought.
     pub async fn transaction(&self, operations: Vec<Operation>) -> Result<Vec<Vec<u8>>, Fault> {
         let size = |it: &Operation| match it {
             Operation::Read(count) => *count,
@@ -56,10 +56,31 @@ impl Device {
         let bus = self.0.clone();
         blocking(move || {
             let mut bus = lock(&bus);
-            bus.perform(&operations).map_err(|error| bus.fail(error))
+            let read = bus.perform(&joined(&operations)).map_err(|error| bus.fail(error))?;
+            let mut bytes = read.into_iter().flatten();
+            Ok(counts(&operations).map(|count| bytes.by_ref().take(count).collect()).collect())
         })
         .await
     }
+}
+
+fn counts(operations: &[Operation]) -> impl Iterator<Item = usize> {
+    operations
+        .iter()
+        .filter_map(|it| if let Operation::Read(count) = it { Some(*count) } else { None })
+}
+
+/// Neighbours of one kind as one, since adapters differ in what they make of those.
+fn joined(operations: &[Operation]) -> Vec<Operation> {
+    let mut joined = Vec::new();
+    for operation in operations {
+        match (joined.last_mut(), operation) {
+            (Some(Operation::Read(count)), Operation::Read(more)) => *count += more,
+            (Some(Operation::Write(bytes)), Operation::Write(more)) => bytes.extend(more),
+            _ => joined.push(operation.clone()),
+        }
+    }
+    joined
 }
 
 impl Bus {
@@ -88,7 +109,8 @@ impl Bus {
                 Code::NoAcknowledge.with(format!("the device {name} does not answer at {:#04x}", self.address))
             }
             Some(Errno::OPNOTSUPP) => Code::Invalid.with(format!(
-                "the bus of the device {name} is an SMBus, which takes a register and up to {MAX_SMBUS_BYTES} bytes"
+                "the bus of the device {name} cannot do that: a Pi's reads only at the end, and an SMBus takes a \
+                 register and up to {MAX_SMBUS_BYTES} bytes"
             )),
             _ => self.claim.fault(error),
         }
@@ -99,10 +121,7 @@ fn transfer(
     device: &mut LinuxI2CDevice,
     operations: &[Operation],
 ) -> Result<Vec<Vec<u8>>, LinuxI2CError> {
-    let counts = operations
-        .iter()
-        .filter_map(|it| if let Operation::Read(count) = it { Some(*count) } else { None });
-    let mut reads = Vec::from_iter(counts.map(|count| vec![0; count]));
+    let mut reads = Vec::from_iter(counts(operations).map(|count| vec![0; count]));
     let mut buffers = reads.iter_mut();
     let mut messages = Vec::from_iter(operations.iter().filter_map(|operation| match operation {
         Operation::Read(_) => buffers.next().map(|buffer| LinuxI2CMessage::read(buffer)),

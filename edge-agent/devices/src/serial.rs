@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use rustix::io::Errno;
 use skerry_protocol::edge::{Code, Fault};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_serial::{ClearBuffer, DataBits, SerialPort, SerialPortBuilder, SerialStream, StopBits};
@@ -13,6 +14,7 @@ use crate::{Claim, Hardware, blocking, within};
 
 /// What the kernel buffers for a port.
 const MAX_READ_BYTES: usize = 4096;
+const WRITE_MARGIN: Duration = Duration::from_secs(2);
 pub const MAX_WRITE_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy)]
@@ -27,6 +29,7 @@ pub struct Port {
     /// `None` only while it is dropped.
     claim: Option<Claim>,
     builder: SerialPortBuilder,
+    baud: u32,
     /// `None` after an error.
     stream: Option<SerialStream>,
     /// What has been read to learn that there was something.
@@ -49,7 +52,8 @@ impl Port {
         };
         let builder = tokio_serial::new(claim.path().to_string_lossy(), settings.baud);
         let builder = builder.data_bits(data_bits).parity(settings.parity).stop_bits(stop_bits);
-        let mut port = Self { claim: Some(claim), builder, stream: None, ahead: None };
+        let mut port =
+            Self { claim: Some(claim), builder, baud: settings.baud, stream: None, ahead: None };
         port.stream().await?;
         Ok(port)
     }
@@ -59,9 +63,13 @@ impl Port {
             Some(stream) => stream,
             None => {
                 let builder = self.builder.clone();
-                blocking(move || Ok(SerialStream::open(&builder)))
-                    .await?
-                    .map_err(|error| self.fail(error.into()))?
+                blocking(move || Ok(SerialStream::open(&builder))).await?.map_err(|error| {
+                    match error.kind() {
+                        // That is how the library says that the port is locked.
+                        tokio_serial::ErrorKind::NoDevice => self.fail(Errno::BUSY.into()),
+                        _ => self.fail(error.into()),
+                    }
+                })?
             }
         };
         Ok(self.stream.insert(stream))
@@ -108,7 +116,17 @@ impl Port {
             return Err(Code::TooLarge
                 .with(format!("one write to a serial port has at most {MAX_WRITE_BYTES} bytes")));
         }
-        self.stream().await?.write_all(bytes).await.map_err(|error| self.fail(error))
+        // At up to 12 bits a byte, behind what the kernel may still hold.
+        let limit = WRITE_MARGIN
+            + Duration::from_secs(12 * (bytes.len() + MAX_READ_BYTES) as u64) / self.baud;
+        let stream = self.stream().await?;
+        let Some(written) = within(Some(limit), stream.write_all(bytes)).await else {
+            let _ = stream.clear(ClearBuffer::Output);
+            return Err(
+                Code::Io.with("the serial port takes no more bytes, so the rest is dropped")
+            );
+        };
+        written.map_err(|error| self.fail(error))
     }
 
     pub async fn discard_input(&mut self) -> Result<(), Fault> {

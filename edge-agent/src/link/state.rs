@@ -22,7 +22,7 @@ const SPACING_UNANSWERED: Duration = Duration::from_secs(1);
 const ANSWER_WITHIN: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Input {
+pub enum Input {
     /// A new session is open.
     Established,
     Welcomed,
@@ -39,7 +39,7 @@ pub(crate) enum Input {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Output {
+pub enum Output {
     Connect,
     Hello,
     Status(u64),
@@ -80,7 +80,7 @@ impl Reporting {
 }
 
 #[derive(Debug)]
-pub(crate) struct LinkState {
+pub struct LinkState {
     stage: Stage,
     sequence: u64,
     welcomed: Option<Duration>,
@@ -90,7 +90,8 @@ pub(crate) struct LinkState {
 }
 
 impl LinkState {
-    pub(crate) fn new() -> Self {
+    #[allow(clippy::new_without_default, reason = "it is public only for the simulators")]
+    pub fn new() -> Self {
         Self {
             stage: Stage::Offline { retry_at: Duration::ZERO },
             sequence: 0,
@@ -110,7 +111,7 @@ impl LinkState {
         matches!(self.stage, Stage::Greeting { .. })
     }
 
-    pub(crate) fn handle(&mut self, input: Input, now: Duration, random: u64) {
+    pub fn handle(&mut self, input: Input, now: Duration, random: u64) {
         match (input, &mut self.stage) {
             (Input::Established, _) => {
                 self.resend.reset();
@@ -142,7 +143,7 @@ impl LinkState {
     }
 
     /// When [`LinkState::poll`] next has work. An idle link has none.
-    pub(crate) fn deadline(&self) -> Option<Duration> {
+    pub fn deadline(&self) -> Option<Duration> {
         match &self.stage {
             Stage::Offline { retry_at: at } | Stage::Greeting { send_at: at } => Some(*at),
             Stage::Opening => None,
@@ -150,7 +151,7 @@ impl LinkState {
         }
     }
 
-    pub(crate) fn poll(&mut self, now: Duration) -> Option<Output> {
+    pub fn poll(&mut self, now: Duration) -> Option<Output> {
         self.deadline().filter(|deadline| *deadline <= now)?;
         match &mut self.stage {
             Stage::Opening => None,

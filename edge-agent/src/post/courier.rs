@@ -15,6 +15,8 @@ use super::outbox::{Batch, Letter};
 
 /// Half of what the connection lets be under way, so a control message never waits for a place.
 const MAX_BATCH: usize = 16;
+/// Topics that are known to be taken on this connection.
+const MAX_ACCEPTED: usize = 1024;
 const BATCH_BYTES: (usize, usize) = (1 << 10, 64 << 10);
 /// How long a batch may take beyond the link's own delay. A control message waits for no more than one.
 const MAX_QUEUEING: Duration = Duration::from_millis(250);
@@ -80,30 +82,41 @@ impl Courier {
     async fn forward(&self) -> Infallible {
         let (post, clock, opened) = (&self.post, self.post.clock, Instant::now());
         let mut pace = Pace { bytes: BATCH_BYTES.0, fastest: Duration::MAX };
+        let mut accepted = BTreeSet::new();
         loop {
             let size = (pace.bytes, MAX_BATCH);
-            let batch = match post.with_outbox(move |outbox| outbox.next(size, clock.now())).await {
-                Ok(batch) => batch,
-                Err(due) => {
-                    tokio::select! {
-                        () = post.has_mail.notified() => {}
-                        () = clock.until(due) => {}
+            let mut batch =
+                match post.with_outbox(move |outbox| outbox.next(size, clock.now())).await {
+                    Ok(batch) => batch,
+                    Err(due) => {
+                        tokio::select! {
+                            () = post.has_mail.notified() => {}
+                            () = clock.until(due) => {}
+                        }
+                        continue;
                     }
-                    continue;
-                }
-            };
+                };
             while !post.time_of_day.is_told() && opened.elapsed() < TIME_WITHIN {
                 sleep(MAKE_WAY_FOR).await;
             }
+            // Nothing may overtake a message that the broker refuses.
+            let untried = batch.letters.iter().position(|(_, it)| !accepted.contains(&it.topic));
+            batch.letters.truncate(untried.map_or(MAX_BATCH, |at| at + 1));
             let began = Instant::now();
-            let is_taken = self.send(&batch).await;
+            let refused = self.send(&batch).await;
+            let is_taken = refused.is_none();
+            if !is_taken || accepted.len() >= MAX_ACCEPTED {
+                accepted.clear();
+            }
+            accepted
+                .extend(batch.letters.last().filter(|_| is_taken).map(|(_, it)| it.topic.clone()));
             pace.observe(
                 batch.letters.iter().map(|(_, it)| it.data.len() + it.topic.len() + 128).sum(),
                 began.elapsed(),
             );
-            if let Some((_, letter)) = batch.letters.first().filter(|_| !is_taken) {
+            if let Some((_, letter)) = refused.and_then(|at| batch.letters.get(at)) {
                 let why = format!(
-                    "The broker refuses messages such as on {}{}; they wait in the outbox",
+                    "The broker refuses a message on {}{}, so the outbox waits",
                     self.prefix, letter.topic
                 );
                 post.complain(Vec::from_iter(batch.last_pod), "BrokerRefused", &why);
@@ -113,8 +126,8 @@ impl Courier {
         }
     }
 
-    /// Returns whether the broker has all of it.
-    async fn send(&self, batch: &Batch) -> bool {
+    /// Returns the first that the broker refuses.
+    async fn send(&self, batch: &Batch) -> Option<usize> {
         let mut receipts = Vec::new();
         for (at, (_, letter)) in batch.letters.iter().enumerate() {
             let (topic, has_more) =
@@ -137,12 +150,13 @@ impl Courier {
                 }
             });
         }
-        futures::future::join_all(receipts).await.into_iter().all(|is_taken| is_taken)
+        futures::future::join_all(receipts).await.into_iter().position(|is_taken| !is_taken)
     }
 
     /// A message of this run is dated anew if the device has since learned that its clock was wrong.
     fn time_of(&self, letter: &Letter, batch: &Batch) -> i64 {
-        let age = (self.post.clock.now().as_millis() as u64).saturating_sub(letter.uptime_millis);
+        let age = (self.post.clock.with_suspend().as_millis() as u64)
+            .saturating_sub(letter.uptime_millis);
         let reckoned = self.post.time_of_day.millis().saturating_sub_unsigned(age);
         let is_wrong = letter.stream == batch.stream
             && reckoned.abs_diff(letter.unix_millis) > crate::clock::AGREES_WITHIN_MILLIS;

@@ -1,7 +1,10 @@
 //! The queues of all workloads, within their limits and the node's. Every call may block on the disk.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{
+    self,
+    ErrorKind::{QuotaExceeded, StorageFull},
+};
 use std::ops::Bound;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -19,11 +22,14 @@ pub(super) const SETTLE_EVERY: Duration = Duration::from_secs(25);
 /// A younger message is most likely about to be delivered, and then never touches the card.
 const LINGER: Duration = Duration::from_secs(5);
 const MAX_UNWRITTEN_BYTES: u64 = 64 << 10;
+/// Of each, whatever the others have taken of the node's.
+const LEAST_ROOM: u64 = 64 << 10;
 /// A full outbox drops a file at a time.
 const FILES_EACH: u64 = 16;
 const FILE_BYTES: (u64, u64) = (4 << 10, 1 << 20);
 /// Empty ones are remembered, so that their ids go on counting.
 const MAX_IDLE: usize = 256;
+const MAX_UNANSWERED: u8 = 3;
 /// For a queue whose next message the broker refuses.
 const REST: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(600));
 
@@ -34,7 +40,7 @@ pub(super) struct Letter {
     pub(super) number: u64,
     /// The best that the node knew then.
     pub(super) unix_millis: i64,
-    /// Of the run of the agent that drew `stream`.
+    /// Of the run of the agent that drew `stream`, with the time that the device was suspended.
     pub(super) uptime_millis: u64,
     /// From its namespace on.
     pub(super) topic: String,
@@ -59,6 +65,8 @@ struct Slot {
     unwritten_since: Duration,
     /// Until when it is left alone, and for how long the next time.
     rest: Option<(Duration, Backoff)>,
+    /// Batches in a row that have been handed out and not concluded.
+    unanswered: u8,
     figures: Figures,
     last_pod: Option<PodUid>,
 }
@@ -91,6 +99,7 @@ impl Slot {
             file_bytes: FILE_BYTES.1,
             unwritten_since: Duration::ZERO,
             rest: None,
+            unanswered: 0,
             figures: Figures::default(),
             last_pod: None,
         }
@@ -125,7 +134,7 @@ impl Outbox {
         let name = file_name(&format!("{namespace}.{}", terms.name));
         let others: u64 =
             self.slots.iter().filter(|it| *it.0 != name).map(|it| it.1.queue.bytes()).sum();
-        let room = terms.bytes.min(self.max_bytes.saturating_sub(others));
+        let room = terms.bytes.min(self.max_bytes.saturating_sub(others).max(LEAST_ROOM));
         let slot =
             self.slots.entry(name).or_insert_with_key(|name| Slot::open(self.dir.join(name)));
         (slot.last_pod, slot.file_bytes) =
@@ -142,11 +151,20 @@ impl Outbox {
             queue.bytes() + size > room
                 || (stuck.is_some() && queue.unwritten_bytes() + size > MAX_UNWRITTEN_BYTES)
         };
-        let mut dropped = 0;
-        while is_full(&slot.queue) && !terms.refuses && size <= room && slot.queue.bytes() > 0 {
+        let (mut dropped, may_drop) = (0, !terms.refuses && size <= room);
+        let lacks_space =
+            stuck.as_ref().is_some_and(|it| matches!(it.kind(), StorageFull | QuotaExceeded));
+        if may_drop && lacks_space && is_full(&slot.queue) {
             dropped += slot.queue.drop_oldest();
-            // That may have made room on the disk.
-            stuck.iter().for_each(|_| drop(slot.flush()));
+            let _ = slot.flush();
+        }
+        while may_drop && slot.queue.bytes() + size > room {
+            dropped += slot.queue.drop_oldest();
+        }
+        // Any other error of the disk is no reason to give up what is safe on it.
+        while may_drop && is_full(&slot.queue) {
+            slot.queue.drop_unwritten();
+            dropped += 1;
         }
         slot.figures.dropped += dropped;
         if is_full(&slot.queue) {
@@ -184,6 +202,13 @@ impl Outbox {
             |slot: &Slot| slot.queue.bytes() > 0 && slot.rest.as_ref().is_none_or(|it| it.0 <= now);
         for name in Vec::from_iter(all.filter(|it| is_due(it.1)).map(|it| it.0.clone())) {
             let Some(slot) = self.slots.get_mut(&name) else { continue };
+            // It may be this message that has the broker end each connection, and the node needs one.
+            if slot.unanswered >= MAX_UNANSWERED {
+                tracing::warn!("the link ends whenever the outbox {name} is sent, so that waits");
+                slot.unanswered -= 1;
+                slot.rest(now);
+                continue;
+            }
             // After a refusal, one at a time gets as far as can be got.
             let letters =
                 match letters(slot, &name, (bytes, if slot.rest.is_some() { 1 } else { count })) {
@@ -195,6 +220,7 @@ impl Outbox {
                         continue;
                     }
                 };
+            slot.unanswered += 1;
             self.served.clone_from(&name);
             return Ok(Batch {
                 queue: name,
@@ -212,6 +238,7 @@ impl Outbox {
         else {
             return;
         };
+        slot.unanswered = 0;
         if is_taken && !self.is_closed {
             slot.queue.advance(*end);
             (slot.rest, slot.figures.delivered) =
@@ -277,16 +304,12 @@ mod tests {
 
     fn put(outbox: &mut Outbox, (name, refuses): (&str, bool), second: u64) -> Result<u64, Fault> {
         let terms = edge::Outbox { name: name.into(), bytes: 64 * KIB, refuses };
+        outbox.put(("shop", &terms, uid(1)), letter(second), false)
+    }
+
+    fn letter(second: u64) -> Letter {
         let (topic, data) = ("shop/a".to_owned(), vec![7; 960].into());
-        let letter = Letter {
-            stream: 0,
-            number: 0,
-            unix_millis: 0,
-            uptime_millis: 1000 * second,
-            topic,
-            data,
-        };
-        outbox.put(("shop", &terms, uid(1)), letter, false)
+        Letter { stream: 0, number: 0, unix_millis: 0, uptime_millis: 1000 * second, topic, data }
     }
 
     fn drain(outbox: &mut Outbox) -> Vec<u64> {
@@ -315,14 +338,41 @@ mod tests {
     #[test]
     fn the_node_has_a_limit_too_and_no_workload_drops_anothers_messages() {
         let dir = tempfile::tempdir().unwrap();
-        let mut outbox = Outbox::open(dir.path().to_owned(), 70 * KIB);
-        (0..60).for_each(|_| assert_eq!(put(&mut outbox, ("a", false), 0), Ok(0)));
-        (0..60).for_each(|_| _ = put(&mut outbox, ("b", false), 0).unwrap());
-        let figures = outbox.figures();
-        assert!(
-            figures[0].1.dropped == 0
-                && figures[0].1.waiting_bytes + figures[1].1.waiting_bytes <= 70 * KIB
-        );
+        let mut outbox = Outbox::open(dir.path().to_owned(), 200 * KIB);
+        for (name, count) in [("a", 120), ("b", 200), ("c", 200)] {
+            let terms = edge::Outbox { name: name.into(), bytes: 1 << 20, refuses: false };
+            (0..count)
+                .for_each(|_| _ = outbox.put(("shop", &terms, uid(1)), letter(0), false).unwrap());
+        }
+        let [a, b, c] = [0, 1, 2].map(|at| outbox.figures()[at].1);
+        assert!(a.dropped == 0 && a.waiting_bytes + b.waiting_bytes <= 200 * KIB);
+        assert!((48 * KIB..=64 * KIB).contains(&c.waiting_bytes), "{c:?}");
+    }
+
+    #[test]
+    fn a_write_that_fails_costs_nothing_that_is_on_the_disk() {
+        let dir = tempfile::tempdir().unwrap();
+        let terms = edge::Outbox { name: "a".into(), bytes: 1 << 20, refuses: false };
+        let put = |outbox: &mut Outbox, is_durable| {
+            outbox.put(("shop", &terms, uid(1)), letter(0), is_durable).unwrap()
+        };
+        put(&mut Outbox::open(dir.path().to_owned(), 1 << 20), true);
+        let mut outbox = Outbox::open(dir.path().to_owned(), 1 << 20);
+        // Where its next file would be.
+        std::fs::create_dir(dir.path().join("shop.a/1-0")).unwrap();
+        let dropped: u64 = (0..100).map(|_| put(&mut outbox, false)).sum();
+        assert!(dropped > 0);
+        assert_eq!(drain(&mut outbox), Vec::from_iter([1].into_iter().chain(dropped + 1..=100)));
+    }
+
+    #[test]
+    fn a_batch_that_ends_every_connection_waits_ever_longer() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut outbox = Outbox::open(dir.path().to_owned(), 1 << 20);
+        put(&mut outbox, ("a", false), 0).unwrap();
+        let tries = (0..3600)
+            .filter(|second| outbox.next((4096, 16), Duration::from_secs(*second)).is_ok());
+        assert!((10..20).contains(&tries.count()));
     }
 
     #[test]

@@ -247,6 +247,15 @@ impl Queue {
         count as u64
     }
 
+    /// Drops the oldest record in memory, and leaves the files alone.
+    pub(super) fn drop_unwritten(&mut self) {
+        if self.bytes() == self.tail_bytes {
+            self.drop_oldest();
+        } else {
+            self.tail_bytes -= self.tail.pop_front().map_or(0, |record| record.len() as u64);
+        }
+    }
+
     /// Has the disk know what has been delivered. If that is lost, those messages are only repeated.
     pub(super) fn note_progress(&mut self) {
         self.remove_spent(0);

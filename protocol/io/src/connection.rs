@@ -215,7 +215,23 @@ impl Connection {
         dial: &Dial,
         traffic: Arc<Traffic>,
     ) -> Result<Self, LinkError> {
-        let (url, mut tasks) = (dial.broker.url.parse::<BrokerUrl>()?, JoinSet::new());
+        let mut urls = dial.broker.url.parse::<BrokerUrl>()?.each();
+        // An address that swallows packets must leave time for the others.
+        let dial = &Dial { timeout: dial.timeout / urls.len().min(3) as u32, ..dial.clone() };
+        loop {
+            match Self::open_at(dial, urls.remove(0), traffic.clone()).await {
+                Err(LinkError::Unreachable(_)) if !urls.is_empty() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn open_at(
+        dial: &Dial,
+        url: BrokerUrl,
+        traffic: Arc<Traffic>,
+    ) -> Result<Self, LinkError> {
+        let mut tasks = JoinSet::new();
         let late = |_| {
             let way = dial.detour.proxy.as_ref().map(|proxy| format!(" through {proxy}"));
             let (seconds, way) = (dial.timeout.as_secs(), way.unwrap_or_default());

@@ -104,6 +104,10 @@ fn roots(trust: &Trust, extra: &[Vec<u8>]) -> RootCertStore {
     roots
 }
 
+pub fn system_roots() -> RootCertStore {
+    roots(&Trust::System, &[])
+}
+
 fn verify(
     roots: RootCertStore,
     name: &str,

@@ -8,7 +8,11 @@ use url::Url;
 
 use crate::websocket::PATH;
 
-/// Prints without its user and password, so it is safe in a log or an error.
+/// Each takes its share of a time-out.
+const MAX_ADDRESSES: usize = 8;
+
+/// One URL, or several with commas between. It prints without its user and password, so it is safe in a
+/// log or an error.
 #[derive(Clone, PartialEq, Eq)]
 pub struct BrokerUrl {
     pub tls: bool,
@@ -19,6 +23,8 @@ pub struct BrokerUrl {
     pub path: Option<String>,
     pub login: Option<(String, String)>,
     text: String,
+    /// More addresses of the same broker, to try in turn.
+    others: Vec<BrokerUrl>,
 }
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -32,12 +38,46 @@ impl BrokerUrl {
     pub fn expose(&self) -> &str {
         &self.text
     }
+
+    /// Each of its addresses, alone.
+    pub fn each(&self) -> Vec<Self> {
+        let text = split(&self.text).swap_remove(0).to_owned();
+        let first = Self { text, others: Vec::new(), ..self.clone() };
+        [&[first], &self.others[..]].concat()
+    }
+}
+
+/// At each comma that a scheme follows. A password may have commas too.
+fn split(text: &str) -> Vec<&str> {
+    let has_scheme = |rest: &str| {
+        rest.trim_start()
+            .split_once("://")
+            .is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphabetic()))
+    };
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for (at, _) in text.match_indices(',').filter(|(at, _)| has_scheme(&text[at + 1..])) {
+        parts.push(text[start..at].trim());
+        start = at + 1;
+    }
+    parts.push(text[start..].trim());
+    parts
 }
 
 impl FromStr for BrokerUrl {
     type Err = UrlError;
 
     fn from_str(text: &str) -> Result<Self, UrlError> {
+        let mut all = split(text).into_iter().map(Self::single).collect::<Result<Vec<_>, _>>()?;
+        if all.len() > MAX_ADDRESSES {
+            return Err(UrlError(format!("has more than {MAX_ADDRESSES} addresses")));
+        }
+        let text = Vec::from_iter(all.iter().map(Self::expose)).join(",");
+        Ok(Self { text, others: all.split_off(1), ..all.swap_remove(0) })
+    }
+}
+
+impl BrokerUrl {
+    fn single(text: &str) -> Result<Self, UrlError> {
         let fail = |problem: &str| UrlError(problem.to_owned());
         if !text.contains("://") {
             return Err(fail("has no scheme"));
@@ -63,7 +103,11 @@ impl FromStr for BrokerUrl {
         let login = (!url.username().is_empty())
             .then(|| (decode(url.username()), decode(url.password().unwrap_or_default())));
         let host = url.host_str().ok_or_else(|| fail("has no host"))?.to_owned();
+        if host.contains(',') {
+            return Err(fail("has a comma with no scheme after it"));
+        }
         Ok(Self {
+            others: Vec::new(),
             tls,
             host,
             port: url.port().unwrap_or(default_port),
@@ -80,7 +124,8 @@ impl fmt::Display for BrokerUrl {
         match &self.path {
             Some(path) => write!(f, "ws{secure}://{host}:{port}{path}"),
             None => write!(f, "mqtt{secure}://{host}:{port}"),
-        }
+        }?;
+        self.others.iter().try_for_each(|other| write!(f, ",{other}"))
     }
 }
 
@@ -105,9 +150,18 @@ mod tests {
     }
 
     #[test]
+    fn takes_several_addresses() {
+        let url: BrokerUrl = "mqtts://u:p,q@a, wss://b".parse().unwrap();
+        assert_eq!(url.to_string(), "mqtts://a:8883,wss://b:443/mqtt");
+        assert_eq!(url.each(), ["mqtts://u:p,q@a", "wss://b"].map(|it| it.parse().unwrap()));
+        assert_eq!(url.expose().parse(), Ok(url));
+    }
+
+    #[test]
     fn names_what_is_wrong() {
         for (text, problem) in [
             ("host:1883", "no scheme"),
+            ("mqtt://a,b", "a comma"),
             ("http://host", "\"http\""),
             ("mqtt://host/x", "after its port"),
             ("wss://user:12/34@host", "after its port"),

@@ -12,6 +12,7 @@ mod support;
 mod api;
 mod apply;
 mod autonomy;
+mod availability;
 mod backup;
 mod bad_manifests;
 mod bad_pods;

@@ -91,6 +91,6 @@ impl i2c::Device {
     }
 
     pub fn write_register(&self, register: u8, data: &[u8]) -> Result<(), Error> {
-        self.transaction(&[i2c::Operation::Write([&[register], data].concat())]).map(drop)
+        self.transaction(&[vec![register], data.to_vec()].map(i2c::Operation::Write)).map(drop)
     }
 }

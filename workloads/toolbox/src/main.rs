@@ -14,6 +14,7 @@
 //! | `recurse`             | Overflows the stack                                               |
 //! | `sleep [SECONDS]`     | Sleeps, by default for ever. Fractions are allowed                |
 //! | `spin [SECONDS]`      | Computes, by default for ever and without any host call           |
+//! | `primes LIMIT`        | Counts those below it, and prints how many microseconds that took |
 //! | `alloc MIB`           | Takes memory, fills it and keeps it                               |
 //! | `flood [LINES]`       | Prints `line 1`, `line 2` and so on, by default for ever          |
 //! | `tick SECONDS`        | Prints `tick 1`, `tick 2` and so on at that interval, for ever    |
@@ -124,6 +125,12 @@ impl Shell<'_> {
                 while Instant::now() < end {
                     (0..10_000).for_each(|step| _ = black_box(step));
                 }
+            }
+            ["primes", limit] => {
+                let start = Instant::now();
+                let is_prime = |n: &u32| (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
+                let count = (2..parse(limit)?).filter(is_prime).count();
+                writeln!(out, "{count} primes in {}", start.elapsed().as_micros())?
             }
             ["alloc", mib] => _ = black_box(vec![1_u8; parse::<usize>(mib)? << 20].leak()),
             ["flood"] => (1_u64..).try_for_each(|n| writeln!(out, "line {n}"))?,

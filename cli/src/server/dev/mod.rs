@@ -86,7 +86,7 @@ async fn start_controller(dir: &DevDir, api_listen: Option<SocketAddr>) -> Resul
             started => break started?,
         }
     };
-    super::tell_if_held(&controller, &dir.path, None).await;
+    super::tell_if_held(&controller, skerry_controller::Place::at(&dir.path)).await;
     let (mqtt_port, api_port) = (controller.broker_url().port, controller.api_address().port());
     dir.keep_ports(Ports { mqtt_port, api_port })?;
     Ok(controller)

@@ -7,17 +7,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use mqtt5::QoS;
 use mqtt5::broker::events::{
-    BrokerEventHandler, ClientConnectEvent, ClientPublishEvent, ClientSubscribeEvent,
-    ClientUnsubscribeEvent, MessageDeliveredEvent, PublishAction, SubAckReasonCode,
+    BrokerEventHandler, ClientPublishEvent, ClientSubscribeEvent, ClientUnsubscribeEvent,
+    MessageDeliveredEvent, PublishAction, SubAckReasonCode,
 };
+use mqtt5::broker::router::MessageRouter;
+use mqtt5::broker::storage::QueuedMessage;
 use skerry_protocol::edge::{MAX_MESSAGE_BYTES, Stamp, covers};
 use skerry_protocol::{Identity, decode};
 
 use super::keeper::Order;
-use super::{Letter, Post};
-
-/// Messages that wait for a node. More would hold up its control traffic, or push that out.
-const MAX_FOR_A_NODE: usize = 64;
+use super::{Connected, Letter, Member, Post};
 
 pub(in crate::broker) struct Hooks(pub Arc<Post>);
 
@@ -64,55 +63,77 @@ impl Post {
     }
 
     fn hand_out(&self, letter: &Letter, within: &str, (sender, qos): (&str, QoS)) {
-        let connected = self.connected();
-        for client in connected.filters.clients(within) {
-            let Some(member) = connected.members.get(client) else { continue };
-            let queue = self.router.queue_handle(client);
-            // A node has handed its own pods' messages on itself.
-            let is_unfit = client == sender
-                || queue.count() >= MAX_FOR_A_NODE
-                || letter.data.len() > 2 * MAX_MESSAGE_BYTES;
-            if matches!(member.identity, Identity::Node(_)) && is_unfit {
+        let Connected { members, filters } = &mut *self.connected();
+        for client in filters.clients(within) {
+            let Some(member) = members.get_mut(client) else { continue };
+            if let Identity::Node(node) = &member.identity {
+                // It has handed its own pods' messages on itself.
+                if client == sender || letter.size() > 2 * MAX_MESSAGE_BYTES {
+                    continue;
+                } else if !member.lane.push(letter) && member.lane.dropped.is_power_of_two() {
+                    let dropped = member.lane.dropped;
+                    tracing::warn!(%node, dropped, "messages for its pods come faster than its link takes them");
+                }
+                self.drain(client, member);
                 continue;
             }
             let is_assured = qos != QoS::AtMostOnce
                 && member.filters.iter().any(|(it, is)| *is && covers(it, within));
-            queue.push(letter.queued(
+            let message = letter.queued(
                 client,
                 if is_assured { QoS::AtLeastOnce } else { QoS::AtMostOnce },
                 None,
-            ));
-            queue.notify();
+            );
+            // What made way may have been from its mailbox, which a new connection is sent again.
+            if !send(&self.router, client, message) && member.has_mailbox {
+                member.seat.cancel();
+            }
         }
+    }
+
+    fn drain(&self, client: &str, node: &mut Member) {
+        while let Some((letter, id)) = node.lane.pop() {
+            send(&self.router, client, letter.queued(client, QoS::AtLeastOnce, Some(id)));
+        }
+    }
+
+    /// Not before the client subscribes. It is told that it has no session, so it may have no handler yet.
+    async fn attach(&self, client: &str) {
+        let found = self
+            .connected()
+            .members
+            .get(client)
+            .map(|it| (it.connection, it.max_packet_bytes, it.seat.clone()));
+        let Some((connection, max_packet_bytes, seat)) = found else { return };
+        let (router, name) = (self.router.clone(), client.to_owned());
+        let outlet = move |letter: Letter, packet_id| {
+            // The library would drop it without a word, and its acknowledgement never come.
+            let fits = letter.size() <= max_packet_bytes;
+            if fits
+                && !send(&router, &name, letter.queued(&name, QoS::AtLeastOnce, Some(packet_id)))
+            {
+                seat.cancel();
+            }
+            fits
+        };
+        self.order(Order::Attach {
+            client: client.to_owned(),
+            connection,
+            outlet: Box::new(outlet),
+        })
+        .await;
     }
 }
 
-impl BrokerEventHandler for Hooks {
-    fn on_client_connect<'a>(&'a self, event: ClientConnectEvent) -> Step<'a, ()> {
-        Box::pin(async move {
-            let (post, client) = (&self.0, event.client_id.to_string());
-            let found = post
-                .connected()
-                .members
-                .get(&client)
-                .filter(|it| it.has_mailbox)
-                .map(|it| (it.connection, it.max_packet_bytes));
-            let Some((connection, max_packet_bytes)) = found else { return };
-            let (router, name) = (post.router.clone(), client.clone());
-            let outlet = move |letter: Letter, packet_id| {
-                // The library would drop it without a word, and its acknowledgement never come.
-                let fits = letter.data.len() + letter.topic.len() + 256 <= max_packet_bytes;
-                if fits {
-                    let queue = router.queue_handle(&name);
-                    queue.push(letter.queued(&name, QoS::AtLeastOnce, Some(packet_id)));
-                    queue.notify();
-                }
-                fits
-            };
-            post.order(Order::Attach { client, connection, outlet: Box::new(outlet) }).await;
-        })
-    }
+/// Returns false if an older message had to make way.
+fn send(router: &MessageRouter, client: &str, message: QueuedMessage) -> bool {
+    let queue = router.queue_handle(client);
+    let outcome = queue.push(message);
+    queue.notify();
+    outcome.dropped_oldest == 0
+}
 
+impl BrokerEventHandler for Hooks {
     fn on_client_subscribe<'a>(&'a self, event: ClientSubscribeEvent) -> Step<'a, ()> {
         Box::pin(async move {
             let (post, client) = (&self.0, &*event.client_id);
@@ -129,6 +150,9 @@ impl BrokerEventHandler for Hooks {
                     post.connected().members.get(client).is_some_and(|it| it.has_mailbox);
                 let is_kept = has_mailbox && post.keep_filter(client, filter, is_assured).await;
                 post.connected().set(client, filter, (!is_kept).then_some(is_assured));
+                if has_mailbox {
+                    post.attach(client).await;
+                }
             }
         })
     }
@@ -155,7 +179,14 @@ impl BrokerEventHandler for Hooks {
 
     fn on_message_delivered<'a>(&'a self, event: MessageDeliveredEvent) -> Step<'a, ()> {
         Box::pin(async move {
-            if event.client_id.starts_with("user_") && self.0.signals.has_mailboxes.load(Relaxed) {
+            if event.client_id.starts_with("node_") {
+                if let Some(node) = self.0.connected().members.get_mut(&*event.client_id) {
+                    node.lane.acknowledge(event.packet_id);
+                    self.0.drain(&event.client_id, node);
+                }
+            } else if event.client_id.starts_with("user_")
+                && self.0.signals.has_mailboxes.load(Relaxed)
+            {
                 self.0
                     .order(Order::Acknowledge {
                         client: event.client_id.to_string(),

@@ -13,8 +13,8 @@ use skerry_protocol::edge::covers;
 use skerry_protocol::{decode, encode};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::Letter;
 use super::shelf::{Change, Failure, Mailbox, Shelf};
+use super::{Letter, PacketIds};
 
 const MAX_MAILBOXES: usize = 64;
 const MAX_OF_A_USER: usize = 8;
@@ -25,8 +25,6 @@ const WINDOW: u64 = 32;
 /// For what nobody waits for. A crash within it has some letters sent again.
 const WRITE_WITHIN: Duration = Duration::from_millis(500);
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
-/// The library numbers its own packets from one.
-const FIRST_PACKET_ID: u16 = 0x8000;
 
 /// Sends a letter with this packet id. Returns false for one that is too large for the client.
 pub(super) type Outlet = Box<dyn Fn(Letter, u16) -> bool + Send>;
@@ -35,6 +33,7 @@ pub(super) enum Order {
     /// Answered by whether the client has a mailbox now. `expiry_seconds` of zero asks for none.
     Arrive {
         client: String,
+        connection: u64,
         user: String,
         is_clean: bool,
         expiry_seconds: u32,
@@ -73,9 +72,14 @@ pub(super) enum Order {
     },
 }
 
+#[derive(Default)]
 struct Consumer {
     connection: u64,
-    outlet: Outlet,
+    /// Once it has subscribed.
+    outlet: Option<Outlet>,
+    ids: PacketIds,
+    /// Letters that were too large for it.
+    skipped: u64,
     /// The number of the next letter to send, and of the first that is not acknowledged.
     next: u64,
     taken: u64,
@@ -98,7 +102,6 @@ pub(super) struct Keeper {
     boxes: BTreeMap<String, Mailbox>,
     changes: BTreeMap<String, Change>,
     consumers: BTreeMap<String, Consumer>,
-    packet_id: u16,
     failures: u64,
 }
 
@@ -109,17 +112,7 @@ fn unix_now() -> i64 {
 impl Keeper {
     pub(super) fn new(path: PathBuf, max_bytes: u64, signals: Arc<Signals>) -> Self {
         let (boxes, changes, consumers) = Default::default();
-        Self {
-            path,
-            max_bytes,
-            signals,
-            shelf: None,
-            boxes,
-            changes,
-            consumers,
-            packet_id: 0,
-            failures: 0,
-        }
+        Self { path, max_bytes, signals, shelf: None, boxes, changes, consumers, failures: 0 }
     }
 
     /// Each order comes with its place in the queue.
@@ -191,10 +184,13 @@ impl Keeper {
         if self.shelf.is_none() {
             let wanted = std::mem::take(&mut self.boxes);
             self.open().inspect_err(|_| self.boxes = wanted.clone())?;
-            // The disk knows which letters there are, and memory who wants which.
+            // The disk knows which letters there are, and memory who wants which. In a new file the
+            // numbers go on, since a consumer knows how far it is.
             for (client, mailbox) in wanted {
+                let empty =
+                    Mailbox { first: mailbox.next, next: mailbox.next, ..Mailbox::default() };
                 let Mailbox { first, next, bytes, .. } =
-                    self.boxes.remove(&client).unwrap_or_default();
+                    self.boxes.remove(&client).unwrap_or(empty);
                 self.changes.entry(client.clone()).or_default();
                 self.boxes.insert(client, Mailbox { first, next, bytes, ..mailbox });
             }
@@ -218,16 +214,26 @@ impl Keeper {
     fn send(&mut self) -> Result<(), Failure> {
         let Some(shelf) = &self.shelf else { return Ok(()) };
         for (client, consumer) in &mut self.consumers {
-            let Some(mailbox) = self.boxes.get(client) else { continue };
+            let (Some(mailbox), Some(outlet)) = (self.boxes.get(client), &consumer.outlet) else {
+                continue;
+            };
             consumer.next = consumer.next.max(mailbox.first);
             while consumer.next < mailbox.next && (consumer.sent.len() as u64) < WINDOW {
                 let end = mailbox.next.min(consumer.next + WINDOW - consumer.sent.len() as u64);
                 for (number, letter) in
                     (consumer.next..).zip(shelf.read(client, consumer.next..end)?)
                 {
-                    self.packet_id = self.packet_id.wrapping_add(1) | FIRST_PACKET_ID;
-                    if (consumer.outlet)(decode(&letter)?, self.packet_id) {
-                        consumer.sent.push_back((self.packet_id, number));
+                    let id = consumer.ids.next(|id| consumer.sent.iter().any(|it| it.0 == id));
+                    if outlet(decode(&letter)?, id) {
+                        consumer.sent.push_back((id, number));
+                        continue;
+                    }
+                    consumer.skipped += 1;
+                    if consumer.skipped.is_power_of_two() {
+                        tracing::warn!(
+                            "{} messages were too large for the client {client:?}",
+                            consumer.skipped
+                        );
                     }
                 }
                 consumer.next = end;
@@ -252,19 +258,20 @@ impl Keeper {
     /// Returns an answer that must wait for the disk.
     fn obey(&mut self, order: Order) -> Option<oneshot::Sender<u64>> {
         match order {
-            Order::Arrive { client, user, is_clean, expiry_seconds, answer } => {
-                _ = answer.send(self.arrive(&client, user, is_clean, expiry_seconds));
+            Order::Arrive { client, connection, user, is_clean, expiry_seconds, answer } => {
+                let has_mailbox = self.arrive(&client, user, is_clean, expiry_seconds);
+                let taken = self.changes.get(&client).map_or(0, |it| it.taken);
+                let consumer = Consumer { connection, next: taken, taken, ..Consumer::default() };
+                self.consumers.extend(has_mailbox.then_some((client, consumer)));
+                _ = answer.send(has_mailbox);
             }
             Order::Attach { client, connection, outlet } => {
-                let taken = self.changes.get(&client).map_or(0, |it| it.taken);
-                self.consumers.insert(
-                    client,
-                    Consumer { connection, outlet, next: taken, taken, sent: VecDeque::new() },
-                );
+                self.consumers.get_mut(&client).filter(|it| it.connection == connection)?.outlet =
+                    Some(outlet);
             }
             Order::Leave { client, connection } => {
                 let is_latest =
-                    self.consumers.get(&client).is_none_or(|it| it.connection == connection);
+                    self.consumers.get(&client).is_some_and(|it| it.connection == connection);
                 let mailbox = self.boxes.get_mut(&client).filter(|_| is_latest)?;
                 mailbox.left_at = Some(unix_now());
                 match mailbox.filters.is_empty() || mailbox.expiry_seconds == 0 {

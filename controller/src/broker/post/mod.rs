@@ -6,6 +6,7 @@
 mod filters;
 mod hooks;
 mod keeper;
+mod lane;
 mod shelf;
 
 use std::collections::{BTreeMap, HashMap};
@@ -30,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 use self::filters::Filters;
 pub(super) use self::hooks::Hooks;
 use self::keeper::{Keeper, Order, Signals};
+use self::lane::Lane;
 use crate::access::topics::{self, Verb};
 use crate::engine::Engine;
 
@@ -63,6 +65,29 @@ struct Member {
     publishes: (Vec<String>, Instant),
     /// The keeper's count of failures when its messages were last known to be safe.
     failures: u64,
+    /// For a node.
+    lane: Lane,
+}
+
+/// The library numbers its own packets from one, and keeps an id of ours unless it is taken.
+struct PacketIds(u16);
+
+impl Default for PacketIds {
+    /// So that a late acknowledgement on an earlier connection is hardly one of this.
+    fn default() -> Self {
+        Self(fastrand::u16(..))
+    }
+}
+
+impl PacketIds {
+    fn next(&mut self, is_taken: impl Fn(u16) -> bool) -> u16 {
+        loop {
+            self.0 = self.0.wrapping_add(1) | 0x8000;
+            if !is_taken(self.0) {
+                return self.0;
+            }
+        }
+    }
 }
 
 #[derive(Default)]
@@ -89,6 +114,20 @@ pub(super) struct Post {
 }
 
 impl Letter {
+    /// Of its packet, at most.
+    fn size(&self) -> usize {
+        let labels: usize =
+            self.properties.iter().map(|(name, value)| 5 + name.len() + value.len()).sum();
+        let others = [
+            self.response_topic.as_ref().map(String::len),
+            self.correlation.as_ref().map(Bytes::len),
+        ];
+        11 + self.topic.len()
+            + self.data.len()
+            + labels
+            + others.iter().flatten().map(|it| 3 + it).sum::<usize>()
+    }
+
     fn queued(&self, client: &str, qos: QoS, packet_id: Option<u16>) -> QueuedMessage {
         let packet = PublishPacket::new(&self.topic, self.data.clone(), qos);
         QueuedMessage {
@@ -157,7 +196,14 @@ impl Post {
             let (client, user, is_clean) = (client.clone(), user.to_string(), connect.clean_start);
             if expiry_seconds > 0 || self.signals.has_mailboxes.load(Relaxed) {
                 has_mailbox = self
-                    .ask(|answer| Order::Arrive { client, user, is_clean, expiry_seconds, answer })
+                    .ask(|answer| Order::Arrive {
+                        client,
+                        connection,
+                        user,
+                        is_clean,
+                        expiry_seconds,
+                        answer,
+                    })
                     .await
                     == Some(true);
             }
@@ -176,6 +222,7 @@ impl Post {
             filters: BTreeMap::new(),
             publishes: (Vec::new(), Instant::now()),
             failures: 0,
+            lane: Lane::default(),
         };
         let mut connected = self.connected();
         connected.remove(&client);

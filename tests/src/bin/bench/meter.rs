@@ -13,6 +13,27 @@ pub(crate) fn resident_kib(process: &Process) -> f64 {
     process.figure("smaps_rollup", "Rss") as f64
 }
 
+/// Of a process and all that descend from it.
+pub(crate) fn family_resident_kib(id: u32) -> f64 {
+    let text = |file: std::path::PathBuf| std::fs::read_to_string(file).unwrap_or_default();
+    let threads = std::fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    let children =
+        Vec::from_iter(threads.map(|thread| text(thread.path().join("children")))).join(" ");
+    let own = text(format!("/proc/{id}/smaps_rollup").into());
+    let own =
+        own.split_once("Rss:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+    own.unwrap_or(0.0)
+        + children
+            .split_whitespace()
+            .map(|it| family_resident_kib(it.parse().unwrap()))
+            .sum::<f64>()
+}
+
+/// So that what comes next does not meet the end of what came before.
+pub(crate) fn rest(seconds: f64) {
+    std::thread::sleep(Duration::from_secs_f64(seconds));
+}
+
 /// The share of one core that all its threads use over the period.
 pub(crate) fn cpu_percent(process: &Process, period: Duration) -> f64 {
     let ticks = || -> f64 {

@@ -1,10 +1,10 @@
-//! Starting with no network, losing a node, and a crowd that comes back.
+//! Starting with no network, and losing a node.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use skerry_tests::manifest::{container, deployment, pod, pod_spec};
-use skerry_tests::{Cluster, Herd, ensure, http, within};
+use skerry_tests::{Cluster, ensure, http, within};
 
 use crate::Figure;
 use crate::meter::{millis, percentile, until};
@@ -12,7 +12,6 @@ use crate::meter::{millis, percentile, until};
 const PODS: u16 = 110;
 const FIRST_PORT: u16 = 20000;
 const BOOTS: usize = 9;
-const CROWD: usize = 3000;
 
 /// The files are in the page cache, so a card's read time comes on top.
 pub(crate) fn boot() -> Vec<Figure> {
@@ -69,31 +68,5 @@ pub(crate) fn failover() -> Vec<Figure> {
     vec![
         Figure::new("Silent node until its pod's replacement is ready", taken / 1000.0, "s")
             .at_most(75.0),
-    ]
-}
-
-pub(crate) fn crowd() -> Vec<Figure> {
-    let cluster = Cluster::start();
-    let _steady = cluster.add_agent("steady");
-    let mut herd = Herd::join(&cluster, CROWD);
-    herd.connect();
-    cluster.wait_for_ready_nodes(CROWD + 1);
-    herd.disconnect();
-    cluster.wait_for_ready_nodes(1);
-    let taken = millis(|| {
-        herd.connect();
-        cluster.wait_for_ready_nodes(CROWD + 1);
-    });
-    let lapses = cluster
-        .list("events --field-selector involvedObject.name=steady,reason=NodeNotReady")
-        .len();
-    vec![
-        Figure::new(
-            format!("{CROWD} devices dial at once, until all are Ready"),
-            taken / 1000.0,
-            "s",
-        ),
-        Figure::new("Times that a connected node was NotReady meanwhile", lapses as f64, "")
-            .at_most(0.0),
     ]
 }

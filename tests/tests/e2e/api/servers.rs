@@ -1,13 +1,8 @@
 //! The two servers of the differential test, each behind a `kubectl proxy` that does the TLS.
 
 use std::net::SocketAddr;
-use std::process::Command;
 
-use skerry_tests::{Cluster, Process, Scratch, eventually, http, program};
-
-const TOKEN: &str = "differential";
-/// The first needs a controller manager. The others add to an object what Skerry has no use for.
-const PLUGINS_OFF: &str = "ServiceAccount,Priority,DefaultTolerationSeconds,TaintNodesByCondition";
+use skerry_tests::{Cluster, Kubernetes, Process, Scratch, eventually, http, program};
 
 pub(super) struct Server {
     /// Speaks plain HTTP, as an administrator.
@@ -22,45 +17,9 @@ impl Server {
         Self::behind_proxy(&cluster.scratch, "skerry-proxy", &[login], Vec::new())
     }
 
-    /// A kube-apiserver and its etcd, which listen on and name one loopback address and no other.
     pub(super) fn kubernetes(scratch: &Scratch) -> Option<Self> {
-        let (etcd, api_server) = (program("etcd")?, program("kube-apiserver")?);
-        let host = scratch.new_address();
-        let (clients, peers) = (format!("http://{host}:12379"), format!("http://{host}:12380"));
-        let key = rcgen::KeyPair::generate().unwrap();
-        scratch.write("accounts.key", key.serialize_pem() + &key.public_key_pem());
-        scratch.write("tokens.csv", format!("{TOKEN},admin,admin,system:masters\n"));
-        let etcd = spawn(
-            scratch,
-            "etcd",
-            etcd,
-            &format!(
-                "--data-dir=etcd --unsafe-no-fsync --log-level=error \
-             --listen-client-urls={clients} --advertise-client-urls={clients} \
-             --listen-peer-urls={peers} --initial-advertise-peer-urls={peers} \
-             --initial-cluster=default={peers}"
-            ),
-        );
-        let mut api_server = spawn(
-            scratch,
-            "kube-apiserver",
-            api_server,
-            &format!(
-                "--etcd-servers={clients} --bind-address={host} --secure-port=16443 \
-             --advertise-address={host} --external-hostname={host} --endpoint-reconciler-type=none \
-             --cert-dir=certificates --token-auth-file=tokens.csv --authorization-mode=AlwaysAllow \
-             --service-account-issuer=https://{host}:16443 --service-account-key-file=accounts.key \
-             --service-account-signing-key-file=accounts.key --service-cluster-ip-range=248.0.0.0/12 \
-             --enable-priority-and-fairness=false --disable-admission-plugins={PLUGINS_OFF}"
-            ),
-        );
-        api_server.wait_for_log("Serving securely");
-        let login = [
-            format!("--server=https://{host}:16443"),
-            format!("--token={TOKEN}"),
-            "--certificate-authority=certificates/apiserver.crt".to_owned(),
-        ];
-        Self::behind_proxy(scratch, "kubernetes-proxy", &login, vec![api_server, etcd])
+        let processes = Kubernetes::start(scratch, false)?.processes;
+        Self::behind_proxy(scratch, "kubernetes-proxy", &[Kubernetes::CONFIG.into()], processes)
     }
 
     fn behind_proxy(
@@ -73,17 +32,11 @@ impl Server {
         let (host, mut kubectl) = (server.address.ip(), program("kubectl")?);
         kubectl.args(login);
         let arguments = format!("proxy --address={host} --port=8001 --accept-hosts=^{host}$");
-        server.processes.push(spawn(scratch, name, kubectl, &arguments));
+        server.processes.push(scratch.spawn_with(name, kubectl, &arguments));
         eventually(&format!("{name} leads to a ready server"), || {
             assert!(server.processes.iter_mut().all(Process::is_running), "a process has ended");
             http::get(server.address, "/readyz")
         });
         Some(server)
     }
-}
-
-fn spawn(scratch: &Scratch, name: &str, command: Command, arguments: &str) -> Process {
-    let mut command = scratch.isolate(command);
-    command.args(arguments.split_whitespace());
-    scratch.spawn(name, command)
 }

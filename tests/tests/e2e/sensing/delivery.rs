@@ -72,7 +72,7 @@ fn ten_thousand_durable_readings_arrive_in_order_whoever_is_killed_or_away() {
     assert!(heard[3000..7000].iter().all(|it| outage.contains(&it.unix_millis)));
     eventually("the outbox is empty", || {
         let status = agent.local("status").success();
-        ensure(status.contains("default.app: 0 B waiting"), status)
+        ensure(status.contains("default.app.pod: 0 B waiting"), status)
     });
 }
 
@@ -97,7 +97,7 @@ fn a_full_outbox_drops_the_oldest_or_refuses_and_a_stop_loses_nothing() {
     refuses.fails(&format!("durable refuses {}", text(0)), "Full", "skerry.dev/outbox");
     let page = http::get(metrics, "/metrics").unwrap();
     let count = |name: &str, outbox: &str| -> u32 {
-        let start = format!("skerry_outbox_{name}_total{{outbox=\"default.{outbox}\"}} ");
+        let start = format!("skerry_outbox_{name}_total{{outbox=\"default.{outbox}.pod\"}} ");
         page.lines().find_map(|line| line.strip_prefix(&start)).unwrap().parse().unwrap()
     };
     assert!(

@@ -93,6 +93,14 @@ fn pods_hear_each_other_once_and_on_one_node_with_no_uplink() {
     });
     assert_eq!((first, far.receive()), ("news/b ahoy".into(), "news/b ahoy".into()));
     assert_eq!(stranger.ok("receive 0"), "");
+
+    // A burst is paced to the node, and not cut short.
+    let burst = Vec::from_iter((0..120).map(|number| format!("{number:.<1000}")));
+    let mut publish = mqtt::admin("mosquitto_pub", &cluster).unwrap();
+    run(publish.args(["-t", &format!("{PREFIX}news/c"), "-l"]), burst.join("\n") + "\n").success();
+    let heard =
+        std::iter::repeat_with(|| far.receive()).filter(|it| !it.ends_with("ahoy")).take(120);
+    assert!(heard.eq(burst.iter().map(|text| format!("news/c {text}"))));
 }
 
 #[test]

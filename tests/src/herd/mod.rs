@@ -1,16 +1,22 @@
-//! Many devices in one process: real keys, TLS connections and sessions, and no pods.
+//! The fleet simulator: many devices in one process, with real keys, TLS connections and sessions, the
+//! agent's own rules for when to connect and report, and no sandbox.
 
+mod device;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use skerry_io::{Client, ClientCertificate, Credentials, Event, Login};
 use skerry_protocol::enrol::{Join, JoinToken};
 use skerry_protocol::keys::{SecretKey, TlsKey};
-use skerry_protocol::status::{Cause, NodeStatus};
-use skerry_protocol::{Backoff, Down, Hello, Identity, NodeName, Resources, Up};
+use skerry_protocol::status::Cause;
+use skerry_protocol::{Down, Hello, Identity, Millicores, NodeName, Resources, Up, capability};
 use tokio::runtime::Runtime;
-use tokio::task::JoinSet;
+use tokio::sync::watch;
 
+use self::device::Device;
+pub use self::device::Tally;
 use crate::{Cluster, PATIENCE};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(25);
@@ -20,7 +26,10 @@ pub struct Herd {
     /// What each says when it connects.
     pub hello: Hello,
     devices: Vec<Credentials>,
-    connections: JoinSet<()>,
+    pub tally: Arc<Tally>,
+    site_size: Option<usize>,
+    /// Whether their links are up. `None` before the first time.
+    links: Option<watch::Sender<bool>>,
     runtime: Runtime,
 }
 
@@ -42,13 +51,14 @@ impl Herd {
         let joins = futures::stream::iter(0..count)
             .map(|number| join(&token, format!("herd-{number}").parse().unwrap()));
         let devices = runtime.block_on(async {
-            tokio::time::timeout(5 * PATIENCE, joins.buffer_unordered(JOINING_AT_ONCE).collect())
-                .await
+            tokio::time::timeout(5 * PATIENCE, joins.buffered(JOINING_AT_ONCE).collect()).await
         });
         Self {
             hello: hello(),
             devices: devices.expect("the herd joins"),
-            connections: JoinSet::new(),
+            tally: Arc::default(),
+            site_size: None,
+            links: None,
             runtime,
         }
     }
@@ -58,16 +68,46 @@ impl Herd {
         (self.devices[number].clone(), Up::Hello(self.hello.clone().into()))
     }
 
-    /// All dial in the same instant, which is worse than agents, with their jitter, ever do.
-    pub fn connect(&mut self) {
-        for device in self.devices.clone() {
-            self.connections
-                .spawn_on(stay_connected(device, self.hello.clone()), self.runtime.handle());
-        }
+    /// Before they connect: they take pods, and stand in sites of that many.
+    pub fn furnish(&mut self, site_size: usize) {
+        let resources =
+            Resources { cpu: Millicores(4000), memory_bytes: 1 << 30, pods: 110, containers: 110 };
+        let capabilities =
+            [capability::PODS, capability::VOLUMES, capability::CHARTER, capability::EDGE];
+        (self.hello.capacity, self.hello.allocatable) = (resources, resources);
+        (self.hello.capabilities, self.site_size) =
+            (capabilities.map(String::from).into(), Some(site_size));
     }
 
+    /// All dial in the same instant, which is worse than agents, with their jitter, ever do.
+    pub fn connect(&mut self) {
+        let start = || {
+            let (links, link) = watch::channel(true);
+            for (number, credentials) in self.devices.iter().cloned().enumerate() {
+                let mut hello = self.hello.clone();
+                if let Some(size) = self.site_size {
+                    hello.labels.push((
+                        "topology.kubernetes.io/zone".into(),
+                        format!("site-{}", number / size),
+                    ));
+                    // Nothing dials these.
+                    (hello.host_address, hello.peer_port) =
+                        (Some([127, 0, 1, (number % size) as u8].into()), Some(7473));
+                }
+                self.runtime
+                    .spawn(Device::new(credentials, hello, self.tally.clone()).run(link.clone()));
+            }
+            links
+        };
+        self.links.get_or_insert_with(start).send_replace(true);
+    }
+
+    /// They keep their pods.
     pub fn disconnect(&mut self) {
-        self.runtime.block_on(self.connections.shutdown());
+        self.links.as_ref().map(|links| links.send_replace(false));
+        crate::eventually("the herd is offline", || {
+            crate::ensure(self.tally.settled() == 0, self.tally.settled())
+        });
     }
 }
 
@@ -89,36 +129,6 @@ async fn join(token: &JoinToken, name: NodeName) -> Credentials {
                 return Credentials { identity: Identity::Node(name), login, ..credentials };
             }
             _ => {}
-        }
-    }
-}
-
-async fn stay_connected(device: Credentials, hello: Hello) {
-    let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
-    loop {
-        converse(&device, &hello).await;
-        tokio::time::sleep(backoff.jittered(fastrand::u64(..))).await;
-    }
-}
-
-async fn converse(device: &Credentials, hello: &Hello) -> Option<()> {
-    let mut client = Client::connect(device, KEEP_ALIVE, Duration::from_secs(20)).await.ok()?;
-    let (mut status, key) = (NodeStatus::default(), device.cluster.signing_key);
-    loop {
-        match client.next().await.ok()? {
-            Event::Established => client.sender().send(&Up::Hello(hello.clone().into())).ok()?,
-            Event::Message(message) => {
-                match message {
-                    Down::Assignment(signed) => {
-                        status.assignment = Some(signed.verify(&key).ok()?.version)
-                    }
-                    Down::Site(signed) => status.site = Some(signed.verify(&key).ok()?.version),
-                    _ => continue,
-                }
-                status.sequence += 1;
-                client.sender().send(&Up::Status(status.clone())).ok()?;
-            }
-            Event::Rejected(_) | Event::ControllerGone => {}
         }
     }
 }
