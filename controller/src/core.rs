@@ -22,6 +22,7 @@ use crate::reconcile::daemon_set::DaemonSets;
 use crate::reconcile::deployment::{Deployments, per_site};
 use crate::reconcile::images::Images;
 use crate::reconcile::job::{self, Jobs};
+use crate::reconcile::pace::Pace;
 use crate::reconcile::waves::Soaks;
 use crate::reconcile::{garbage, locality, replica_set, stateful_set};
 use crate::state::State;
@@ -56,6 +57,7 @@ pub(crate) struct Core {
     deployments: Deployments,
     daemon_sets: DaemonSets,
     soaks: Soaks,
+    pub pace: Pace,
     jobs: Jobs,
     cron_jobs: CronJobs,
     autoscalers: Autoscalers,
@@ -101,6 +103,7 @@ impl Core {
             deployments: Deployments::default(),
             daemon_sets: DaemonSets::default(),
             soaks: Soaks::default(),
+            pace: Pace::default(),
             jobs: Jobs::default(),
             cron_jobs: CronJobs::default(),
             autoscalers: Autoscalers::default(),
@@ -151,6 +154,7 @@ impl Core {
     fn perform(&mut self, work: &Work) -> Result<(), Status> {
         let state = &mut self.state;
         match work {
+            _ if !self.pace.is_due(state, work)? => {}
             Work::Collect(key) => garbage::collect(state, key)?,
             Work::Window(node) => self.fleet.review_window(state, node)?,
             Work::Visit(node) => drop(state.view.visited.remove(node)),
@@ -192,6 +196,7 @@ impl Core {
                 self.images.sweep(state)?;
                 self.fleet.sweep(state);
                 self.soaks.sweep(&state.view);
+                self.pace.sweep(state.now.uptime);
             }
             Work::Service(key) => self.network.reconcile(state, key)?,
             Work::Ingress(key) => network::status::ingress(state, key)?,

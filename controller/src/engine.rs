@@ -211,6 +211,7 @@ impl Thread {
                     Command::Stop => stop = true,
                 }
             }
+            core.pace.is_busy = self.commands.len() >= COMMANDS_IN_A_TURN / 4;
             let turn = core.finish_turn().map(|turn| {
                 turn.outputs.into_iter().for_each(|output| self.effects.carry_out(output));
                 watches.publish(turn.changes);

@@ -41,6 +41,10 @@ const PROGRAMS: &[&str] = &[
     "script",
 ];
 
+/// What must hold on any store and any broker, and so runs again on PostgreSQL and Mosquitto.
+const CONTRACT: &str = "apply:: api::differential clients::objects deployments:: images:: logs:: restarts:: \
+    controllers::batch controllers::daemons";
+
 /// Both the build and the tests select the same packages, with their test targets. Cargo then
 /// resolves the same features for both, and builds each dependency once.
 const SELECTION: [&str; 2] = ["--workspace", "--locked"];
@@ -78,12 +82,23 @@ pub(crate) fn run(arguments: &[&str]) -> Result<()> {
     if shell::on_system("dpkg-deb").is_some() {
         dist::trial_packages(&shell::target()?.join(directory(&profile(arguments))))?;
     }
-    let mut test = cargo();
-    if std::env::var_os("RUST_TEST_THREADS").is_none() {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        test.env("RUST_TEST_THREADS", cores.max(MIN_THREADS).to_string());
+    let test = || {
+        let mut test = cargo();
+        if std::env::var_os("RUST_TEST_THREADS").is_none() {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            test.env("RUST_TEST_THREADS", cores.max(MIN_THREADS).to_string());
+        }
+        test.arg("test").args(SELECTION);
+        test
+    };
+    let mut outcome = shell::run(test().args(arguments));
+    if missing.is_empty()
+        && arguments.iter().all(|it| matches!(*it, "--no-fail-fast" | "--release"))
+    {
+        let mut again = test();
+        again.env("SKERRY_TEST_SHARED", "1").args(arguments).args(["--test", "e2e", "--"]);
+        outcome = outcome.and(shell::run(again.args(CONTRACT.split_whitespace())));
     }
-    let outcome = shell::run(test.arg("test").args(SELECTION).args(arguments));
     if !missing.is_empty() {
         eprintln!("xtask: SKIPPED the tests that need these programs:{skipped}");
     }

@@ -9,7 +9,9 @@ use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use skerry_io::{EMBEDDED_BROKER_NAME, Verifier, anchor_hint, crypto_provider};
+use skerry_io::{
+    EMBEDDED_BROKER_NAME, Verifier, anchor_hint, crypto_provider, lean_crypto_provider,
+};
 use tokio_rustls::TlsAcceptor;
 
 use super::{Authority, Generation, Ring, certificates};
@@ -37,7 +39,7 @@ impl Authority {
     ) -> Result<TlsAcceptor, rustls::Error> {
         let chains = Chains { authority: self.clone(), subject, names, made: Mutex::default() };
         chains.for_client(&[])?;
-        let mut config = ServerConfig::builder_with_provider(crypto_provider())
+        let mut config = ServerConfig::builder_with_provider(lean_crypto_provider())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(Verifier::possession_only())
             .with_cert_resolver(Arc::new(chains));

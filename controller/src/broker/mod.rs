@@ -26,7 +26,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 pub(crate) use self::post::Mailboxes;
-use self::post::{Hooks, Post, USERS_REVIEWED_EVERY};
+use self::post::{Post, USERS_REVIEWED_EVERY};
 pub(crate) use self::rules::Rules;
 use self::rules::{Admission, Guard, Holder};
 use self::seats::{Seats, Strangers};
@@ -76,7 +76,7 @@ pub(crate) async fn serve(
         tls,
         rules: Arc::new(rules),
         seats: Arc::new(Seats::new()),
-        settings: Settings::new(router.clone(), Arc::new(Hooks(post.clone()))),
+        settings: Settings::new(router.clone(), post.clone()),
         post: post.clone(),
         router,
         stats: Arc::new(BrokerStats::new()),

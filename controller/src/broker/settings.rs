@@ -11,7 +11,7 @@ use mqtt5::packet::publish::PublishPacket;
 use skerry_protocol::session::PART_BYTES;
 use skerry_protocol::{Digest, Identity};
 
-use super::post::Hooks;
+use super::post::{Hooks, LINES, Post};
 use super::{MAX_CONNECTIONS, Rules};
 
 /// A device sends nothing but frames. This is one, with its topic and MQTT's own bytes.
@@ -30,7 +30,7 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn new(router: Arc<MessageRouter>, hooks: Arc<Hooks>) -> Self {
+    pub(super) fn new(router: Arc<MessageRouter>, post: Arc<Post>) -> Self {
         // The library keeps nothing: the protocol resends state by itself, and mailboxes are our own.
         let base = BrokerConfig {
             max_clients: MAX_CONNECTIONS,
@@ -45,13 +45,17 @@ impl Settings {
             client_channel_capacity: LANE,
             ..BrokerConfig::default()
         };
-        let base = base.with_event_handler(hooks);
+        let base = base.with_event_handler(Arc::new(Hooks(post.clone())));
         let user = base.clone().with_server_receive_maximum(HELD_MESSAGES);
-        let device =
-            BrokerConfig { max_packet_size: DEVICE_PACKET_BYTES, maximum_qos: 1, ..base.clone() };
+        let device = BrokerConfig {
+            max_packet_size: DEVICE_PACKET_BYTES,
+            maximum_qos: 1,
+            max_subscriptions_per_client: MAX_SUBSCRIPTIONS - LINES,
+            ..base.clone()
+        };
         let controller = base
             .with_client_channel_capacity(4 * LANE)
-            .with_event_handler(Arc::new(NeverWait(router)));
+            .with_event_handler(Arc::new(NeverWait(router, post)));
         Self { controller: controller.into(), user: user.into(), device: device.into() }
     }
 
@@ -68,7 +72,7 @@ impl Settings {
 
 /// The broker holds a publisher up for a subscriber that does not read. The controller publishes to
 /// the whole fleet on one connection, so one device could hold up all.
-struct NeverWait(Arc<MessageRouter>);
+struct NeverWait(Arc<MessageRouter>, Arc<Post>);
 
 impl BrokerEventHandler for NeverWait {
     fn on_client_publish<'a>(
@@ -80,6 +84,7 @@ impl BrokerEventHandler for NeverWait {
             if event.topic.split('/').nth(2) == Some("result") {
                 return PublishAction::Continue;
             }
+            self.1.tell_devices(&event.topic, &event.payload);
             let publish = PublishPacket::new(&*event.topic, event.payload, event.qos);
             let now = tokio::time::Instant::now();
             self.0.route_message_with_deadline(&publish, Some(&event.client_id), now).await;

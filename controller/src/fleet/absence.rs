@@ -83,7 +83,7 @@ impl Absence {
     fn track(&mut self, state: &mut State, name: &NodeName) -> Result<(), Status> {
         let (view, now) = (&state.view, state.now.uptime);
         // A node whose agent has never said hello cannot fall silent.
-        let fleet = || view.nodes().filter(|(_, node)| node.was_heard).count();
+        let fleet = view.heard;
         if view.node(name).is_none_or(|node| node.ready || !node.was_heard) {
             let replaced = view.usage.get(name).is_some_and(|usage| usage.written_off > 0);
             if self.silence.ends(name, now, replaced, fleet) {

@@ -18,6 +18,7 @@ mod orders;
 mod replace;
 mod report;
 pub(crate) mod restoring;
+mod rush;
 mod silence;
 mod wants;
 
@@ -41,6 +42,7 @@ use self::link::{Challenger, Link};
 pub(crate) use self::node_status::{BLOCK_ADDRESSES, totals};
 pub(crate) use self::replace::Replacement;
 use self::restoring::Restoring;
+use self::rush::Rush;
 use self::wants::Wants;
 use crate::access::topics;
 use crate::authority::Authority;
@@ -75,6 +77,7 @@ pub(crate) struct Fleet {
     /// so its timers stand still.
     roll_called: Option<Duration>,
     absence: Absence,
+    rush: Rush,
     restoring: Restoring,
     records: Records,
     pub rollout: Rollout,
@@ -99,6 +102,7 @@ impl Fleet {
             seekers: Seekers::default(),
             roll_called: None,
             absence,
+            rush: Rush::default(),
             restoring,
             records: Records::default(),
             rollout: Rollout::load(&state.store)
@@ -159,6 +163,24 @@ impl Fleet {
     }
 
     pub(crate) fn review(&mut self, state: &mut State, name: &NodeName) -> Result<(), Status> {
+        match self.rush.deadline(name) {
+            Some(until) if state.now.uptime < until => {
+                state.queue.wake_at(until, Work::Silence(name.clone()))
+            }
+            Some(_) => {
+                self.rush.forget(name);
+                // Without a broker it could not have returned. The next roll call sees to it.
+                if self.roll_called.is_some() {
+                    node_status::set_unreachable(
+                        state,
+                        name,
+                        "it was lost with many others, and is not back",
+                    )?;
+                    state.settle();
+                }
+            }
+            None => {}
+        }
         let (heard, judging) = (self.links.get(name).map(|link| link.heard), self.is_judging());
         self.absence.review(state, name, heard, judging)
     }
@@ -221,8 +243,20 @@ impl Fleet {
         state.view.pulses.forget(name);
         match self.links.remove(name).and_then(|link| link.challenger) {
             Some(challenger) => self.welcome(state, name, challenger.peer, &challenger.hello),
-            None => node_status::set_unreachable(state, name, "its connection to the broker ended"),
+            None => self.lose(state, name, "its connection to the broker ended"),
         }
+    }
+
+    /// For a node without a link.
+    fn lose(&mut self, state: &mut State, name: &NodeName, why: &str) -> Result<(), Status> {
+        if state.view.node(name).is_none_or(|node| !node.ready) {
+            return Ok(());
+        }
+        let Some(until) = self.rush.reprieve(name, state.view.heard, state.now.uptime) else {
+            return node_status::set_unreachable(state, name, why);
+        };
+        state.queue.wake_at(until, Work::Silence(name.clone()));
+        Ok(())
     }
 
     pub(crate) fn receive(
@@ -380,6 +414,7 @@ impl Fleet {
                 Event::warning("AheadOfController", message),
             )?;
         }
+        self.rush.forget(name);
         self.links.insert(name.clone(), Link::new(peer, hello, state.now.uptime));
         state.queue.wake_all([Work::Plan(name.clone()), Work::Assign(name.clone())]);
         Ok(())
@@ -452,7 +487,7 @@ impl Fleet {
                 state.queue.wake_at(due, Work::Link(name.clone()));
                 return Ok(());
             }
-            return node_status::set_unreachable(state, name, "it did not answer the roll call");
+            return self.lose(state, name, "it did not answer the roll call");
         };
         if let Some(challenger) = link.challenger.take_if(|challenger| challenger.wins_at <= now) {
             // Should the old session be alive after all, this makes it say hello as the challenger.

@@ -58,21 +58,16 @@ impl Silence {
     }
 
     /// Returns true when this node's silence begins a pause. `fleet` counts the nodes.
-    pub(super) fn begins(
-        &mut self,
-        node: &NodeName,
-        now: Duration,
-        fleet: impl FnOnce() -> usize,
-    ) -> bool {
+    pub(super) fn begins(&mut self, node: &NodeName, now: Duration, fleet: usize) -> bool {
         if self.since.contains_key(node) {
             return false;
         }
         self.since.insert(node.clone(), now);
-        if self.is_paused(now) || self.since.len() < MASS_NODES {
+        if self.is_paused(now) || !is_most(self.since.len(), fleet) {
             return false;
         }
         let recent = self.since.values().filter(|since| now <= **since + MASS_WITHIN).count();
-        let mass = is_most(recent, fleet());
+        let mass = is_most(recent, fleet);
         if mass {
             self.pause_ends = Some(now + PAUSE);
         }
@@ -86,7 +81,7 @@ impl Silence {
         node: &NodeName,
         now: Duration,
         replaced: bool,
-        fleet: impl FnOnce() -> usize,
+        fleet: usize,
     ) -> bool {
         if self.since.remove(node).is_none() {
             return false;
@@ -97,7 +92,7 @@ impl Silence {
             self.flaps.retain(|_, (at, _)| now < *at + FORGET_FLAPS_AFTER);
             self.flaps.insert(node.clone(), (now, allowance));
         }
-        let recovered = self.is_paused(now) && !is_most(self.since.len(), fleet());
+        let recovered = self.is_paused(now) && !is_most(self.since.len(), fleet);
         if recovered {
             // The rest are probably on their way back too, so their wait starts over.
             self.pause_ends = None;
@@ -161,7 +156,7 @@ mod tests {
     #[test]
     fn timers_stand_still_without_a_broker() {
         let mut silence = running();
-        silence.begins(&node(0), at(100), || 9);
+        silence.begins(&node(0), at(100), 9);
         assert_eq!(silence.deadline(&node(0), at(300)), Some(at(400)));
         silence.freeze(at(110));
         assert_eq!(deadline(&silence, 0), None);
@@ -181,7 +176,7 @@ mod tests {
         ] {
             let mut silence = running();
             for (number, time) in times.iter().enumerate() {
-                silence.begins(&node(number as u64), at(*time), || fleet);
+                silence.begins(&node(number as u64), at(*time), fleet);
             }
             assert_eq!(
                 deadline(&silence, 0),
@@ -195,10 +190,10 @@ mod tests {
     fn a_pause_ends_when_the_fleet_is_mostly_back() {
         let mut silence = running();
         for number in 0..4 {
-            silence.begins(&node(number), at(100), || 5);
+            silence.begins(&node(number), at(100), 5);
         }
-        assert!(!silence.ends(&node(3), at(200), false, || 5));
-        assert!(silence.ends(&node(2), at(210), false, || 5));
+        assert!(!silence.ends(&node(3), at(200), false, 5));
+        assert!(silence.ends(&node(2), at(210), false, 5));
         assert_eq!(deadline(&silence, 0), Some(240));
     }
 
@@ -206,9 +201,9 @@ mod tests {
     fn a_node_that_flaps_gets_longer_each_time_for_an_hour() {
         let mut silence = running();
         let waits = [100, 400, 700, 1000, 9000].map(|start| {
-            silence.begins(&node(0), at(start), || 9);
+            silence.begins(&node(0), at(start), 9);
             let wait = deadline(&silence, 0).unwrap() - start;
-            silence.ends(&node(0), at(start + 200), true, || 9);
+            silence.ends(&node(0), at(start + 200), true, 9);
             wait
         });
         assert_eq!(waits, [30, 60, 90, 150, 30]);

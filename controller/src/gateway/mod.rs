@@ -2,9 +2,11 @@
 //! and seals whatever goes back.
 
 mod allowance;
+mod backlog;
 mod calls;
 mod handle;
 mod keys;
+mod lobby;
 mod plain;
 mod relay;
 pub(crate) mod roll;
@@ -12,7 +14,7 @@ pub(crate) mod sessions;
 mod turns;
 mod uplink;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use skerry_io::{BrokerUrl, Connection, Dial, Incoming, Publisher, Streams};
@@ -24,8 +26,10 @@ use skerry_protocol::{ConnectionId, Down, Frame, Identity, Route, Topics, Up, Us
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+use self::backlog::Backlog;
 use self::calls::{Admission, Calls};
 pub(crate) use self::handle::{Command, GatewayHandle};
+use self::lobby::Lobby;
 use self::plain::{PlainDoor, Submission};
 use self::relay::Relay;
 use self::roll::{Duty, Roll};
@@ -40,6 +44,10 @@ use crate::engine;
 
 /// Packets read for each one sent, at most. What is over a limit must be dropped faster than it comes.
 const READ_AT_ONCE: usize = 16;
+/// A few milliseconds of work.
+const HANDSHAKES_AT_ONCE: usize = 16;
+/// With more than this for the core, a new session would only wait there.
+const FEW_WAITING: usize = 1024;
 
 pub(crate) struct Options {
     pub dial: Dial,
@@ -57,13 +65,13 @@ struct Gateway {
     topics: Topics,
     directory: Directory,
     sessions: Sessions,
+    lobby: Lobby,
     /// Only for the sessions that have made a request or had a stream.
     exchanges: BTreeMap<Peer, Exchanges>,
     plain: PlainDoor,
     relay: Relay,
     publisher: Option<Publisher>,
-    /// What waits for room in the core's queue. Nothing is read from the broker meanwhile.
-    for_core: VecDeque<Input>,
+    for_core: Backlog,
     turns: Turns,
     started: Instant,
     roll: Roll,
@@ -86,12 +94,13 @@ pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver
         plain: PlainDoor::new(api.clone(), options.plain_apply),
         api,
         sessions,
+        lobby: Lobby::default(),
         topics: options.topics,
         directory: options.directory,
         exchanges: BTreeMap::new(),
         relay: Relay::default(),
         publisher: None,
-        for_core: VecDeque::new(),
+        for_core: Backlog::default(),
         turns: Turns::default(),
         started: Instant::now(),
         roll: Roll::Idle,
@@ -107,14 +116,26 @@ pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver
                 let peers = gateway.sessions.close_revoked(&identity);
                 gateway.end(peers);
             },
-            Some(signal) = signals.recv(), if gateway.for_core.is_empty() => {
+            Some(signal) = signals.recv(), if gateway.for_core.has_room() => {
                 let more = std::iter::from_fn(|| signals.try_recv().ok()).take(READ_AT_ONCE - 1);
                 std::iter::once(signal).chain(more).for_each(|signal| gateway.signal(signal));
             },
-            permit = core.reserve(), if !gateway.for_core.is_empty() => match (permit, gateway.for_core.pop_front()) {
-                (Ok(permit), Some(input)) => permit.send(engine::Command::Input(input)),
+            // After all else that is ready, so that sessions are opened no faster than they can be served.
+            () = tokio::task::yield_now(), if gateway.for_core.len() < FEW_WAITING && !gateway.lobby.is_empty() => {
+                let waiting = Vec::from_iter(std::iter::from_fn(|| gateway.lobby.next()).take(HANDSHAKES_AT_ONCE));
+                waiting.into_iter().for_each(|(place, frame)| gateway.frame(place, frame));
+            },
+            permit = core.reserve(), if gateway.for_core.len() > 0 => match permit {
+                Ok(permit) => {
+                    // Many at once while the queue is short. Past that it takes turns with users' requests.
+                    let spare = core.capacity().saturating_sub(core.max_capacity() / 2);
+                    let permits = std::iter::once(permit).chain(core.try_reserve_many(spare).into_iter().flatten());
+                    for (permit, input) in permits.zip(std::iter::from_fn(|| gateway.for_core.pop())) {
+                        permit.send(engine::Command::Input(input));
+                    }
+                }
                 // The core has stopped, and whoever runs the controller knows.
-                _ => gateway.for_core.clear(),
+                Err(_) => gateway.for_core = Backlog::default(),
             },
             () = sleep_until(deadline.unwrap_or(gateway.started)), if deadline.is_some() => gateway.roll_timer(),
             _ = &mut uplink => return,
@@ -131,11 +152,14 @@ impl Gateway {
             }
             Signal::Down => {
                 (self.publisher, self.roll) = (None, Roll::Idle);
-                self.for_core.push_back(Input::BrokerLost);
+                self.for_core.push(Input::BrokerLost);
             }
             Signal::Packet(incoming) => match self.topics.route(&incoming.topic) {
                 Some(Route::Up(identity, connection)) => {
-                    self.frame(identity, connection, &incoming.payload)
+                    let (place, frame) = ((identity, connection), decode(&incoming.payload).ok());
+                    if let Some(frame) = frame.and_then(|frame| self.lobby.enter(&place, frame)) {
+                        self.frame(place, frame);
+                    }
                 }
                 Some(Route::Apply(user)) => self.manifest(user, incoming),
                 _ => {}
@@ -147,7 +171,7 @@ impl Gateway {
         let Some(publisher) = &self.publisher else { return };
         publisher.frames(&self.topics.topic(&Route::Controller), [Frame::RollCall]);
         self.roll = Roll::Answering { since: self.started.elapsed() };
-        self.for_core.push_back(Input::RollCalled);
+        self.for_core.push(Input::RollCalled);
     }
 
     fn roll_timer(&mut self) {
@@ -172,8 +196,7 @@ impl Gateway {
         self.publish(&peer.identity, peer.connection, vec![rejected]);
     }
 
-    fn frame(&mut self, identity: Identity, connection: ConnectionId, payload: &[u8]) {
-        let Ok(frame) = decode(payload) else { return };
+    fn frame(&mut self, (identity, connection): (Identity, ConnectionId), frame: Frame) {
         for step in
             self.sessions.receive(identity.clone(), connection, frame, self.started.elapsed())
         {
@@ -193,9 +216,7 @@ impl Gateway {
                 Step::Message(peer, fetch @ Up::Fetch { .. }) => {
                     self.turns.submit(&self.api, peer, fetch)
                 }
-                Step::Message(peer, message) => {
-                    self.for_core.push_back(Input::Message(peer, message))
-                }
+                Step::Message(peer, message) => self.for_core.push(Input::Message(peer, message)),
             }
         }
     }
@@ -203,7 +224,7 @@ impl Gateway {
     fn closed(&mut self, peer: Peer) {
         self.exchanges.remove(&peer);
         if let Identity::Node(_) = peer.identity {
-            self.for_core.push_back(Input::Closed(peer));
+            self.for_core.push(Input::Closed(peer));
         }
     }
 

@@ -9,6 +9,7 @@ pub(crate) mod garbage;
 pub(crate) mod images;
 pub(crate) mod job;
 pub(crate) mod locality;
+pub(crate) mod pace;
 pub(crate) mod replica_set;
 pub(crate) mod stateful_set;
 pub(crate) mod waves;

@@ -9,9 +9,9 @@ use skerry_objects::disconnection::OUT_OF_SERVICE;
 use skerry_protocol::capability;
 use skerry_protocol::edge::RESOURCE_PREFIX;
 
-use super::addresses;
 use super::rules::{Effect, Rules};
-use super::subject::{Candidate, IDLE, Subject};
+use super::subject::{Candidate, IDLE, SAMPLE, Subject};
+use super::{addresses, scores};
 use crate::store::Key;
 use crate::view::{NodeView, PodView};
 
@@ -51,16 +51,24 @@ pub(super) fn is_hopeless(subject: &Subject, it: &Candidate) -> bool {
     NODE.iter().any(|filter| filter(subject, &Candidate { usage: &IDLE, ..*it }).is_some())
 }
 
-/// The nodes that will do, or a sentence that counts the others by reason.
+/// Enough of the nodes that will do, or a sentence that counts the others by reason.
 pub(super) fn sift<'a>(
     subject: &Subject,
     nodes: impl Iterator<Item = Candidate<'a>>,
 ) -> Result<Vec<Candidate<'a>>, String> {
     let (mut fitting, mut objections) = (Vec::new(), BTreeMap::new());
+    let (is_choosy, mut has_fresh) = (subject.is_choosy(), false);
     for it in nodes {
         match objection(subject, &it) {
             Some(reason) => *objections.entry(reason).or_insert(0usize) += 1,
-            None => fitting.push(it),
+            None => {
+                // It looks further for a node that is in touch and has no replica yet.
+                has_fresh |= it.node.ready && scores::siblings(subject, &it) == 0;
+                fitting.push(it);
+            }
+        }
+        if !is_choosy && fitting.len() >= if has_fresh { SAMPLE } else { 10 * SAMPLE } {
+            break;
         }
     }
     match &subject.own.pod.named {

@@ -17,6 +17,7 @@ pub(crate) struct Index {
     /// The placed pods that have affinity or anti-affinity, counted by node. Only sums are taken from
     /// it, so its order does not matter.
     with_pod_terms: HashMap<Arc<Demands>, BTreeMap<NodeName, u32>>,
+    pub(super) last_chosen: Option<NodeName>,
     pub(super) nominees: BTreeSet<Key>,
     /// Waiting pods, by the node that they name or are nominated to.
     pub(super) waiting_for: view::Index<NodeName>,

@@ -191,6 +191,7 @@ fn bind(
     node: &NodeName,
     [replaces, follows]: [Option<PodUid>; 2],
 ) -> Result<(), Status> {
+    state.view.scheduling.last_chosen = Some(node.clone());
     // A device swaps a pod for one successor only.
     let is_rival = |pod: &PodView| {
         pod.is_active()

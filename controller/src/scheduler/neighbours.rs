@@ -140,6 +140,10 @@ impl<'a> Neighbours<'a> {
         }
     }
 
+    pub(super) fn has_favourites(&self) -> bool {
+        !self.favour.is_empty()
+    }
+
     pub(super) fn favour(&self, node: &NodeView) -> i64 {
         self.favour.around(node)
     }

@@ -11,7 +11,7 @@ use skerry_protocol::{NodeName, PodUid};
 
 use super::outdated::Outdated;
 use super::preempt::{self, Allowances, Clearance};
-use super::subject::{Candidate, Resident, Subject};
+use super::subject::{Candidate, Resident, SAMPLE, Subject};
 use super::trial::Trial;
 use super::{filters, scores};
 use crate::store::Key;
@@ -47,8 +47,17 @@ pub(super) fn plan<'a>(
         return Plan::Bind { node: held.node.clone(), replaces: None };
     }
     let leaving = outdated.leaving_by_node();
+    let marked = |it: Candidate<'a>| Candidate { vacating: leaving.contains_key(it.name), ..it };
+    // So that a sample has some of them.
+    let is_sampled = pod.named.is_none() && view.blocks.len() > SAMPLE;
+    let first = Vec::from_iter(leaving.keys().copied().filter(|_| is_sampled).take(SAMPLE / 2));
+    let others = subject.candidates().filter(|it| first.binary_search(&it.name).is_err());
     let candidates =
-        subject.candidates().map(|it| Candidate { vacating: leaving.contains_key(it.name), ..it });
+        first.iter().filter_map(|name| Candidate::find(view, name)).chain(others).map(marked);
+    // The whole fleet is counted only to say why none will do.
+    let at_home = subject
+        .candidates_at_home()
+        .and_then(|it| filters::sift(subject, it.into_iter().map(marked)).ok());
     let best = |mut nodes: Vec<Candidate<'a>>| {
         // There it would be an update, and wait, while the rollout waits for it.
         let puts_off = |it: &Candidate| it.node.defers() && outdated.on(it.name).is_some();
@@ -57,7 +66,7 @@ pub(super) fn plan<'a>(
         }
         scores::best(subject, nodes)
     };
-    let why = match filters::sift(subject, candidates).map(best) {
+    let why = match at_home.map_or_else(|| filters::sift(subject, candidates), Ok).map(best) {
         Ok(Some(best)) => {
             let replaces = leaving.get(best.name).copied();
             return Plan::Bind { node: best.name.clone(), replaces };

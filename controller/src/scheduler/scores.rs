@@ -64,7 +64,7 @@ fn spread(subject: &Subject, it: &Candidate) -> Option<i64> {
 }
 
 /// Pods of the same controller.
-fn siblings(subject: &Subject, it: &Candidate) -> u64 {
+pub(super) fn siblings(subject: &Subject, it: &Candidate) -> u64 {
     let replicas = subject.own.pod.group.as_ref().and_then(|group| it.usage.replicas.get(group));
     replicas.copied().unwrap_or(0).into()
 }

@@ -15,6 +15,9 @@ use crate::view::{Entry, NodeView, PodView, Usage, View};
 /// Why a pod's claims rule a node out.
 pub(super) type Volumes<'a> = &'a dyn Fn(&NodeName, &NodeView) -> Option<&'static str>;
 
+/// As in Kubernetes, a pod gets the best of the first so many nodes that will do.
+pub(super) const SAMPLE: usize = 100;
+
 pub(super) static IDLE: LazyLock<Usage> = LazyLock::new(Usage::default);
 
 /// A pod, with what selectors ask about it.
@@ -116,11 +119,31 @@ impl<'a> Subject<'a> {
         self.skews.iter_mut().for_each(|skew| skew.count(other, present));
     }
 
-    /// Every node, unless the pod names one.
+    /// It has wishes, which only a look at every node can meet.
+    pub(super) fn is_choosy(&self) -> bool {
+        self.own.rules().has_preferences()
+            || !self.skews.is_empty()
+            || self.neighbours.has_favourites()
+    }
+
+    /// Those that may do, if the pod is tied to a site.
+    pub(super) fn candidates_at_home(&self) -> Option<Vec<Candidate<'a>>> {
+        let (view, site) =
+            (self.view, self.own.rules().site.as_deref().filter(|_| self.own.pod.named.is_none())?);
+        let mut nodes =
+            Vec::from_iter(view.sites.in_zone(site).filter_map(|name| Candidate::find(view, name)));
+        nodes.sort_by_key(|it| it.name);
+        Some(nodes)
+    }
+
+    /// Every node, unless the pod names one. In a large fleet they begin after the one that was chosen last.
     pub(super) fn candidates(&self) -> impl Iterator<Item = Candidate<'a>> + use<'a> {
         let (view, named) = (self.view, self.own.pod.named.as_deref());
         let one = named.and_then(|named| Candidate::find(view, &named.node));
-        let all = named.is_none().then(|| view.nodes()).into_iter().flatten();
+        let last = view.scheduling.last_chosen.as_ref().filter(|_| view.blocks.len() > SAMPLE);
+        let earlier = view.nodes().take_while(move |(name, _)| Some(*name) <= last);
+        let all =
+            named.is_none().then(|| view.nodes_after(last).chain(earlier)).into_iter().flatten();
         one.into_iter().chain(all.map(move |(name, node)| Candidate::new(view, name, node)))
     }
 }

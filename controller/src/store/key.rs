@@ -1,12 +1,14 @@
 //! Where an object is stored.
 
+use std::cell::RefCell;
+use std::cmp::Ordering;
 use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use skerry_objects::{Catalog, Kind};
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
     pub kind: Kind,
     /// Empty for a kind without namespaces.
@@ -14,11 +16,39 @@ pub(crate) struct Key {
     pub name: Arc<str>,
 }
 
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let text = |a: &Arc<str>, b| if Arc::ptr_eq(a, b) { Ordering::Equal } else { a.cmp(b) };
+        let by_kind = self.kind.cmp(&other.kind);
+        by_kind
+            .then_with(|| text(&self.namespace, &other.namespace))
+            .then_with(|| text(&self.name, &other.name))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// Keys mostly come in runs of one namespace. With one copy of it, each comparison misses the cache once less.
+fn shared(namespace: &str) -> Arc<str> {
+    thread_local!(static LAST: RefCell<[Arc<str>; 2]> = RefCell::default());
+    LAST.with_borrow_mut(|last| {
+        let last = &mut last[usize::from(namespace.is_empty())];
+        if **last != *namespace {
+            *last = namespace.into();
+        }
+        last.clone()
+    })
+}
+
 impl Key {
     pub(crate) fn new(kind: Kind, namespace: &str, name: &str) -> Self {
         Self {
             kind,
-            namespace: if kind.namespaced() { namespace } else { "" }.into(),
+            namespace: shared(if kind.namespaced() { namespace } else { "" }),
             name: name.into(),
         }
     }

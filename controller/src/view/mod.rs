@@ -14,6 +14,7 @@ mod sites;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
+use std::ops::Bound;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -94,6 +95,8 @@ pub(crate) struct View {
     /// Only once their pods have been updated, or a new version would go beside the old.
     pub takes_arrivals: bool,
     pub pulses: Pulses,
+    /// How many nodes have ever said hello.
+    pub heard: usize,
     pub pods_on: Index<NodeName>,
     pub usage: BTreeMap<NodeName, Usage>,
     pub unplaced: BTreeSet<Key>,
@@ -212,6 +215,15 @@ impl View {
         self.all(Kind::Node).filter_map(|(_, entry)| entry.node())
     }
 
+    pub(crate) fn nodes_after(
+        &self,
+        name: Option<&NodeName>,
+    ) -> impl Iterator<Item = (&NodeName, &NodeView)> + use<'_> {
+        let start = Bound::Excluded(Key::cluster(Kind::Node, name.map_or("", NodeName::as_str)));
+        let later = self.objects.range((start, Bound::Unbounded));
+        later.take_while(|(key, _)| key.kind == Kind::Node).filter_map(|(_, entry)| entry.node())
+    }
+
     /// The objects of a kind, in every namespace.
     pub(crate) fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Entry)> {
         self.objects.range(Key::cluster(kind, "")..).take_while(move |(key, _)| key.kind == kind)
@@ -307,6 +319,8 @@ impl View {
         self.index_network(key, entry, present);
         match &entry.detail {
             Detail::Pod(pod) => self.index_pod(key, pod, present),
+            Detail::Node(_, node) if node.was_heard && present => self.heard += 1,
+            Detail::Node(_, node) if node.was_heard => self.heard -= 1,
             Detail::Event { revision } if present => {
                 drop(self.events.insert(*revision, key.clone()))
             }

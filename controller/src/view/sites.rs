@@ -61,6 +61,11 @@ impl Sites {
         }
     }
 
+    /// Also those that stand alone.
+    pub(crate) fn in_zone(&self, zone: &str) -> impl Iterator<Item = &NodeName> + use<'_> {
+        self.0.get(zone).into_iter().flat_map(|it| it.inside.values().chain(it.outside.values()))
+    }
+
     pub(crate) fn of(&self, name: &NodeName, node: &NodeView) -> SiteId {
         match (self.0.get_key_value(node.zone()), node.block) {
             (Some((id, zone)), Some(block)) if zone.inside.contains_key(&block) => {

@@ -14,7 +14,7 @@ const AFTER_REFUSAL: Backoff = Backoff::new(Duration::from_secs(10), Duration::f
 const STEADY_AFTER: Duration = Duration::from_secs(5);
 /// For a hello or a status that gets no answer.
 const RESEND: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
-/// The changes of a burst share a status.
+/// The changes of a burst share a status. Its second need not wait, since one pod's start is two changes.
 const SPACING: Duration = Duration::from_millis(25);
 /// While a status is unanswered, the next waits this long, so that they never queue on a slow link.
 const SPACING_UNANSWERED: Duration = Duration::from_secs(1);
@@ -63,13 +63,19 @@ struct Reporting {
     /// When a status falls due that has not been sent yet.
     due: Option<Duration>,
     last_sent: Option<Duration>,
+    /// That status was the first for a while.
+    began_burst: bool,
     /// The first sequence number that told the latest state, and when to tell it again.
     unanswered: Option<(u64, Duration)>,
 }
 
 impl Reporting {
     fn deadline(&self) -> Option<Duration> {
-        let spacing = if self.unanswered.is_some() { SPACING_UNANSWERED } else { SPACING };
+        let spacing = match self.unanswered {
+            Some(_) => SPACING_UNANSWERED,
+            None if self.began_burst => Duration::ZERO,
+            None => SPACING,
+        };
         let earliest = self.last_sent.map_or(Duration::ZERO, |sent| sent + spacing);
         self.due.map(|due| due.max(earliest)).or(self.unanswered.map(|(_, again)| again))
     }
@@ -173,6 +179,8 @@ impl LinkState {
                     }
                 };
                 reporting.unanswered = Some((first, now + self.resend.wait()));
+                reporting.began_burst =
+                    reporting.last_sent.is_some_and(|at| now > at + 8 * SPACING);
                 reporting.last_sent = Some(now);
                 Some(Output::Status(self.sequence))
             }

@@ -28,7 +28,7 @@ pub(super) fn configs(
     let chain = || vec![CertificateDer::from(own.der.clone())];
     let key = || PrivatePkcs8KeyDer::from(own.key.0.clone()).into();
 
-    let mut client = ClientConfig::builder_with_provider(provider.clone())
+    let mut client = ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&TLS13])?
         .dangerous()
         .with_custom_certificate_verifier(listed.clone())
@@ -36,7 +36,7 @@ pub(super) fn configs(
     client.alpn_protocols = vec![PROTOCOL.to_vec()];
     client.resumption = Resumption::disabled();
 
-    let mut server = ServerConfig::builder_with_provider(provider)
+    let mut server = ServerConfig::builder_with_provider(skerry_io::lean_crypto_provider())
         .with_protocol_versions(&[&TLS13])?
         .with_client_cert_verifier(listed)
         .with_single_cert(chain(), key())?;

@@ -27,7 +27,7 @@ pub use skerry_protocol::initiator::Event;
 pub use streams::{Piece, Streams};
 pub use tls::{
     ClientCertificate, EMBEDDED_BROKER_NAME, anchor_hint, anchor_of, anchors_from_pem,
-    certificates_from_pem, crypto_provider, repin, system_roots,
+    certificates_from_pem, crypto_provider, lean_crypto_provider, repin, system_roots,
 };
 pub use traffic::Traffic;
 pub use url::{BrokerUrl, UrlError};

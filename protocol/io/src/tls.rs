@@ -32,7 +32,18 @@ pub struct ClientCertificate {
     reason = "ring has no post-quantum exchange, but it cross-compiles plainly and keeps handshakes small"
 )]
 pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // The default starts with P-384.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(rustls::crypto::CryptoProvider { kx_groups, ..default_provider() })
+}
+
+/// For a server of Skerry's own clients. One that has P-384 insists on it, which takes another round trip
+/// and most of what a handshake costs either end.
+pub fn lean_crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
+    let mut provider = Arc::unwrap_or_clone(crypto_provider());
+    provider.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
+    Arc::new(provider)
 }
 
 fn unreadable(why: impl std::fmt::Display) -> Error {

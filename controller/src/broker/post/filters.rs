@@ -15,6 +15,10 @@ impl Filters {
         }
     }
 
+    pub(super) fn exactly(&self, filter: &str) -> impl Iterator<Item = &String> + use<'_> {
+        self.0.get(filter).into_iter().flatten()
+    }
+
     pub(super) fn clients(&self, topic: &str) -> BTreeSet<&String> {
         let (mut found, mut stems) = (BTreeSet::new(), vec![String::new()]);
         let has_stem = |stem: &String| {

@@ -63,7 +63,7 @@ impl Post {
     }
 
     fn hand_out(&self, letter: &Letter, within: &str, (sender, qos): (&str, QoS)) {
-        let Connected { members, filters } = &mut *self.connected();
+        let Connected { members, filters, .. } = &mut *self.connected();
         for client in filters.clients(within) {
             let Some(member) = members.get_mut(client) else { continue };
             if let Identity::Node(node) = &member.identity {
@@ -126,7 +126,7 @@ impl Post {
 }
 
 /// Returns false if an older message had to make way.
-fn send(router: &MessageRouter, client: &str, message: QueuedMessage) -> bool {
+pub(super) fn send(router: &MessageRouter, client: &str, message: QueuedMessage) -> bool {
     let queue = router.queue_handle(client);
     let outcome = queue.push(message);
     queue.notify();
@@ -138,7 +138,12 @@ impl BrokerEventHandler for Hooks {
         Box::pin(async move {
             let (post, client) = (&self.0, &*event.client_id);
             for asked in &event.subscriptions {
-                let Some(filter) = post.topics.of_pods(&asked.topic_filter) else { continue };
+                let Some(filter) = post.topics.of_pods(&asked.topic_filter) else {
+                    if matches!(asked.result, SubAckReasonCode::GrantedQoS1) {
+                        post.take_line(client, &asked.topic_filter).await;
+                    }
+                    continue;
+                };
                 let is_assured = match asked.result {
                     SubAckReasonCode::GrantedQoS0 => false,
                     SubAckReasonCode::GrantedQoS1 | SubAckReasonCode::GrantedQoS2 => true,
@@ -159,6 +164,7 @@ impl BrokerEventHandler for Hooks {
 
     fn on_client_unsubscribe<'a>(&'a self, event: ClientUnsubscribeEvent) -> Step<'a, ()> {
         Box::pin(async move {
+            event.topic_filters.iter().for_each(|topic| self.0.drop_line(&event.client_id, topic));
             for filter in event.topic_filters.iter().filter_map(|it| self.0.topics.of_pods(it)) {
                 self.0.connected().set(&event.client_id, filter, None);
                 self.0.keep_filter(&event.client_id, filter, false).await;

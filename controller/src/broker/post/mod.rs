@@ -1,4 +1,4 @@
-//! Routes the topics of pods, in place of the library's router.
+//! Routes the topics of pods, and [`lines`], in place of the library's router.
 //!
 //! That one holds a publisher up for a slow subscriber, which would delay a device's control traffic, and
 //! its lasting sessions acknowledge a message before they write it, and never sync.
@@ -7,9 +7,10 @@ mod filters;
 mod hooks;
 mod keeper;
 mod lane;
+mod lines;
 mod shelf;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
@@ -32,6 +33,7 @@ use self::filters::Filters;
 pub(super) use self::hooks::Hooks;
 use self::keeper::{Keeper, Order, Signals};
 use self::lane::Lane;
+pub(super) use self::lines::LINES;
 use crate::access::topics::{self, Verb};
 use crate::engine::Engine;
 
@@ -67,6 +69,7 @@ struct Member {
     failures: u64,
     /// For a node.
     lane: Lane,
+    lines: BTreeSet<String>,
 }
 
 /// The library numbers its own packets from one, and keeps an id of ours unless it is taken.
@@ -94,6 +97,7 @@ impl PacketIds {
 struct Connected {
     members: HashMap<String, Member>,
     filters: Filters,
+    lines: Filters,
 }
 
 /// Where the mailboxes are kept, and the most that each may hold.
@@ -223,6 +227,7 @@ impl Post {
             publishes: (Vec::new(), Instant::now()),
             failures: 0,
             lane: Lane::default(),
+            lines: BTreeSet::new(),
         };
         let mut connected = self.connected();
         connected.remove(&client);
@@ -235,7 +240,9 @@ impl Post {
             let mut connected = self.connected();
             let is_latest =
                 connected.members.get(client).is_some_and(|it| it.connection == connection);
-            is_latest.then(|| connected.remove(client)).flatten()
+            // Something may have been queued since the library cleared up.
+            let left = is_latest.then(|| connected.remove(client)).flatten();
+            left.inspect(|_| _ = self.router.queue_handle(client).clear(None))
         };
         if left.is_some_and(|it| it.has_mailbox) {
             self.order(Order::Leave { client: client.to_owned(), connection }).await;
@@ -366,6 +373,7 @@ impl Connected {
     fn remove(&mut self, client: &str) -> Option<Member> {
         let member = self.members.remove(client)?;
         member.filters.keys().for_each(|filter| self.filters.set(filter, client, false));
+        member.lines.iter().for_each(|topic| self.lines.set(topic, client, false));
         Some(member)
     }
 }

@@ -109,7 +109,8 @@ impl DaemonSets {
             .iter()
             .map(|at| (at, None))
             .chain(plan.stage.iter().map(|at| (at, Some("true"))));
-        let new = new.take(BURST).map(|(&at, gate)| {
+        // A large fleet is gone over seldom, so more is done each time.
+        let new = new.take(BURST.max(places.len() / 4)).map(|(&at, gate)| {
             let mut pod = bound_for(daemon(places[at].version, &set), &places[at].name);
             pod.annotate(GATED, gate.map(str::to_owned));
             (pod, 1)

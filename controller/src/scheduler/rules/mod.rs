@@ -117,6 +117,10 @@ impl Rules {
         self.site.is_some() || !self.variables.is_empty()
     }
 
+    pub(super) fn has_preferences(&self) -> bool {
+        !self.preferred.is_empty()
+    }
+
     /// The sum of the weights of the preferred terms that the node meets.
     pub(super) fn liking(&self, name: &NodeName, node: &NodeView) -> i64 {
         let met = self.preferred.iter().filter(|(_, term)| term.matches(name, &node.labels));

@@ -44,7 +44,7 @@ const DIFFERENCES: &[(&str, &str, &str)] = &[
 const WINDOW: usize = 128 << 10;
 const SMALL_WINDOW: usize = 4 << 10;
 
-static STOCK: LazyLock<Stock> = LazyLock::new(|| Stock::compile(&wasm("sockets"), false));
+static STOCK: LazyLock<Stock> = LazyLock::new(|| Stock::compile(&wasm("sockets")));
 
 async fn on_stock(line: &str) -> String {
     let stdout = MemoryOutputPipe::new(1 << 20);

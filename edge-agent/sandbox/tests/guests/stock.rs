@@ -4,7 +4,7 @@
 use std::net::SocketAddr;
 
 use wasmtime::component::{Component, Linker, ResourceTable};
-use wasmtime::{Config, Engine, Store};
+use wasmtime::{Engine, Store};
 use wasmtime_wasi::p2::bindings::CommandPre;
 use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
 use wasmtime_wasi::sockets::SocketAddrUse;
@@ -22,9 +22,8 @@ impl WasiView for Host {
 pub(crate) struct Stock(CommandPre<Host>);
 
 impl Stock {
-    /// With epoch checks, the epoch never comes.
-    pub(crate) fn compile(wasm: &[u8], has_epoch_checks: bool) -> Self {
-        let engine = Engine::new(Config::new().epoch_interruption(has_epoch_checks)).unwrap();
+    pub(crate) fn compile(wasm: &[u8]) -> Self {
+        let engine = Engine::default();
         let mut linker = Linker::new(&engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker).unwrap();
         let component = Component::new(&engine, wasm).unwrap();
@@ -41,7 +40,6 @@ impl Stock {
             Box::pin(std::future::ready(stays_on_loopback(address, purpose)))
         });
         let mut store = Store::new(self.0.engine(), Host(wasi.build(), ResourceTable::new()));
-        store.set_epoch_deadline(1);
         let command = self.0.instantiate_async(&mut store).await.unwrap();
         command.wasi_cli_run().call_run(&mut store).await.unwrap().unwrap();
     }

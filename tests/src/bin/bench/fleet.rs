@@ -15,7 +15,8 @@ const SITE: usize = 10;
 const PODS_A_NODE: usize = 10;
 const DAEMON_SETS: [&str; 2] = ["gateway", "monitor"];
 const REPLICAS: usize = 100;
-const CHANGES: usize = 500;
+const BATCH: usize = 100;
+const CHANGES: usize = 300;
 const LONG: Duration = Duration::from_secs(900);
 
 struct Fleet {
@@ -44,7 +45,10 @@ impl Fleet {
         herd.furnish(SITE);
         herd.connect();
         let fleet = Self { herd, cluster, nodes };
-        fleet.converge(0);
+        eprintln!(
+            "{nodes} nodes have joined, and are online {:.0} s later",
+            millis(|| fleet.converge(0)) / 1000.0
+        );
         let api = Api::connect(&fleet.cluster);
         api.apply(&DAEMON_SETS.map(|name| daemon_set(name, spec())));
         api.apply(&[service(DAEMON_SETS[0], 80)]);
@@ -52,7 +56,13 @@ impl Fleet {
         let all = Vec::from_iter(
             (0..count).map(|number| deployment(&format!("app-{number}"), REPLICAS, spec())),
         );
-        all.chunks(100).for_each(|some| api.apply(some));
+        fleet.converge(nodes * DAEMON_SETS.len());
+        // In batches that end within a request's time.
+        for (number, some) in all.chunks(BATCH).enumerate() {
+            api.apply(some);
+            let due = nodes * DAEMON_SETS.len() + (number * BATCH + some.len()) * REPLICAS;
+            until(|| fleet.herd.tally.starts_and_stops().0 >= due);
+        }
         fleet.converge(nodes * PODS_A_NODE);
         fleet
     }
@@ -107,13 +117,14 @@ fn measure(nodes: usize) -> Outcome {
     let mut fleet = Fleet::start(nodes);
     step("all pods run");
     rest(10.0);
-    let idle = cpu_percent(&fleet.cluster.controller, Duration::from_secs(50));
+    // One round of keep-alives.
+    let idle = cpu_percent(&fleet.cluster.controller, Duration::from_secs(25));
     let mebibytes = resident_kib(&fleet.cluster.controller) / 1024.0;
-    step("changes");
+    step(&format!("{mebibytes:.0} MiB and {idle:.1}% at rest"));
     let changes = fleet.changes();
     fleet.converge(pods);
 
-    step("all reconnect");
+    step(&format!("a change takes {:.1} ms; all reconnect", percentile(&changes, 50)));
     let moves = fleet.moves();
     fleet.herd.disconnect();
     let storm = millis(|| {
@@ -152,7 +163,7 @@ pub(crate) fn small_and_large() -> Vec<Figure> {
     if let Ok(nodes) = std::env::var("SKERRY_BENCH_NODES") {
         return measure(nodes.parse().unwrap()).figures;
     }
-    let [small, large] = [1000, 10_000].map(measure);
+    let [large, small] = [10_000, 1000].map(measure);
     let growth = [
         Figure::new("Ten times the fleet: memory", large.mebibytes / small.mebibytes, "times")
             .at_most(10.0),

@@ -54,7 +54,7 @@ impl StockGuest {
 }
 
 fn compile() -> Stock {
-    Stock::compile(&std::fs::read(prebuilt_guest("sockets")).unwrap(), false)
+    Stock::compile(&std::fs::read(prebuilt_guest("sockets")).unwrap())
 }
 
 /// Returns the pod's address.

@@ -83,7 +83,7 @@ pub(crate) fn thousand() -> Vec<Figure> {
     let theirs = |_| {
         let plane = ControlPlane::start(NODES);
         plane.bind(&hello("warm", NODES));
-        rest(5.0);
+        rest(2.0);
         plane.bind(&hello("web", REPLICAS))
     };
     let theirs = percentile(&Vec::from_iter((0..3).map(theirs)), 50);

@@ -1,9 +1,12 @@
 //! Kubernetes' whole control plane, with its rate limits lifted, and nodes that have no kubelet.
 
-use serde_json::{Value, json};
-use skerry_tests::{Kubernetes, Process, Scratch, eventually, program, run};
+use std::net::SocketAddr;
 
-use crate::meter::{millis, until};
+use serde_json::{Value, json};
+use skerry_tests::{Kubernetes, Process, Scratch, eventually, http, program, run};
+
+use crate::api::{DEPLOYMENTS, PODS};
+use crate::meter::{millis, rest, until};
 
 const UNLIMITED: &str =
     "--kube-api-qps=100000 --kube-api-burst=100000 --leader-elect=false --secure-port=0";
@@ -45,29 +48,30 @@ impl ControlPlane {
         run(kubectl.arg(Kubernetes::CONFIG).args(arguments.split(' ')), input.to_string()).result()
     }
 
-    /// The milliseconds from the answer to its creation until all its pods have a node.
+    /// The milliseconds until all its pods have a node. It asks little, since a watch would cost the server.
     pub(crate) fn bind(&self, deployment: &Value) -> f64 {
-        let (name, count) = (
-            deployment["metadata"]["name"].as_str().unwrap(),
-            deployment["spec"]["replicas"].as_u64().unwrap(),
-        );
-        let path = format!(
-            "{}?watch=1&labelSelector=app%3D{name}&fieldSelector=spec.nodeName%21%3D",
-            crate::api::PODS
-        );
-        let watch = self.scratch.spawn_with(
-            name,
-            program("kubectl").unwrap(),
-            &format!("{} get --raw {path}", Kubernetes::CONFIG),
-        );
-        self.kubectl(&format!("create --raw {} -f -", crate::api::DEPLOYMENTS), deployment)
-            .unwrap();
+        let proxy = SocketAddr::from((self.scratch.new_address(), 8001));
+        let arguments =
+            format!("{} proxy --address={} --accept-hosts=.*", Kubernetes::CONFIG, proxy.ip());
+        let _proxy = self.scratch.spawn_with("proxy", program("kubectl").unwrap(), &arguments);
+        eventually("the proxy answers", || http::get(proxy, "/readyz"));
+        let get = |path: &str| {
+            rest(0.05);
+            serde_json::from_str::<Value>(&http::get(proxy, path).unwrap()).unwrap()
+        };
+        let own = format!("{DEPLOYMENTS}/{}", deployment["metadata"]["name"].as_str().unwrap());
         millis(|| {
+            let json = ["Content-Type: application/json"];
+            assert_eq!(
+                http::request_with(proxy, "POST", DEPLOYMENTS, &json, &deployment.to_string())
+                    .unwrap()
+                    .status,
+                201
+            );
+            until(|| get(&own)["status"]["replicas"] == deployment["spec"]["replicas"]);
             until(|| {
-                // The log is megabytes.
-                std::thread::sleep(std::time::Duration::from_millis(25));
-                watch.log().matches(r#"{"type":"ADDED""#).count() as u64 == count
-            })
+                get(&format!("{PODS}?fieldSelector=spec.nodeName%3D&limit=1"))["items"] == json!([])
+            });
         })
     }
 }

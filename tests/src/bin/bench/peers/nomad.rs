@@ -1,6 +1,8 @@
 //! A Nomad server and a client with `raw_exec`, with tokens on and nothing that looks outward.
 
 use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 use skerry_tests::{Process, Scratch, ensure, eventually, http, program};
@@ -10,7 +12,7 @@ pub(crate) struct Nomad {
     pub server: Process,
     api: SocketAddr,
     token: String,
-    _scratch: Scratch,
+    scratch: Scratch,
 }
 
 impl Nomad {
@@ -47,8 +49,7 @@ impl Nomad {
         let client = json!({
             "enabled": true, "servers": [hub], "network_interface": "lo", "cpu_total_compute": 8000, "options": options,
         });
-        let nomad =
-            Self { client: start("client", node, client), server, api, token, _scratch: scratch };
+        let nomad = Self { client: start("client", node, client), server, api, token, scratch };
         eventually("Nomad's client is ready", || {
             let (nodes, _) = nomad.call("GET", "/v1/nodes", "");
             ensure(
@@ -101,5 +102,21 @@ impl Nomad {
     pub(crate) fn stop(&self, name: &str) {
         self.call("DELETE", &format!("/v1/job/{name}"), "");
         self.wait_for(name, 0);
+    }
+}
+
+impl Drop for Nomad {
+    /// The client mounts two directories for each task, and leaves them.
+    fn drop(&mut self) {
+        self.client.kill();
+        let (mounts, own) =
+            (std::fs::read_to_string("/proc/mounts").unwrap(), self.scratch.path("client"));
+        for place in mounts
+            .lines()
+            .filter_map(|it| it.split(' ').nth(1))
+            .filter(|it| Path::new(it).starts_with(&own))
+        {
+            let _ = Command::new("umount").arg(place).status();
+        }
     }
 }
