@@ -2,14 +2,7 @@
 
 use serde_json::Value;
 use skerry_objects::Kind;
-
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub(crate) fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
+pub(crate) use skerry_objects::json::{list, plain, text};
 
 pub(crate) fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
@@ -17,15 +10,6 @@ pub(crate) fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> 
 
 pub(crate) fn number(value: &Value) -> i64 {
     value.as_i64().unwrap_or_default()
-}
-
-/// A string as it is, nothing for null, and anything else as JSON.
-pub(crate) fn plain(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Null => String::new(),
-        other => other.to_string(),
-    }
 }
 
 /// `a=1`, `b=2` for a map of labels.

@@ -6,9 +6,11 @@ mod client;
 mod config;
 mod files;
 mod json;
+mod new;
 mod output;
 mod readiness;
 mod server;
+mod signal;
 mod wasm;
 
 use std::process::ExitCode;
@@ -18,7 +20,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use rustix::process::Signal;
 use skerry_agent::compiler;
-use skerry_agent::settings::Settings;
+use skerry_agent::settings::{Completion, Settings};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -32,11 +34,12 @@ const SETTINGS: Settings = Settings {
     commands: &["controller"],
     prefix: "SKERRY_CONTROLLER_",
     default_file: "/etc/skerry/controller.toml",
+    examples: include_str!("examples.txt"),
 };
 
 /// Runs WebAssembly pods on small, distant devices, from Kubernetes manifests.
 #[derive(Parser)]
-#[command(name = "skerry", version, after_help = "To see it work: skerry dev --demo")]
+#[command(name = "skerry", version)]
 struct Cli {
     #[command(flatten)]
     options: config::Options,
@@ -48,6 +51,8 @@ struct Cli {
 enum Command {
     /// Run a whole cluster on this machine
     Dev(server::dev::Args),
+    /// Start a project that builds and deploys as it is
+    New(new::Args),
     /// Run the controller of a fleet, with its MQTT broker
     Controller(server::controller::Args),
     /// Bring back a controller from a backup, and list what its devices would stop
@@ -56,6 +61,8 @@ enum Command {
     Downgrade(server::downgrade::Args),
     #[command(flatten)]
     Client(client::Command),
+    /// Print the script that has a shell complete commands and flags
+    Completion(Completion),
     #[command(hide = true)]
     Compile(compiler::ChildArgs),
 }
@@ -77,6 +84,8 @@ fn main() -> ExitCode {
     };
     output::conclude(match command {
         Command::Compile(args) => return compiler::child_main(args),
+        Command::Completion(it) => output::print(it.script(SETTINGS.command::<Cli>())),
+        Command::New(args) => new::run(&args),
         Command::Dev(args) => run(server(), server::dev::run(args)),
         Command::Controller(args) => run(server(), server::controller::run(args)),
         Command::Restore(args) => run(server(), server::restore::run(args)),
@@ -102,6 +111,11 @@ mod tests {
     use clap::CommandFactory;
 
     use super::*;
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_parses() {
+        assert_eq!(SETTINGS.faults_of_examples::<Cli>(), [""; 0]);
+    }
 
     #[test]
     fn takes_the_spellings_of_kubectl() {

@@ -1,19 +1,15 @@
 //! The names in a controller's data directory, and the lock on it.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use skerry_io::files;
-use skerry_objects::manifest;
 
+use crate::error::StartError;
 use crate::images::Blobs;
-use crate::server::StartError;
 use crate::store::{Location, SECRETS_KEY, SharedStore, StoreError, Term};
-
-/// Hundreds of keys, and little enough that a wrong path costs nothing.
-const MAX_KEY_FILE_BYTES: u64 = 64 << 10;
 
 pub(crate) const KEYS: &str = "cluster.keys";
 pub(crate) const IMAGES: &str = "images";
@@ -59,17 +55,6 @@ pub(crate) struct DataDir {
 
 pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
     move |source| StartError::File { path: path.to_owned(), source }
-}
-
-/// A key file, in whatever encoding an editor or a shell saved it.
-pub(crate) fn read_text(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    if File::open(path)?.take(MAX_KEY_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64
-        > MAX_KEY_FILE_BYTES
-    {
-        return Err(io::Error::other("it is far too large for a key"));
-    }
-    manifest::to_text(&bytes).map_err(|_| io::Error::other("it is not text in UTF-8 or UTF-16"))
 }
 
 impl DataDir {

@@ -101,5 +101,5 @@ pub(crate) fn expire(state: &mut State, revision: u64) -> Result<(), Status> {
     let due =
         oldest_first.take_while(|(index, (written, _))| *index < excess || **written <= revision);
     let due: Vec<Key> = due.map(|(_, (_, key))| key.clone()).collect();
-    due.iter().try_for_each(|key| crate::api::remove_object(state, key))
+    due.iter().try_for_each(|key| crate::state::remove::remove_object(state, key))
 }

@@ -1,7 +1,7 @@
 //! Starts a controller: its keys, store, broker, gateway and HTTPS door.
 
 mod config;
-mod error;
+mod standby;
 
 use std::io;
 use std::net::SocketAddr;
@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 pub use self::config::{Config, OutsideBroker, REPLACE_AFTER};
-pub use self::error::StartError;
+use crate::access::Logins;
 use crate::addresses::Addresses;
 use crate::api::{Api, Pace};
 use crate::audit::{Audit, Origin};
@@ -29,16 +29,19 @@ use crate::data_dir::{DataDir, at};
 use crate::directory::Directory;
 use crate::effects::Effects;
 use crate::engine::{self, Engine};
+use crate::error::StartError;
 use crate::gateway::{self, GatewayHandle};
 use crate::images::{Parcels, Registries, Signers};
 use crate::trust::Desk;
-use crate::{broker, https, standby};
+use crate::{broker, https};
 
 /// Packets that may wait for the broker: an assignment and a site for every node of a large fleet.
 const SEND_QUEUE: usize = 32_768;
 const IN_FLIGHT: u16 = 1024;
 const KEEP_ALIVE: Duration = Duration::from_secs(25);
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+/// The first broker of a list may have died with the last leader.
+const TAKE_OVER_WITHIN: Duration = Duration::from_secs(4);
 
 pub struct Controller {
     admin_conf: PathBuf,
@@ -77,7 +80,9 @@ impl Controller {
         let signers = Signers::read(&config.image_keys)?;
         let mut data = DataDir::create(dir)?;
         if let Some(store) = &config.store {
-            data = standby::wait(data, store.clone()).await?;
+            // A standby that is set up wrongly says so now.
+            config.outside_broker.as_ref().map(outside_reach).transpose()?;
+            data = standby::wait(data, store.clone(), config.secrets_key.clone()).await?;
         }
         data.check()?;
         let keys_error = |source| StartError::Keys { path: data.keys.clone(), source };
@@ -150,7 +155,9 @@ impl Controller {
             url: url.expose().to_owned(),
             trust: reach.trust.clone(),
         };
+        let is_plain = config.plain_on_loopback && door.bound.ip().is_loopback();
         let api = Api {
+            logins: Logins::new(directory.clone()),
             engine,
             gateway,
             blobs,
@@ -169,6 +176,7 @@ impl Controller {
                 devices: access(&reach.devices),
                 users: access(&reach.users),
                 server: door.url.clone(),
+                dashboard: door.url.replacen("https", if is_plain { "http" } else { "https" }, 1),
                 unadvertised: reach.bound.filter(|_| config.advertise.is_none()),
                 changing: Default::default(),
             }),
@@ -191,7 +199,7 @@ impl Controller {
             login: Login::Certificate(certificate),
             client_id: authority.client_id(),
             keep_alive: KEEP_ALIVE,
-            timeout: CONNECT_WITHIN,
+            timeout: if config.store.is_some() { TAKE_OVER_WITHIN } else { CONNECT_WITHIN },
             will_topic: topics.topic(&Route::Controller),
             subscriptions: vec![topics.all_up(), topics.all_apply()],
             queue: SEND_QUEUE,
@@ -209,7 +217,11 @@ impl Controller {
         api.trust.write_admin_files()?;
         let to_broker = outside.is_none().then_some(to_broker);
         let behind = https::Door::new(api.clone(), directory.clone(), config.limits, to_broker);
-        controller.tasks.spawn(https::serve(door.listener, door.tls, behind));
+        controller.tasks.spawn(https::serve(
+            door.listener,
+            https::Wrapping { tls: door.tls, is_optional: is_plain },
+            behind,
+        ));
 
         let options = gateway::Options {
             dial,

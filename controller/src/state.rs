@@ -1,5 +1,8 @@
 //! The cluster as the API and the reconcilers share it: the store, its view and the work queue.
 
+pub(crate) mod allocate;
+pub(crate) mod remove;
+
 use std::ops::ControlFlow;
 
 use serde_json::{Value, json};
@@ -45,14 +48,10 @@ impl State {
             store.parse(bytes).iter().for_each(|definition| catalog.add(definition));
             ControlFlow::Continue(())
         });
-        let _ = store.scan("", None, |row, bytes| {
-            if let Some(key) = Key::from_row(row).or_else(|| Key::from_custom_row(row, &catalog)) {
-                let Ok(object) = store.parse(bytes) else { return ControlFlow::Break(()) };
-                view.update(&key, Some(&object), None);
-                wake::after_change(&view, &key, None, &mut queue);
-                garbage::after_change(&view, &catalog, &key, None, &mut queue);
-            }
-            ControlFlow::Continue(())
+        let _ = store.each_object(&catalog, |key, object| {
+            view.update(key, Some(object), None);
+            wake::after_change(&view, key, None, &mut queue);
+            garbage::after_change(&view, &catalog, key, None, &mut queue);
         });
         Self {
             store,

@@ -1,5 +1,7 @@
 //! Puts an agent together from its parts.
 
+mod hello;
+
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
@@ -13,12 +15,12 @@ use skerry_sandbox::{Options, Proxy, Sandbox};
 use tokio::sync::{Notify, mpsc, watch};
 use tracing::Instrument;
 
+use crate::agent::hello::hello;
 use crate::board::Board;
 use crate::cache::Cache;
 use crate::carried::Carrier;
 use crate::clock::{Clock, TimeOfDay, seconds};
 use crate::data_dir::DataDir;
-use crate::hello::hello;
 use crate::host::Host;
 use crate::identity::{self, Member};
 use crate::images::Images;

@@ -8,9 +8,9 @@ use tokio::sync::Notify;
 
 use crate::clock::{Clock, moment};
 use crate::events::{Events, Severity};
-use crate::gates::Closed;
 use crate::ledger::Pod;
-use crate::task::lock;
+use crate::planner::gates::Closed;
+use skerry_io::lock;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Snapshot {

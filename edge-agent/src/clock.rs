@@ -8,7 +8,7 @@ use rustix::time::{ClockId, clock_gettime};
 use skerry_protocol::status::Moment;
 use tokio::time::Instant;
 
-use crate::task::lock;
+use skerry_io::lock;
 
 /// Timers stand still while the device is suspended, so one that must not is looked at this often.
 const SUSPEND_CHECK: Duration = Duration::from_millis(500);

@@ -11,9 +11,10 @@ use skerry_protocol::{Identity, Rejection};
 use skerry_sandbox::{Floor, Layout, Target};
 
 use crate::data_dir::{IDENTITY, entries};
+use crate::identity::join;
 use crate::images::size;
 use crate::link::{CONNECT_WITHIN, keep_alive};
-use crate::{AgentError, RunArgs, confine, identity, join, machine, vitals};
+use crate::{AgentError, RunArgs, confine, identity, machine, vitals};
 
 /// The start of 2026, before which there was no Skerry.
 const EARLIEST: Duration = Duration::from_secs(1_767_225_600);

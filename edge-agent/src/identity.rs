@@ -2,6 +2,7 @@
 
 pub(crate) mod brokers;
 mod file;
+pub(crate) mod join;
 mod member;
 
 use std::path::{Path, PathBuf};
@@ -15,9 +16,10 @@ use self::file::{IdentityFile, Membership, Rotations, load, save};
 pub(crate) use self::member::Member;
 use crate::clock::Clock;
 use crate::data_dir::DataDir;
-use crate::join::{Applicant, Patience};
+use crate::identity::join::Applicant;
+use crate::identity::join::Patience;
 use crate::link::Health;
-use crate::{AgentError, RunArgs, join, machine, settings, systemd};
+use crate::{AgentError, RunArgs, machine, settings, systemd};
 
 /// What images of operating systems call a board until someone names it.
 const STOCK_HOST_NAMES: [&str; 6] =

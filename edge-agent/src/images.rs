@@ -20,12 +20,13 @@ use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::link::Uplink;
 use crate::peers::Peers;
-use crate::task::{Task, blocking, lock};
+use crate::task::{Task, blocking};
 use crate::{Compile, RunArgs, compiler, machine};
 pub(crate) use ahead::Engine;
 use prepare::Job;
 pub(crate) use prepare::{Failure, size};
 pub(crate) use shelf::Shelf;
+use skerry_io::lock;
 
 /// Two, so that a small image need not wait for a large one. More would only share the link.
 const DOWNLOADS_AT_ONCE: usize = 2;

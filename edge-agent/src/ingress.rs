@@ -23,10 +23,10 @@ use tokio::time::timeout;
 
 use crate::RunArgs;
 use crate::ledger::Verified;
-use crate::task::lock;
 use headers::{Client, Scheme};
 pub(crate) use port::{Port, plain, server};
 use proxy::Proxy;
+use skerry_io::lock;
 use tls::Certificates;
 
 /// At each of the two ports. Each takes a descriptor, and up to about 200 KiB while data flows.

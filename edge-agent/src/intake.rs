@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
-use skerry_protocol::assignment::Assignment;
 use skerry_protocol::{Backoff, Digest};
 use tokio::sync::watch;
 
-use crate::ledger::{Documents, Verified};
+use crate::ledger::Delivery;
+use crate::ledger::Documents;
 use crate::link::{FetchError, Inbox, Uplink};
 
 /// Most documents are one chunk, so fetching several at once hides the round trips.
@@ -19,13 +19,6 @@ const AT_ONCE: usize = 8;
 const MAX_DOCUMENT_BYTES: usize = skerry_protocol::session::MAX_MESSAGE_BYTES;
 /// A document that is missing means that a newer assignment is on its way.
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
-
-/// An assignment with every document that it names.
-#[derive(Clone)]
-pub(crate) struct Delivery {
-    pub(crate) assignment: Arc<Verified<Assignment>>,
-    pub(crate) documents: Documents,
-}
 
 /// `documents` are those in the cache. A newer assignment supersedes one that is still being
 /// fetched, and inherits what has arrived.

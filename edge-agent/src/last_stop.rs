@@ -11,7 +11,8 @@ use skerry_protocol::status::Cause;
 use crate::data_dir::open_private;
 use crate::machine;
 use crate::sealed_file::{self, Stored};
-use crate::task::{blocking, lock};
+use crate::task::blocking;
+use skerry_io::lock;
 
 /// Who told the agent to stop.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 //! All that the node remembers across a reboot, and how a new assignment changes it. Pure.
 
 mod catalog;
+pub(crate) mod outcome;
 #[cfg(test)]
 mod tests;
 mod verified;
@@ -19,7 +20,6 @@ use skerry_protocol::site::Site;
 use skerry_protocol::{Digest, NodeName, PodUid, decode, encode};
 
 use crate::cache::Rows;
-use crate::intake::Delivery;
 use crate::pod::Outcome;
 pub(crate) use catalog::{Catalog, Entry, Pod};
 pub(crate) use verified::{Addressed, Unverified, Verified};
@@ -45,6 +45,13 @@ pub(crate) enum Turn {
     Settled,
     /// For this reason, the earlier version runs.
     Failed(String),
+}
+
+/// An assignment with every document that it names.
+#[derive(Clone)]
+pub(crate) struct Delivery {
+    pub(crate) assignment: Arc<Verified<Assignment>>,
+    pub(crate) documents: Documents,
 }
 
 #[derive(Debug, Clone, Default)]

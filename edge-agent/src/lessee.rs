@@ -9,9 +9,11 @@ use skerry_protocol::{PodUid, Up};
 use tokio::sync::Notify;
 
 use crate::clock::Clock;
-use crate::lease::{Lease, Leases, Terms};
 use crate::link::Uplink;
-use crate::task::lock;
+use crate::planner::lease::Lease;
+use crate::planner::lease::Leases;
+use crate::planner::lease::Terms;
+use skerry_io::lock;
 
 pub(crate) struct Lessee {
     clock: Clock,

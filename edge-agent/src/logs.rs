@@ -18,10 +18,11 @@ use crate::clock::Clock;
 use crate::data_dir::file_name;
 use crate::ledger::Pod;
 use crate::sealed_file::{self, Stored};
-use crate::task::{blocking, lock};
+use crate::task::blocking;
 use outlet::Tap;
 pub(crate) use outlet::{Destination, Outlet};
 use ring::Ring;
+use skerry_io::lock;
 
 /// What is saved of a container that crashed or finished. It has room for a backtrace.
 const TAIL_BYTES: u64 = 16 << 10;

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
-use skerry_agent::settings::Settings;
+use skerry_agent::settings::{Completion, Settings};
 use skerry_agent::upgrade::{self, Launch, Role};
 use skerry_agent::{AgentError, LocalCommand, ResetArgs, RunArgs, Shutdown, compiler, systemd};
 use tokio::signal::unix::{SignalKind, signal};
@@ -28,6 +28,7 @@ const SETTINGS: Settings = Settings {
     ],
     prefix: "SKERRY_",
     default_file: "/etc/skerry/agent.toml",
+    examples: include_str!("examples.txt"),
 };
 
 /// Runs the pods that a Skerry controller assigns to this device.
@@ -49,6 +50,8 @@ enum Command {
     Reset(ResetArgs),
     #[command(flatten)]
     Local(LocalCommand),
+    /// Print the script that has a shell complete commands and flags
+    Completion(Completion),
     #[command(hide = true)]
     Compile(compiler::ChildArgs),
 }
@@ -58,6 +61,10 @@ type Outcome = Result<(), Box<dyn Error>>;
 fn main() -> ExitCode {
     let outcome = match SETTINGS.parse().unwrap_or_else(despite) {
         Command::Compile(args) => return compiler::child_main(args),
+        Command::Completion(it) => {
+            say(&it.script(SETTINGS.command::<Command>()));
+            Ok(())
+        }
         Command::Run(args) => as_owner(&args.data_dir).and_then(|()| run(*args)),
         Command::Join { token, args } => join(RunArgs { join: token.or(args.join), ..*args }),
         Command::Doctor(args) => doctor(&args),
@@ -216,5 +223,10 @@ mod tests {
         };
         let flags = ["--metered", "--metered=5", "--metered=4", "--metered=3601", "--name=n"];
         assert_eq!(flags.map(metered), [Some(270), Some(5), None, None, None]);
+    }
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_parses() {
+        assert_eq!(SETTINGS.faults_of_examples::<Command>(), [""; 0]);
     }
 }

@@ -20,9 +20,9 @@ use tokio::time::timeout;
 
 use crate::ingress::{Port, plain, server};
 use crate::queries::Queries;
-use crate::task::lock;
 use crate::{RunArgs, machine};
 use page::Readings;
+use skerry_io::lock;
 
 /// Each holds a page in memory. More wait their turn.
 const MAX_SCRAPERS: usize = 8;

@@ -2,10 +2,12 @@
 //! pods into line with the ledger.
 
 mod eraser;
+mod eviction;
 mod judge;
 mod pace;
 mod pods;
 mod reserve;
+mod services;
 pub(crate) mod simulation;
 mod space;
 mod store;
@@ -23,14 +25,15 @@ use crate::board::Snapshot;
 use crate::cache::Cache;
 use crate::events::Severity;
 use crate::images::Images;
-use crate::intake::Delivery;
+use crate::ledger::Delivery;
 use crate::ledger::{Catalog, Entry, Ledger, Verified};
 use crate::link::Inbox;
+use crate::machine;
+use crate::node::services::Services;
+use crate::planner::standby;
+use crate::planner::survey::is_finished;
 use crate::pod::{Context, Outcome, Report};
-use crate::services::Services;
-use crate::survey::is_finished;
 use crate::task::blocking;
-use crate::{eviction, machine, standby};
 use eraser::Eraser;
 use judge::{Judge, Senses};
 use pace::Pace;

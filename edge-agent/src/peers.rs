@@ -29,12 +29,13 @@ use skerry_protocol::tunnel::Dial;
 use skerry_protocol::{Digest, NodeName};
 use tokio::sync::mpsc;
 
-use crate::task::{Complaint, lock};
+use crate::task::Complaint;
 pub(crate) use line::read;
 pub(crate) use lookout::Lookout;
 use peer::Peer;
 use post::Post;
 pub(crate) use relay::Relay;
+use skerry_io::lock;
 
 /// For a `--host-address` that the device does not have yet.
 const BIND_AGAIN: Duration = Duration::from_secs(5);

@@ -1,5 +1,11 @@
 //! Decides what each pod should be doing. Pure, and a function of the present state only.
 
+pub(crate) mod gates;
+pub(crate) mod lease;
+pub(crate) mod standby;
+pub(crate) mod survey;
+pub(crate) mod updates;
+
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 

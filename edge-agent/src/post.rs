@@ -18,10 +18,11 @@ use tokio::sync::Notify;
 use crate::board::Board;
 use crate::clock::{Clock, TimeOfDay};
 use crate::events::Severity;
-use crate::task::{Complaint, blocking, lock};
+use crate::task::{Complaint, blocking};
 use listeners::Listeners;
 pub(crate) use outbox::Figures;
 use outbox::{Letter, Outbox, SETTLE_EVERY};
+use skerry_io::lock;
 
 pub(crate) struct Post {
     clock: Clock,

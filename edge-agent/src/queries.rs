@@ -16,8 +16,8 @@ use crate::board::{Board, Snapshot};
 use crate::host::Host;
 use crate::link::Health;
 use crate::pod::Roster;
-use crate::task::lock;
 use crate::{logging, machine};
+use skerry_io::lock;
 
 /// Processor time is sampled at both ends of a window, so nothing is measured while nobody asks.
 /// The last question's sample opens it if that is of this age. An autoscaler asks every 15 s, and so

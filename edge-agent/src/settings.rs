@@ -4,6 +4,7 @@
 //! meets the same checks, and a new flag is a variable and a key at once.
 
 mod file;
+mod help;
 
 use std::error::Error;
 use std::ffi::OsString;
@@ -14,6 +15,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Command, Parser, value_parser};
 
 pub(crate) use file::read_text;
+pub use help::Completion;
 
 /// The flag that names the file.
 const FILE_FLAG: &str = "settings";
@@ -25,6 +27,8 @@ pub struct Settings {
     pub prefix: &'static str,
     /// Read if it is there, unless another is named.
     pub default_file: &'static str,
+    /// For `--help`: pairs of lines, a comment and a command. Its words say whose example it is.
+    pub examples: &'static str,
 }
 
 /// The values of one setting, and where they were found.
@@ -59,15 +63,21 @@ impl Settings {
         apart.or_else(joined).or_else(|| std::env::var_os(self.variable(FILE_FLAG))).map(Into::into)
     }
 
+    /// With the flag that names the file, and with the examples.
+    pub fn command<T: Parser>(&self) -> Command {
+        let command = self.commands.iter().fold(T::command(), |command, name| {
+            command.mut_subcommand(name, |subcommand| subcommand.arg(self.file_flag()))
+        });
+        help::with_examples(command, self.examples)
+    }
+
     fn parse_from<T: Parser>(
         &self,
         mut words: Vec<OsString>,
         environment: Environment,
         skips_unknown: bool,
     ) -> Result<T, clap::Error> {
-        let command = self.commands.iter().fold(T::command(), |command, name| {
-            command.mut_subcommand(name, |subcommand| subcommand.arg(self.file_flag()))
-        });
+        let command = self.command::<T>();
         let added = self
             .missing_flags(&command, &words, environment, skips_unknown)
             .map_err(|why| clap::Error::raw(ErrorKind::InvalidValue, why + "\n"))?;

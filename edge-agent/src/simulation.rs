@@ -17,7 +17,7 @@ use crate::link::simulation::Link;
 pub use crate::link::state::{Input as LinkInput, LinkState, Output as LinkOutput};
 use crate::node::simulation::Node;
 use crate::planner::Readiness;
-pub use crate::standby::Sight;
+pub use crate::planner::standby::Sight;
 
 /// What the cache holds.
 pub type Rows = std::collections::BTreeMap<String, bytes::Bytes>;

@@ -1,7 +1,5 @@
 //! Small helpers for tasks and locks.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use tokio::task::{JoinError, JoinHandle};
 use tracing::{Instrument, Span};
 
@@ -38,11 +36,6 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
             Err(_) => std::future::pending().await,
         },
     }
-}
-
-/// Every critical section in this crate leaves its data whole, so a poisoned lock is still good.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The ways in which one fault shows itself. A log that told of more would wear the card.

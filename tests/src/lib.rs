@@ -18,6 +18,7 @@ pub mod manifest;
 pub mod netns;
 
 mod addresses;
+mod browser;
 mod client;
 mod cluster;
 mod fake_clock;
@@ -34,6 +35,7 @@ mod proxy;
 mod scratch;
 mod small_disk;
 
+pub use browser::Browser;
 pub use client::Client;
 pub use cluster::{Agent, Cluster};
 pub use fake_clock::FakeClock;

@@ -74,6 +74,16 @@ pub fn loopback_only() -> Option<impl Drop> {
     Some(visit)
 }
 
+/// [`loopback_only`] for a test, which `None` means to skip.
+pub fn apart() -> Option<impl Drop> {
+    let visit = loopback_only();
+    found_or_skipped(
+        "the right to make a network namespace",
+        visit.as_ref().map(|_| Namespace::OWN.into()),
+    );
+    visit
+}
+
 /// A switch. While it exists, the thread that made it is in the switch's namespace.
 pub struct Lan {
     _visit: Visit,

@@ -13,7 +13,7 @@ const EDIT: (&str, &str) = (
     r#""GET" | "HEAD" => (200, format!("{page}method: {}\n", request.method).into_bytes()),"#,
 );
 
-const PROGRAMS: &str = "etcd initdb ip kube-apiserver kube-controller-manager kube-scheduler kubectl \
+const PROGRAMS: &str = "chromedriver chromium etcd initdb ip kube-apiserver kube-controller-manager kube-scheduler kubectl \
     mosquitto nomad postgres psql wrk";
 
 pub(crate) fn run(names: &[&str]) -> Result<()> {

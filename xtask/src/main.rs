@@ -18,7 +18,7 @@ use anyhow::{Result, bail};
 const USAGE: &str = "usage: cargo xtask COMMAND
 
   test [ARGS]     build everything and run every test; ARGS go to `cargo test`
-  bench [NAMES]   measure the release build against its targets
+  bench [NAMES]   measure the release build against its targets and peers; a FILE.svg gets a plot
   simulate [ARGS] run seeded faults in virtual time: --seeds N, --from SEED, --replay SEED, --plant
   fuzz [ARGS]     fuzz the parsers, all at once: --seconds N (600), and the names of some targets
   dist [ARGS]     make tarballs, .deb packages and checksums in target/dist: --target T, --agent-only

@@ -10,6 +10,8 @@ use crate::{dist, tools};
 
 const PROGRAMS: &[&str] = &[
     "busybox",
+    "chromedriver",
+    "chromium",
     "cosign",
     "etcd",
     "git",

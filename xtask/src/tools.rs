@@ -40,6 +40,8 @@ const TOOLS: &[(&str, Source)] = &[
     ("postgres", Source::Debian("postgresql")),
     ("psql", Source::Debian("postgresql")),
     ("docker-registry", Source::Debian("docker-registry")),
+    ("chromium", Source::Debian("chromium")),
+    ("chromedriver", Source::Debian("chromium-driver")),
     ("socat", Source::Debian("socat")),
     ("squid", Source::Debian("squid-openssl")),
     ("faketime", Source::Debian("faketime")),
@@ -105,7 +107,10 @@ pub(crate) fn install(name: &str) -> Result<PathBuf> {
     let program = match (*source, on_system(name).filter(|found| *found != launcher)) {
         (Source::Debian(_), Some(program)) => Ok(program),
         (Source::Debian(package), None) => {
-            environment.push(("LD_LIBRARY_PATH", libraries.display().to_string()));
+            // Chromium needs a library that Debian keeps apart.
+            let paths = [libraries.clone(), libraries.join("pulseaudio")];
+            environment
+                .push(("LD_LIBRARY_PATH", paths.map(|it| it.display().to_string()).join(":")));
             from_debian(&debian, package, name)
         }
         (Source::Qemu(libc, triple), _) => {
@@ -163,7 +168,9 @@ fn from_debian(directory: &Path, package: &str, name: &str) -> Result<PathBuf> {
         [&root, Path::new("/")].map(|root| fs::read_dir(root.join("usr/lib/postgresql")));
     let versions =
         versions.into_iter().flatten().flatten().flatten().map(|it| it.path().join("bin"));
-    let usual = ["usr/bin", "usr/sbin", "bin", "sbin"].map(|place| root.join(place));
+    // Chromium's script in usr/bin works only where it is installed.
+    let usual =
+        ["usr/lib/chromium", "usr/bin", "usr/sbin", "bin", "sbin"].map(|place| root.join(place));
     let mut places = versions.chain(usual).map(|place| place.join(name));
     places.find(|place| place.exists()).with_context(|| format!("{package} does not have it"))
 }

@@ -11,7 +11,7 @@ use super::download::{Download, ensure_replaceable};
 use crate::api::{Api, SKERRY_API};
 use crate::config::Options;
 use crate::output::{count, note, say, size};
-use crate::server::stop_signal;
+use crate::signal::stop_signal;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

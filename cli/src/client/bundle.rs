@@ -15,7 +15,7 @@ use crate::config::Options;
 use crate::files::read_up_to;
 use crate::json::{number, text};
 use crate::output::{Failures, count, note, say, shell_word, size};
-use crate::server::stop_signal;
+use crate::signal::stop_signal;
 
 /// Far more than the status of a full node takes.
 const MAX_STATUS_BYTES: u64 = 1 << 20;

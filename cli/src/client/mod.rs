@@ -6,6 +6,7 @@ mod backup;
 mod brokers;
 mod bundle;
 mod cordon;
+mod dashboard;
 mod delete;
 mod describe;
 mod diff;
@@ -36,6 +37,7 @@ pub(crate) use flags::duration;
 
 use anyhow::Result;
 
+pub(crate) use self::dashboard::link as dashboard_link;
 pub(crate) use self::token::create_token;
 pub(crate) use self::wait::troubles;
 use crate::config::Options;
@@ -46,6 +48,8 @@ pub(crate) enum Command {
     Apply(apply::Args),
     /// Show what `apply` would change. Ends with 0 for nothing, 1 for differences, 2 on an error
     Diff(apply::Manifests),
+    /// Open the dashboard in a browser, by a link that logs you in once
+    Dashboard(dashboard::Args),
     /// List objects
     Get(get::Args),
     /// Show objects in detail, with their events
@@ -113,6 +117,7 @@ impl Command {
         match self {
             Self::Apply(args) => apply::run(args, options).await,
             Self::Diff(manifests) => diff::run(manifests, options).await,
+            Self::Dashboard(args) => dashboard::run(args, options).await,
             Self::Get(args) => get::run(args, options).await,
             Self::Describe(args) => describe::run(args, options).await,
             Self::Logs(args) => logs::run(args, options).await,

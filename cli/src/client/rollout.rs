@@ -6,6 +6,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use skerry_objects::annotations::APPROVED;
+use skerry_objects::annotations::CHANGE_CAUSE;
+use skerry_objects::annotations::REVISION;
 use skerry_objects::patch::PatchType;
 use skerry_objects::{Kind, REVISION_HASH, TEMPLATE_HASH, manifest, waves};
 
@@ -19,8 +21,6 @@ use crate::json::{self, text};
 use crate::output::{Columns, cells, print, say};
 use crate::readiness::{Progress, progress, updates_on_delete};
 
-const REVISION: &str = "deployment.kubernetes.io/revision";
-const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 const PATCH: &str = "$patch";
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 

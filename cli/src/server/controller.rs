@@ -8,8 +8,9 @@ use anyhow::Result;
 use skerry_agent::systemd;
 use skerry_controller::{Config, Controller, Limits, OutsideBroker, SharedStore};
 
-use super::{API_PORT, config, program, shell_path, stop_signal, tell_if_held};
+use super::{API_PORT, config, program, shell_path, tell_if_held};
 use crate::output::say;
+use crate::signal::stop_signal;
 
 /// Before a controller that has failed to lead tries again.
 const OTHERS_FIRST: Duration = Duration::from_secs(1);

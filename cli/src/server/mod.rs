@@ -11,10 +11,8 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
 use skerry_agent::compiler::compile_for;
 use skerry_controller::{CompileJob, Config, Controller, Place};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -35,18 +33,6 @@ fn config(data_dir: PathBuf, mqtt_listen: SocketAddr) -> Config {
         })),
         ..Config::new(data_dir, mqtt_listen, (mqtt_listen.ip(), API_PORT).into())
     }
-}
-
-/// Resolves on SIGINT or SIGTERM, including one that comes before it is awaited.
-pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }
 
 /// Only what goes wrong, unless `SKERRY_LOG` asks for more.

@@ -11,11 +11,12 @@ use skerry_controller::backup::{self, NodePreview};
 use skerry_controller::{Config, Controller, Place};
 use skerry_protocol::api::{Method, Request};
 
-use super::{controller, place_flags, program, resume_command, stop_signal};
+use super::{controller, place_flags, program, resume_command};
 use crate::api::{Api, SKERRY_API};
 use crate::config::Options;
 use crate::files::STDIN;
 use crate::output::{Columns, cells, count, note, say};
+use crate::signal::stop_signal;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::problem::text;
+use crate::json::text;
 use crate::{Kind, Problem, Resource, custom};
 
 /// The built-in resources, and those of the definitions that were added. Cheap to clone.

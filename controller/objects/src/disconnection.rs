@@ -8,7 +8,9 @@ use skerry_protocol::charter::Rollback;
 
 use crate::Kind;
 use crate::annotations::STOP_AFTER_DISCONNECT;
-use crate::problem::{Field, Report, list, text};
+use crate::json::list;
+use crate::json::text;
+use crate::problem::{Field, Report};
 
 /// Kubernetes' taint for a node that it has lost touch with. Tolerating it sets the wait.
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
-use crate::problem::{list, plain};
+use crate::json::list;
+use crate::json::plain;
 
 /// Ranges inside ranges. Printing recurses on them.
 const MAX_DEPTH: usize = 16;

@@ -33,7 +33,7 @@ pub(crate) fn dns_subdomain(text: &str) -> Result<(), &'static str> {
     )
 }
 
-pub(crate) fn service_name(text: &str) -> Result<(), &'static str> {
+pub fn service_name(text: &str) -> Result<(), &'static str> {
     dns_label(text)?;
     ensure(text.starts_with(|c: char| c.is_ascii_lowercase()), "must start with a letter")
 }
@@ -64,6 +64,10 @@ pub(crate) fn label_key(text: &str) -> Result<(), &'static str> {
 
 pub(crate) fn annotation_key(text: &str) -> Result<(), &'static str> {
     label_key(&text.to_ascii_lowercase())
+}
+
+pub fn is_label(key: &str, value: &str) -> bool {
+    label_key(key).and(label_value(value)).is_ok()
 }
 
 pub(crate) fn label_value(text: &str) -> Result<(), &'static str> {

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::json::{list, plain, text};
 use crate::text::{did_you_mean, lookalike_hint, printable, quoted};
 
 /// Nobody reads more, and a reply has to stay small whatever the request held.
@@ -92,25 +93,6 @@ impl<'a> Field<'a> {
 
     pub(crate) fn text(&self) -> &'a str {
         text(self.value)
-    }
-}
-
-/// The string, or an empty one.
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// The list, or an empty one.
-pub(crate) fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A string as it is, nothing for null, and anything else as JSON.
-pub(crate) fn plain(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Null => String::new(),
-        other => other.to_string(),
     }
 }
 

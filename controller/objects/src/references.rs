@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::Kind;
-use crate::problem::list;
+use crate::json::list;
 
 /// Each with the JSON pointer, within the spec, of its name.
 pub fn of(spec: &Value) -> Vec<(Kind, String)> {

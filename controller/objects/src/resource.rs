@@ -8,8 +8,10 @@ use serde_json::{Map, Value, json};
 
 use crate::custom::{self, Version};
 use crate::decode::decode_leniently;
+use crate::json::list;
+use crate::json::text;
 use crate::manifest::{MAX_DEPTH, Size};
-use crate::problem::{Field, Report, list, text};
+use crate::problem::{Field, Report};
 use crate::selector::LabelSelector;
 use crate::table::{self, Heading};
 use crate::{Admitted, Decoded, Kind, Problem, admit};

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::problem::{list, text};
+use crate::json::list;
+use crate::json::text;
 use crate::text::printable;
 use crate::{Kind, Problem};
 
@@ -64,6 +65,10 @@ impl Status {
 
     pub fn not_found(kind: Kind, name: &str) -> Self {
         Self::new(404, "NotFound", format!("{} not found", subject(kind, name))).about(kind, name)
+    }
+
+    pub fn unknown_route() -> Self {
+        Self::new(404, "NotFound", "the server could not find the requested resource")
     }
 
     pub fn already_exists(kind: Kind, name: &str) -> Self {

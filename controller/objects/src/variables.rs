@@ -10,8 +10,9 @@ use serde_json::Value;
 use skerry_protocol::Grant;
 
 use crate::annotations::{EGRESS, NODE_VALUES, PUBLISH, SUBSCRIBE};
+use crate::json::list;
+use crate::json::text;
 use crate::names;
-use crate::problem::{list, text};
 
 const START: &str = "$(node.";
 const NAME: &str = "node.name";

@@ -54,11 +54,14 @@ pub(crate) fn is_forbidden(key: &Key) -> String {
 impl<'a> Action<'a> {
     /// It is read from the path alone, so a route that is added later starts out closed.
     pub(crate) fn of(request: &'a Request) -> Result<Self, Status> {
-        let missing =
-            || Status::new(404, "NotFound", "the server could not find the requested resource");
+        let missing = Status::unknown_route;
         let path = request.path.strip_prefix('/').ok_or_else(missing)?.trim_end_matches('/');
         let parts: Vec<&str> = path.split('/').collect();
         let (action, tail) = match &parts[..] {
+            // It is all the nodes, in short.
+            ["apis", "skerry.dev", "v1", "fleet"] if request.method == Method::Get => {
+                (Resource { plural: "nodes", ..Resource::default() }.to("list"), 0)
+            }
             ["api", _, rest @ ..] if !rest.is_empty() => Self::on_resource(request, "", rest),
             ["apis", group, _, rest @ ..] if !rest.is_empty() => {
                 Self::on_resource(request, group, rest)
@@ -186,6 +189,7 @@ mod tests {
                 "/apis/apps/v1/namespaces/a/deployments/d/scale",
                 "get apps|deployments|scale|a|d",
             ),
+            (Get, "/apis/skerry.dev/v1/fleet?fieldSelector=metadata.name=a", "list |nodes|||"),
             (Get, "/apis/skerry.dev/v1/backup", "export skerry.dev|backup|||"),
         ] {
             assert_eq!(read(method, target).as_deref(), Ok(want), "{target}");

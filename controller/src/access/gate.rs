@@ -1,6 +1,7 @@
 //! What every door asks before a request is served: who is this, and may they?
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use skerry_io::Piece;
 use skerry_objects::{Kind, Status};
@@ -12,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::action::{Action, Resource};
 use super::caller::{ADMIN, AUTHENTICATED, Basis, Caller, account_of};
 use super::tokens::Claims;
-use super::{Index, tokens};
+use super::{Index, LOGINS_PATH, tokens};
 use crate::api::{APPLY_PATH, Api, Reply};
 use crate::directory::{Directory, Pass};
 use crate::state::State;
@@ -49,6 +50,9 @@ impl Api {
                 _ => Err(unauthorized()),
             },
             Proof::Token(token) => {
+                if let Some(session) = self.logins.session(token, Instant::now()) {
+                    return Ok(session);
+                }
                 let claims = tokens::open(token, &self.trust.authority);
                 let claims = Arc::new(claims.map_err(|_| unauthorized())?);
                 let caller = self
@@ -150,6 +154,11 @@ pub(crate) fn authorize(
 ) -> Result<Caller, Status> {
     let (index, mut caller) =
         (&state.view.access, renewed(state, caller).ok_or_else(unauthorized)?);
+    if (request.method, &*request.path) == (Method::Post, LOGINS_PATH) {
+        // The session would outlast the right to impersonate.
+        let why = "a login link is for its own user, and cannot be made as another";
+        return if impersonates(request) { Err(Status::forbidden(why)) } else { Ok(caller) };
+    }
     if impersonates(request) {
         caller = impersonated(index, &caller, request)?;
     }

@@ -7,6 +7,7 @@ mod action;
 mod caller;
 mod gate;
 mod index;
+mod logins;
 mod reviews;
 mod rule;
 mod tokens;
@@ -20,6 +21,7 @@ pub(crate) use self::gate::Proof;
 #[cfg(test)]
 pub(crate) use self::gate::authorize;
 pub(crate) use self::index::Index;
+pub(crate) use self::logins::{LINK_LASTS, LOGINS_PATH, Logins};
 pub(crate) use self::reviews::Question;
 pub(crate) use self::upkeep::{bootstrap, follow_keys, reconcile, wake};
 pub(crate) use self::writes::{may_apply, may_store};

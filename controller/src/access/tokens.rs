@@ -12,10 +12,11 @@ use skerry_protocol::keys::{Signable, Signed};
 use skerry_protocol::{decode, encode};
 
 use super::Caller;
-use crate::api::{Propagation, delete_object};
 use crate::authority::Authority;
 use crate::json::Json;
 use crate::state::State;
+use crate::state::remove::Propagation;
+use crate::state::remove::delete_object;
 use crate::store::Key;
 
 /// Whom a token is for, unless it was asked for another.

@@ -7,10 +7,12 @@ use skerry_protocol::api::Request;
 
 use super::options::DeleteOptions;
 use super::read::{self, Selection};
-use super::remove::{Propagation, delete_object, drop_finalizer};
 use super::save::Call;
 use super::{Reply, body};
 use crate::json::{Json, to_bytes};
+use crate::state::remove::Propagation;
+use crate::state::remove::delete_object;
+use crate::state::remove::drop_finalizer;
 use crate::store::Key;
 use crate::{access, disruption, scheduler};
 

@@ -1,9 +1,10 @@
 //! The API: a verb, a path and a body, as in Kubernetes. Every door hands its requests to
 //! [`Api::call`], which has the core's thread do whatever reads or writes objects.
 
-mod allocate;
 mod apply;
+mod bundles;
 pub(crate) mod connect;
+mod dashboard;
 mod delete;
 pub(crate) mod metrics;
 mod objects;
@@ -11,13 +12,13 @@ mod options;
 mod pace;
 mod pieces;
 mod read;
-mod remove;
 mod repeats;
 mod restore;
 mod route;
 mod save;
 mod scale;
 mod service;
+mod upload;
 mod watch;
 mod write;
 
@@ -31,12 +32,10 @@ use tokio::sync::mpsc;
 
 pub(crate) use pace::Pace;
 pub(crate) use pieces::{PIECE_BYTES, Pieces};
-pub(crate) use remove::{
-    Propagation, add_finalizer, delete_object, drop_finalizer, finalize, remove_object,
-};
-pub(crate) use route::{APPLY_PATH, Route, unknown as unknown_route};
+pub(crate) use route::{APPLY_PATH, Route};
 pub(crate) use scale::scale_to;
 pub(crate) use service::Api;
+pub(crate) use upload::place;
 pub(crate) use watch::Watches;
 
 use crate::access::Caller;

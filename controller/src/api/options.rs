@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use skerry_objects::{Problem, Status, Subject};
 use skerry_protocol::api::{Method, Request};
 
-use super::remove::Propagation;
 use super::{body, number};
 use crate::json::Json;
+use crate::state::remove::Propagation;
 
 /// As in Kubernetes.
 const MAX_MANAGER_BYTES: usize = 128;

@@ -15,7 +15,7 @@ use super::{Content, Reply, number, options};
 use crate::json::to_bytes;
 use crate::state::State;
 use crate::store::{Key, Store};
-use crate::view::View;
+use crate::view::{Entry, View};
 
 /// A page ends once it is this large, so that one list never holds a whole fleet in memory.
 pub(super) const PAGE_BYTES: usize = 1 << 20;
@@ -60,14 +60,19 @@ impl Selection {
         self.fields.exact("metadata.name")
     }
 
-    /// Rules a row out without parsing it, where its name or the labels in the view can.
+    /// Rules a row out without parsing it, where its name or the view can.
     fn skips(&self, view: &View, row: &str) -> bool {
-        if self.labels.is_empty() && self.name().is_none() {
+        let node = self.fields.exact("spec.nodeName").filter(|node| !node.is_empty());
+        if self.labels.is_empty() && self.name().is_none() && node.is_none() {
             return false;
         }
         let Some(key) = Key::parse(row, |_| Some(self.scope.kind)) else { return false };
-        !self.may_match(&key)
-            || view.objects.get(&key).is_some_and(|it| !self.labels.matches(&it.meta.labels))
+        let is_other = |entry: &Entry| {
+            let placed = entry.pod().and_then(|pod| pod.node());
+            !self.labels.matches(&entry.meta.labels)
+                || placed.zip(node).is_some_and(|(placed, node)| placed.as_str() != node)
+        };
+        !self.may_match(&key) || view.objects.get(&key).is_some_and(is_other)
     }
 
     pub(crate) fn matches(&self, object: &[u8]) -> bool {

@@ -50,12 +50,16 @@ impl Route {
             let group = path.strip_prefix("/apis/")?.split('/').next()?;
             Kind::ALL.iter().all(|kind| kind.group() != group).then_some(Self::Custom)
         };
-        Self::find(&Catalog::default(), path).or_else(custom).ok_or_else(unknown)
+        Self::find(&Catalog::default(), path).or_else(custom).ok_or_else(Status::unknown_route)
     }
 
     /// The route with a custom kind in place of [`Route::Custom`].
     pub(crate) fn resolve(self, catalog: &Catalog, path: &str) -> Result<Self, Status> {
-        if self == Self::Custom { Self::find(catalog, path).ok_or_else(unknown) } else { Ok(self) }
+        if self == Self::Custom {
+            Self::find(catalog, path).ok_or_else(Status::unknown_route)
+        } else {
+            Ok(self)
+        }
     }
 
     fn find(catalog: &Catalog, path: &str) -> Option<Self> {
@@ -95,10 +99,6 @@ impl Route {
             _ => None,
         }
     }
-}
-
-pub(crate) fn unknown() -> Status {
-    Status::new(404, "NotFound", "the server could not find the requested resource")
 }
 
 #[cfg(test)]

@@ -7,11 +7,12 @@ use skerry_objects::{Admitted, Kind, Problem, Schema, Status, patch};
 use skerry_protocol::NodeName;
 
 use super::options::Validation;
-use super::{allocate, remove};
 use crate::access::Caller;
 use crate::admission::{self, Write};
 use crate::json::{Json, to_bytes};
 use crate::reconcile::definition;
+use crate::state::allocate;
+use crate::state::remove;
 use crate::state::{State, count_generation, next_generation};
 use crate::store::Key;
 use crate::tenancy::{self, Unsettled};

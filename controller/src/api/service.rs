@@ -9,16 +9,18 @@ use skerry_protocol::Digest;
 use skerry_protocol::api::{Method, Request};
 use tokio::sync::Semaphore;
 
+use super::bundles;
 use super::route::Route;
-use super::{Content, Pace, Reply, body, connect, metrics, number, restore};
-use crate::access::{Caller, Question};
+use super::upload::place;
+use super::{Content, Pace, Reply, body, connect, dashboard, metrics, number, restore};
+use crate::access::{Caller, Logins, Question};
 use crate::audit::{self, Audit, Origin};
 use crate::backup::{self, Backups};
 use crate::engine::Engine;
 use crate::gateway::GatewayHandle;
-use crate::images::{Blobs, Signers, place};
+use crate::images::{Blobs, Signers};
 use crate::trust::{self, Desk};
-use crate::{bundles, upkeep};
+use crate::upkeep;
 
 #[derive(Clone)]
 pub(crate) struct Api {
@@ -36,6 +38,7 @@ pub(crate) struct Api {
     /// One for both doors.
     pub pace: Arc<Pace>,
     pub trust: Arc<Desk>,
+    pub logins: Logins,
 }
 
 impl Api {
@@ -95,6 +98,9 @@ impl Api {
                 tail: number(&request, "tailLines")?,
             };
             return self.audit.read(wanted).map(Reply::stream);
+        }
+        if let Some(answer) = dashboard::answer(self, &caller, &request).await {
+            return answer;
         }
         if let Some(answer) = upkeep::answer(self, &request).await {
             return answer;

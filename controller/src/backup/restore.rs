@@ -12,8 +12,9 @@ use super::format::{self, BackupError, Item, Summary};
 use crate::authority::Authority;
 use crate::core::{Core, Setup};
 use crate::data_dir::{DataDir, KEYS, Place, at};
+use crate::error::StartError;
 use crate::fleet::restoring;
-use crate::server::{REPLACE_AFTER, StartError};
+use crate::server::REPLACE_AFTER;
 use crate::store::{Disk, Mark, NewStore, StoreError, before};
 use crate::time::Now;
 

@@ -3,10 +3,11 @@
 use skerry_objects::{Problem, Status};
 
 use super::status::{Count, count};
-use crate::api::{Propagation, delete_object};
 use crate::events::{self, Event};
 use crate::json::set_condition;
 use crate::state::State;
+use crate::state::remove::Propagation;
+use crate::state::remove::delete_object;
 use crate::store::Key;
 use crate::view::{DISRUPTION_TARGET, Stage};
 

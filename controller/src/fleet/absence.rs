@@ -167,7 +167,7 @@ impl Absence {
             node_status::set_unreachable(state, node, "it did not renew its leases")?;
         }
         for (key, owner) in lapsed {
-            crate::api::remove_object(state, &key)?;
+            crate::state::remove::remove_object(state, &key)?;
             let message = format!(
                 "the lease of pod {} on node {node} has run out, so it has stopped",
                 key.name

@@ -10,9 +10,10 @@ use skerry_protocol::assignment::{AssignedPod, Assignment};
 use skerry_protocol::pod::{PodSpec, Source};
 use skerry_protocol::{Digest, NodeName, capability, encode};
 
-use super::{charter, lower};
+use super::charter;
 use crate::state::State;
 use crate::store::{Key, Store};
+use crate::view::lower;
 use crate::view::{Detail, Gate, Stage, Template, source_key};
 use crate::volumes;
 

@@ -59,6 +59,11 @@ impl Records {
         }
     }
 
+    pub(super) fn lag(&self, node: &NodeName, now: Duration) -> Duration {
+        let since = self.0.get(node).and_then(|record| record.behind_since);
+        since.map_or(Duration::ZERO, |since| now.saturating_sub(since))
+    }
+
     pub(super) fn sweep(&mut self, state: &State) {
         self.0.retain(|name, _| state.view.node(name).is_some());
     }
@@ -66,13 +71,12 @@ impl Records {
     pub(super) fn figures(&self, state: &State) -> Vec<Figures> {
         let figures = state.view.nodes().map(|(name, node)| {
             let record = self.0.get(name);
-            let behind_since = record.and_then(|record| record.behind_since);
             Figures {
                 node: name.clone(),
                 site: node.zone().to_owned(),
                 ready: node.ready,
                 last_seen: if node.ready { Some(state.now.wall) } else { node.ready_changed },
-                lag: behind_since.map_or(Duration::ZERO, |at| state.now.uptime.saturating_sub(at)),
+                lag: self.lag(name, state.now.uptime),
                 restarts: state
                     .view
                     .pods_of_node(name)

@@ -9,11 +9,8 @@ use skerry_protocol::{Backoff, Digest, Down, Held, Hello, PodUid, Version};
 
 use super::assignment::Contents;
 use super::orders::Briefing;
-use crate::gateway::Peer;
+use crate::gateway::{Peer, SILENCE};
 
-/// A node that owes an answer for this long is NotReady. It matches the broker's verdict on a
-/// keep-alive of 25 s.
-pub(crate) const SILENCE: Duration = Duration::from_secs(40);
 const RESEND: Backoff = Backoff::new(Duration::from_secs(3), Duration::from_secs(120));
 
 /// The latest of one kind of document. An earlier one is never sent again.

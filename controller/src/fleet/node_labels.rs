@@ -28,7 +28,7 @@ pub(super) fn take(
     let (asked, invalid): (Labels, Labels) = (given.chain(own))
         .chain(serves.then_some((INGRESS, "true")))
         .map(|(key, value)| (cut(key), cut(value)))
-        .partition(|(key, value)| labels::is_valid(key, value));
+        .partition(|(key, value)| skerry_objects::names::is_label(key, value));
     let mut brought = standing.labels.get_or_insert_with(|| standing.terms.settle(&asked)).clone();
     brought.extend(asked.clone().into_iter().filter(|(key, _)| labels::is_fact(key)));
 

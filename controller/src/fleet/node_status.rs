@@ -2,7 +2,9 @@
 
 use std::net::Ipv4Addr;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
+use skerry_objects::annotations::LAST_STOP;
 use skerry_objects::quantity::Quantity;
 use skerry_objects::{Kind, Status};
 use skerry_protocol::capability;
@@ -18,17 +20,16 @@ use crate::json::{Json, drop_condition, set_condition, truth};
 use crate::state::State;
 use crate::store::Key;
 use crate::view::{
-    BY_BUNDLE, CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE, PEER_PORT,
-    Stage, UPDATES_HELD,
+    APPROVED, BY_BUNDLE, CAPABILITIES, CERTIFICATE, CONTAINERS, INGRESS_ADDRESS, KEEP_ALIVE,
+    PEER_PORT, Stage, UPDATES_HELD,
 };
 
 /// Each node's share of 240.0.0.0/5, a /22. That is enough for 131,072 nodes.
 pub(crate) const BLOCK_ADDRESSES: u32 = 1 << (32 - Block::PREFIX);
 const POD_NETWORK: std::ops::Range<u32> = 0xf000_0000..0xf800_0000;
-/// How the previous run of the agent ended.
-const LAST_STOP: &str = "skerry.dev/last-stop";
-/// The condition that is false while the device waits for approval, or is revoked.
-const APPROVED: &str = "Approved";
+/// Seconds of Unix time, the latest first: with `+` when it turned Ready, and with `-` when it ceased to be.
+const LINK_HISTORY: &str = "skerry.dev/link-history";
+const LINK_CHANGES_KEPT: usize = 12;
 
 pub(super) fn key(name: &NodeName) -> Key {
     Key::cluster(Kind::Node, name.as_str())
@@ -221,13 +222,21 @@ pub(crate) fn totals(totals: &Totals) -> [(&'static str, u64); 4] {
     ]
 }
 
+fn note_link(node: &mut Value, sign: char, at: Timestamp) {
+    let change = format!("{sign}{}", at.as_second());
+    let earlier = node.annotation(LINK_HISTORY).unwrap_or_default().split_whitespace();
+    let changes = Vec::from_iter([&*change].into_iter().chain(earlier).take(LINK_CHANGES_KEPT));
+    node.annotate(LINK_HISTORY, Some(changes.join(" ")));
+}
+
 pub(super) fn set_ready(state: &mut State, name: &NodeName) -> Result<(), Status> {
     if state.view.node(name).is_none_or(|node| node.ready) {
         return Ok(());
     }
     tracing::info!(node = %name, "node is ready");
-    let now = state.now.stamp();
+    let (now, wall) = (state.now.stamp(), state.now.wall);
     state.edit(&key(name), |node| {
+        note_link(node, '+', wall);
         drop_condition(&mut node["status"], BY_BUNDLE);
         set_condition(
             &mut node["status"],
@@ -251,8 +260,9 @@ pub(super) fn set_unreachable(state: &mut State, name: &NodeName, why: &str) -> 
         return Ok(());
     }
     tracing::info!(node = %name, why, "node is not ready");
-    let now = state.now.stamp();
+    let (now, wall) = (state.now.stamp(), state.now.wall);
     state.edit(&key(name), |node| {
+        note_link(node, '-', wall);
         set_condition(&mut node["status"], "Ready", "Unknown", "NodeStatusUnknown", why, &now)
     })?;
     let running: Vec<Key> = state

@@ -9,9 +9,9 @@ use skerry_protocol::{Digest, NodeName, PodUid, encode};
 use super::link::Link;
 use super::node_status;
 use super::pod_status::{self, DeviceClock};
-use crate::api::remove_object;
 use crate::events::{self, Event, Sighting};
 use crate::state::State;
+use crate::state::remove::remove_object;
 use crate::store::Key;
 use crate::view::{Gate, Stage};
 

@@ -15,6 +15,10 @@ const MARKED: Rate = Rate::per_second(10, AT_ONCE);
 /// About twice what it takes to let one back in.
 const GRACE_PER_NODE: Duration = Duration::from_millis(10);
 
+pub(super) fn grace(fleet: usize) -> Duration {
+    GRACE_PER_NODE * u32::try_from(fleet).unwrap_or(u32::MAX)
+}
+
 #[derive(Default)]
 pub(super) struct Rush {
     marked: Bucket,
@@ -33,8 +37,7 @@ impl Rush {
         if !self.awaited.contains_key(node) && self.marked.take(MARKED, 1, now) {
             return None;
         }
-        let until = now + GRACE_PER_NODE * u32::try_from(fleet).unwrap_or(u32::MAX);
-        Some(*self.awaited.entry(node.clone()).or_insert(until))
+        Some(*self.awaited.entry(node.clone()).or_insert(now + grace(fleet)))
     }
 
     pub(super) fn deadline(&self, node: &NodeName) -> Option<Duration> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use skerry_protocol::NodeName;
 
-use super::SILENCE;
+use crate::gateway::SILENCE;
 
 /// When most of a fleet vanishes at once, the fault is more likely near the controller than on the
 /// devices, and moving every pod to the few that are left would only add harm.
@@ -30,6 +30,8 @@ pub(super) struct Silence {
     frozen: Option<Duration>,
     /// Nodes need until then to find a broker that has just come back.
     not_before: Duration,
+    /// When a node was last given time to return with a crowd, and how much.
+    crowd: Option<(Duration, Duration)>,
 }
 
 impl Silence {
@@ -41,6 +43,7 @@ impl Silence {
             pause_ends: None,
             frozen: Some(now),
             not_before: now,
+            crowd: None,
         }
     }
 
@@ -55,6 +58,12 @@ impl Silence {
         }
         self.pause_ends = self.pause_ends.map(|end| end + (now - frozen));
         self.not_before = now + SILENCE;
+    }
+
+    /// Those that are silent already queue in the same crowd, and so get as long. Nodes that are not yet marked
+    /// do not count towards a pause.
+    pub(super) fn crowd_returns(&mut self, now: Duration, grace: Duration) {
+        self.crowd = Some((now, grace));
     }
 
     /// Returns true when this node's silence begins a pause. `fleet` counts the nodes.
@@ -108,8 +117,9 @@ impl Silence {
     /// When a pod that waits this long stops counting. `None` while the timers stand still.
     pub(super) fn deadline(&self, node: &NodeName, wait: Duration) -> Option<Duration> {
         let since = *self.since.get(node).filter(|_| self.frozen.is_none())?;
+        let crowd = self.crowd.filter(|(at, grace)| since < *at + *grace);
         Some(
-            (since + wait + self.allowance(node, since))
+            (since + wait + self.allowance(node, since) + crowd.unwrap_or_default().1)
                 .max(self.not_before)
                 .max(self.pause_ends.unwrap_or_default()),
         )
@@ -195,6 +205,15 @@ mod tests {
         assert!(!silence.ends(&node(3), at(200), false, 5));
         assert!(silence.ends(&node(2), at(210), false, 5));
         assert_eq!(deadline(&silence, 0), Some(240));
+    }
+
+    #[test]
+    fn the_first_of_a_crowd_wait_as_long_as_the_rest() {
+        let mut silence = running();
+        silence.begins(&node(0), at(100), 10_000);
+        silence.crowd_returns(at(101), at(100));
+        silence.begins(&node(1), at(202), 10_000);
+        assert_eq!([0, 1].map(|it| deadline(&silence, it)), [Some(230), Some(232)]);
     }
 
     #[test]

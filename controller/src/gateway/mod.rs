@@ -32,6 +32,7 @@ pub(crate) use self::handle::{Command, GatewayHandle};
 use self::lobby::Lobby;
 use self::plain::{PlainDoor, Submission};
 use self::relay::Relay;
+pub(crate) use self::roll::SILENCE;
 use self::roll::{Duty, Roll};
 pub(crate) use self::sessions::Peer;
 use self::sessions::{Sessions, Step};
@@ -86,7 +87,8 @@ struct Exchanges {
 
 pub(crate) async fn run(options: Options, api: Api, mut commands: mpsc::Receiver<Command>) {
     let (signal, mut signals) = mpsc::channel(READ_AT_ONCE);
-    let uplink = uplink::run(options.dial, options.url, options.connection, signal);
+    let has_standbys = api.trust.term.is_some();
+    let uplink = uplink::run(options.dial, options.url, options.connection, signal, has_standbys);
     let core = api.engine.commands.clone();
     let (authority, directory) = (api.trust.authority.clone(), options.directory.clone());
     let sessions = Sessions::new(options.topics.clone(), authority, directory.clone());

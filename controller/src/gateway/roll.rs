@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use crate::fleet::SILENCE;
-
+/// A node that owes an answer for this long is NotReady. It matches the broker's verdict on a
+/// keep-alive of 25 s.
+pub(crate) const SILENCE: Duration = Duration::from_secs(40);
 /// An outside broker may lose a will, and only a roll call would show it.
 const EVERY: Duration = Duration::from_secs(3600);
 

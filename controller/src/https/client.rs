@@ -20,6 +20,11 @@ pub(super) struct Client {
     revoked: CancellationToken,
 }
 
+pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
 impl Client {
     /// A certificate comes before a token, as in Kubernetes.
     pub(super) async fn of(
@@ -27,12 +32,9 @@ impl Client {
         connection: &Connection,
         headers: &HeaderMap,
     ) -> Result<Self, Status> {
-        let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let token = header.and_then(|value| value.split_once(' '));
-        let token = token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let certificate = connection.certificate.as_deref().map(Proof::Certificate);
         let mut caller = Err(Status::new(401, "Unauthorized", "Unauthorized"));
-        for proof in [certificate, token.map(|(_, token)| Proof::Token(token.trim()))] {
+        for proof in [certificate, bearer(headers).map(Proof::Token)] {
             if let (Some(proof), Err(_)) = (proof, &caller) {
                 caller = door.api.authenticate(&door.directory, proof).await;
             }

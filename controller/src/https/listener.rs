@@ -17,6 +17,7 @@ use skerry_objects::Status;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
 
 use super::Door;
 use super::limits::Seat;
@@ -26,6 +27,16 @@ use crate::access::Caller;
 const BUFFER_BYTES: usize = 64 << 10;
 /// Finds a watcher whose machine has gone without a word.
 const PROBE_EVERY: Duration = Duration::from_secs(30);
+
+/// The first byte that a TLS client sends.
+const HANDSHAKE: u8 = 22;
+
+#[derive(Clone)]
+pub(crate) struct Wrapping {
+    pub tls: TlsAcceptor,
+    /// A client may speak plain HTTP instead.
+    pub is_optional: bool,
+}
 
 /// What the requests of one connection share.
 pub(super) struct Connection {
@@ -70,7 +81,7 @@ fn make_room(strangers: &mut Vec<Stranger>) {
 }
 
 /// Serves until it is dropped, which closes every connection.
-pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, door: Door) {
+pub(crate) async fn serve(listener: TcpListener, wrapping: Wrapping, door: Door) {
     // The usual soft limit on descriptors is below that on connections, and there may be no broker
     // here to have raised it.
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
@@ -107,21 +118,29 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsAcceptor, door: Door) {
             sequel: Mutex::default(),
         };
         let seat = Arc::downgrade(&connection.seat);
-        let task = connections.spawn(converse(door.clone(), tls.clone(), stream, connection));
+        let task = connections.spawn(converse(door.clone(), wrapping.clone(), stream, connection));
         strangers.push(Stranger { address, seat, task });
     }
 }
 
 async fn converse(
     door: Arc<Door>,
-    tls: TlsAcceptor,
+    wrapping: Wrapping,
     stream: TcpStream,
     mut connection: Connection,
 ) -> io::Result<()> {
     tune(&stream)?;
-    let stream = tokio::time::timeout(door.limits.handshake_within, tls.accept(stream)).await??;
-    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    connection.certificate = certificate.map(|certificate| certificate.to_vec());
+    let open = async {
+        let mut first = [HANDSHAKE];
+        if wrapping.is_optional && stream.peek(&mut first).await? > 0 && first != [HANDSHAKE] {
+            return Ok(Either::Left(stream));
+        }
+        let stream = wrapping.tls.accept(stream).await?;
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        connection.certificate = certificate.map(|certificate| certificate.to_vec());
+        io::Result::Ok(Either::Right(stream))
+    };
+    let stream = tokio::time::timeout(door.limits.handshake_within, open).await??;
     let answer =
         |request| async { Ok::<_, Infallible>(Box::pin(door.answer(&connection, request)).await) };
     http1::Builder::new()

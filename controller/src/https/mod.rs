@@ -1,9 +1,10 @@
-//! The HTTPS door, for kubectl and the other Kubernetes clients. It translates HTTP to and from
+//! The HTTPS door, for Kubernetes clients and the dashboard. It translates HTTP to and from
 //! [`Api::call`], and describes the API. What a request means, and who may make it, is decided behind it.
 
 mod absent;
 mod accept;
 mod client;
+mod dashboard;
 mod discovery;
 mod limits;
 mod listener;
@@ -14,6 +15,7 @@ mod replies;
 mod request;
 mod response;
 mod served;
+mod telemetry;
 mod upgrade;
 mod views;
 
@@ -28,7 +30,7 @@ use self::client::Client;
 pub use self::limits::Limits;
 use self::limits::Seats;
 use self::listener::Connection;
-pub(crate) use self::listener::serve;
+pub(crate) use self::listener::{Wrapping, serve};
 use self::response::Response;
 use self::views::Wish;
 use crate::api::connect::{Subresource, Way};
@@ -89,6 +91,9 @@ impl Door {
         }
         if request.path == skerry_io::websocket::PATH {
             return upgrade::mqtt(self.broker.as_ref(), connection, &mut head);
+        }
+        if dashboard::concerns(&head, &request) {
+            return dashboard::answer(self, connection, &head, &request, body).await;
         }
         let client = &self.admit(connection, &head, &request).await?;
 
@@ -217,7 +222,7 @@ impl Door {
                     Err(request::method_not_allowed(&head.method))
                 }
                 ["metrics"] => {
-                    let figures = response::whole(crate::telemetry::render(&self.api).await?);
+                    let figures = response::whole(telemetry::render(&self.api).await?);
                     Ok(response::new(200, "text/plain; version=0.0.4; charset=utf-8", figures))
                 }
                 ["openapi", rest @ ..] => {
@@ -226,7 +231,7 @@ impl Door {
                 _ => {
                     let served = served::all(&client.catalog().await?);
                     let document = discovery::document(&served, &path, Accept::of(&head.headers)?);
-                    document.ok_or_else(response::not_found)
+                    document.ok_or_else(Status::unknown_route)
                 }
             }
         };

@@ -14,7 +14,7 @@ use skerry_protocol::api::Request;
 
 use super::Client;
 use super::listener::Connection;
-use super::response::{self, Response};
+use super::response::Response;
 use super::upgrade::words;
 
 /// Those of `/api/v1/namespaces/NS/pods/NAME/proxy`, with the empty one at the start.
@@ -38,7 +38,7 @@ pub(super) async fn proxy(
     body: Incoming,
     request: &Request,
 ) -> Result<Response, Status> {
-    let (prefix, uri) = split(&head.uri).ok_or_else(response::not_found)?;
+    let (prefix, uri) = split(&head.uri).ok_or_else(Status::unknown_route)?;
     let duplex = client.api.proxy(&client.caller, request).await?;
     let failed = |error: hyper::Error| {
         Status::new(503, "ServiceUnavailable", format!("the pod gave no HTTP answer: {error}"))

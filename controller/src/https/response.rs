@@ -62,10 +62,6 @@ pub(super) fn failure(status: &Status) -> Response {
     new(status.code, JSON, whole(to_bytes(&status.to_json())))
 }
 
-pub(super) fn not_found() -> Status {
-    Status::new(404, "NotFound", "the server could not find the requested resource")
-}
-
 pub(super) fn with_warnings(mut response: Response, warnings: &[String]) -> Response {
     let mut room = WARNING_BYTES;
     for (index, text) in warnings.iter().enumerate() {

@@ -20,7 +20,7 @@ fn decoded(base64: &str) -> Option<Vec<u8>> {
 }
 
 /// The signature in a file from `cosign sign-blob`: a bundle, new or old, or bare base64.
-pub(super) fn blob_signature(file: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn blob_signature(file: &[u8]) -> Option<Vec<u8>> {
     let text = manifest::to_text(file).ok()?;
     let Ok(bundle) = text.parse::<Value>() else { return decoded(&text) };
     let fields = [&bundle["messageSignature"]["signature"], &bundle["base64Signature"]];

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
+use skerry_io::lock;
 use skerry_protocol::Digest;
 
 use super::Blobs;
@@ -20,10 +21,6 @@ pub(super) struct Keepers(Mutex<Vec<Weak<Unread>>>);
 pub(crate) struct Kept {
     pub blobs: Blobs,
     unread: Arc<Unread>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Keepers {

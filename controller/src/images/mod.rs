@@ -1,14 +1,13 @@
 //! The image store: Wasm files by digest, how they come in, and how they go out to devices.
 
 mod blobs;
-mod cosign;
+pub(crate) mod cosign;
 mod kept;
 mod parcels;
 mod referrers;
 mod registry;
 pub(crate) mod signed;
 mod signers;
-mod upload;
 
 pub(crate) use blobs::Blobs;
 pub(crate) use kept::Kept;
@@ -18,4 +17,3 @@ pub(crate) use registry::{Pull, Pulled, Registries, registry_login};
 pub(crate) use signers::Signers;
 #[cfg(test)]
 pub(crate) use signers::testing;
-pub(crate) use upload::place;

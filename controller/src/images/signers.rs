@@ -8,8 +8,8 @@ use base64::engine::general_purpose::STANDARD;
 use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use skerry_protocol::Digest;
 
-use crate::data_dir::read_text;
-use crate::server::StartError;
+use crate::error::StartError;
+use crate::key_file::read_text;
 
 const BEGIN: &str = "-----BEGIN PUBLIC KEY-----";
 const END: &str = "-----END PUBLIC KEY-----";
@@ -46,7 +46,7 @@ impl Signers {
     }
 
     /// The key that made the signature, if it is one of these.
-    pub(super) fn who_signed(&self, message: &[u8], signature: &[u8]) -> Option<Digest> {
+    pub(crate) fn who_signed(&self, message: &[u8], signature: &[u8]) -> Option<Digest> {
         let signer = self.0.iter().find(|der| {
             let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &der[P256_HEAD.len()..]);
             key.verify(message, signature).is_ok()

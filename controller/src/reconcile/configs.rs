@@ -11,9 +11,9 @@ use skerry_objects::{Kind, Status, references};
 
 use super::deployment;
 use super::ownership::{controlled, reference_to};
-use crate::api::remove_object;
 use crate::json::{Json, template_of};
 use crate::state::State;
+use crate::state::remove::remove_object;
 use crate::store::Key;
 
 const VERSIONS: [Kind; 2] = [Kind::ReplicaSet, Kind::ControllerRevision];

@@ -4,9 +4,12 @@
 use skerry_objects::finalizers::{CUSTOM_OBJECTS, FOREGROUND};
 use skerry_objects::{Catalog, Kind, Status};
 
-use super::disown;
-use crate::api::{Propagation, delete_object, finalize, remove_object};
 use crate::state::State;
+use crate::state::remove::Propagation;
+use crate::state::remove::delete_object;
+use crate::state::remove::disown;
+use crate::state::remove::finalize;
+use crate::state::remove::remove_object;
 use crate::store::Key;
 use crate::view::{Entry, JOB_TRACKING, Meta, Uid, View};
 use crate::work::{Queue, Work};
@@ -115,7 +118,7 @@ pub(crate) fn namespace(state: &mut State, key: &Key) -> Result<(), Status> {
         kind.into_iter().flat_map(|kind| view.all(kind)).map(|(key, _)| key).collect()
     };
     if content.is_empty() {
-        state.edit(key, |object| crate::api::drop_finalizer(object, CUSTOM_OBJECTS))?;
+        state.edit(key, |object| crate::state::remove::drop_finalizer(object, CUSTOM_OBJECTS))?;
         return remove_object(state, key);
     }
     let left: Vec<Key> = content

@@ -2,6 +2,7 @@
 //! revision also holds the digests that its images resolved to, so an undo runs the same bytes.
 
 use serde_json::{Value, json};
+pub(super) use skerry_objects::annotations::CHANGE_CAUSE;
 use skerry_objects::{Kind, REVISION_HASH, Status};
 use skerry_protocol::Digest;
 
@@ -13,7 +14,6 @@ use crate::state::{NAME_ALPHABET, State};
 use crate::store::Key;
 use crate::view::View;
 
-pub(super) const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 /// Leaves room in a name for the hash.
 const MAX_NAME_PREFIX: usize = 242;
 
@@ -90,7 +90,9 @@ impl History {
         let unused: Vec<_> = self.earlier.iter().filter(|revision| !in_use(revision)).collect();
         let excess =
             unused.len().saturating_sub(owner["spec"]["revisionHistoryLimit"].count() as usize);
-        unused[..excess].iter().try_for_each(|old| crate::api::remove_object(state, &old.key))
+        unused[..excess]
+            .iter()
+            .try_for_each(|old| crate::state::remove::remove_object(state, &old.key))
     }
 }
 
@@ -148,4 +150,8 @@ pub(super) fn version_of(view: &View, pod: &Key) -> Option<Key> {
         Kind::StatefulSet => Some(owner.sibling(Kind::ControllerRevision, label?)),
         _ => None,
     }
+}
+
+pub(super) fn revision_of<'a>(view: &'a View, pod: &Key) -> Option<&'a str> {
+    view.objects.get(pod)?.meta.labels.get(REVISION_HASH).map(String::as_str)
 }

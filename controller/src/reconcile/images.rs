@@ -290,7 +290,7 @@ impl Images {
                 unused.push(key.clone());
             }
         }
-        unused.iter().try_for_each(|key| crate::api::remove_object(state, key))
+        unused.iter().try_for_each(|key| crate::state::remove::remove_object(state, key))
     }
 }
 

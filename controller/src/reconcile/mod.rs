@@ -18,5 +18,3 @@ mod configs;
 mod history;
 mod ownership;
 mod pods;
-
-pub(crate) use ownership::disown;

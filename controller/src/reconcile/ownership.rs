@@ -6,6 +6,7 @@ use skerry_objects::{Kind, Status};
 
 use crate::json::Json;
 use crate::state::State;
+use crate::state::remove::disown;
 use crate::store::Key;
 use crate::view::{Entry, Uid, View};
 
@@ -18,15 +19,6 @@ pub(super) fn reference_to(owner: &Value) -> Value {
         "controller": true,
         "blockOwnerDeletion": true,
     })
-}
-
-pub(crate) fn disown(object: &mut Value, owner_uid: &str) {
-    let others = object["metadata"]["ownerReferences"]
-        .items()
-        .iter()
-        .filter(|reference| reference["uid"] != owner_uid);
-    let others = others.cloned().collect();
-    object["metadata"].set("ownerReferences", others);
 }
 
 pub(super) fn controlled<'a>(

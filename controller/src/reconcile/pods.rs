@@ -8,12 +8,13 @@ use skerry_objects::{Kind, Status};
 
 use super::ownership::reference_to;
 use crate::admission;
-use crate::api::{Propagation, delete_object};
 use crate::events::{self, Event};
 use crate::fleet::pod_status::PASSING;
 use crate::json::Json;
 use crate::pins::Pins;
 use crate::state::State;
+use crate::state::remove::Propagation;
+use crate::state::remove::delete_object;
 use crate::store::Key;
 use crate::view::{PodView, Stage};
 use crate::work::Work;

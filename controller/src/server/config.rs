@@ -29,6 +29,8 @@ pub struct Config {
     pub api_listen: SocketAddr,
     /// `HOST[:PORT]`, as users reach that door. Without it, the host is that of `advertise`.
     pub api_advertise: Option<String>,
+    /// If that door is on loopback, it takes plain HTTP too, so that a browser needs no certificate.
+    pub plain_on_loopback: bool,
     pub outside_broker: Option<OutsideBroker>,
     /// Registries that are pulled from without TLS. One on loopback always is.
     pub insecure_registries: Vec<String>,
@@ -59,6 +61,7 @@ impl Config {
             advertise: None,
             api_listen,
             api_advertise: None,
+            plain_on_loopback: false,
             outside_broker: None,
             insecure_registries: Vec::new(),
             replace_after: REPLACE_AFTER,

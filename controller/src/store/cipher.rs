@@ -19,7 +19,7 @@ use skerry_protocol::keys;
 use tempfile::NamedTempFile;
 
 use super::StoreError;
-use crate::data_dir::read_text;
+use crate::key_file::read_text;
 
 /// Holds nothing, encrypted. It tells a wrong key from a damaged Secret, and does so at the start.
 pub(super) const PROOF_ROW: &str = "_cipher";

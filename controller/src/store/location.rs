@@ -10,7 +10,7 @@ use redb::backends::FileBackend;
 
 use super::cipher::{Cipher, PROOF_ROW};
 use super::disk::{CLEAR_FORMAT, Disk, Draft};
-use super::{Mark, Store, StoreError, Term, before, replica};
+use super::{Link, Mark, Store, StoreError, Term, before, replica};
 
 /// Rows are committed in groups of this size, which bounds the memory that a new store takes.
 pub(super) const BATCH_BYTES: usize = 4 << 20;
@@ -79,13 +79,23 @@ impl Location {
 
     fn unlock(&self, disk: Disk) -> Result<Store, StoreError> {
         let Some(proof) = disk.get(PROOF_ROW)? else { return Ok(Store::new(disk)) };
+        let cipher = self.cipher_for(&proof)?;
+        Ok(Store { cipher: self.cipher.get_or_init(|| cipher).clone(), ..Store::new(disk) })
+    }
+
+    /// For a standby: whether it has the key to that store.
+    pub(crate) fn check_key(&self, link: &Link) -> Result<(), StoreError> {
+        link.row(PROOF_ROW)?.map_or(Ok(()), |proof| self.cipher_for(&proof).map(drop))
+    }
+
+    fn cipher_for(&self, proof: &[u8]) -> Result<Cipher, StoreError> {
         let refuse = |why| StoreError::key(&self.key_file, why);
         let cipher = match self.cipher.get() {
             Some(cipher) => cipher.clone(),
             None => Cipher::read(&self.key_file)?.ok_or_else(|| refuse("is missing"))?,
         };
-        cipher.open(PROOF_ROW, &proof).map_err(|_| refuse("is not the one that this store has"))?;
-        Ok(Store { cipher: self.cipher.get_or_init(|| cipher).clone(), ..Store::new(disk) })
+        cipher.open(PROOF_ROW, proof).map_err(|_| refuse("is not the one that this store has"))?;
+        Ok(cipher)
     }
 
     /// Into a new file, since the free pages of the old one hold Secrets too. The key is durable
@@ -140,6 +150,10 @@ impl Location {
         (draft.disk.epoch, draft.disk.revision) = (epoch, revision);
         let mut new = NewStore { draft, cipher, batch: BTreeMap::new(), bytes: 0 };
         new.put(PROOF_ROW.to_owned(), Bytes::new())?;
+        // A database with a commit and no keys is known for an unfinished restore.
+        if self.shared.is_some() {
+            new.commit()?;
+        }
         Ok(new)
     }
 }

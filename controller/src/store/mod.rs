@@ -8,6 +8,7 @@ pub(crate) mod before;
 mod cipher;
 mod disk;
 mod error;
+mod everything;
 mod key;
 mod location;
 mod mark;

@@ -13,9 +13,9 @@ use super::{Desk, Record, internal};
 use crate::api::Api;
 use crate::authority::{Authority, AuthorityError, Change, MAX_GENERATIONS};
 use crate::data_dir::{KEYS, at};
+use crate::error::StartError;
 use crate::gateway::Command;
 use crate::json::Json;
-use crate::server::StartError;
 use crate::state::State;
 use crate::{access, directory, kubeconfig};
 

@@ -4,8 +4,6 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use skerry_objects::Kind;
 
 use crate::json::Labels;
 
@@ -52,12 +50,6 @@ pub(crate) fn is_fact(key: &str) -> bool {
 pub(crate) fn is_reserved(key: &str) -> bool {
     let before = key.split_once('/').and_then(|(domain, _)| domain.strip_suffix(RESERVED));
     before.is_some_and(|before| before.is_empty() || before.ends_with('.'))
-}
-
-pub(crate) fn is_valid(key: &str, value: &str) -> bool {
-    let metadata = json!({ "name": "n", "labels": { key: value } });
-    let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": metadata });
-    skerry_objects::admit(Kind::Node, node, None).is_ok()
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ use tokio::sync::Mutex;
 
 pub(crate) use self::keys::note_backup;
 pub(crate) use self::record::Record;
-use crate::api::{Api, Reply, body, unknown_route};
+use crate::api::{Api, Reply, body};
 use crate::authority::{Authority, Change};
 use crate::state::State;
 
@@ -34,6 +34,8 @@ pub(crate) struct Desk {
     pub users: BrokerAccess,
     /// The URL of the HTTPS door.
     pub server: String,
+    /// The same for a browser.
+    pub dashboard: String,
     /// Where the embedded broker listens, unless it is advertised under a name. The machine's address
     /// is then looked up for each token, since DHCP may have given it since the start.
     pub unadvertised: Option<SocketAddr>,
@@ -91,7 +93,7 @@ async fn route(api: &Api, request: &Request, parts: &[&str]) -> Result<Reply, St
         (Method::Post, ["keys", "rotate"]) => keys::rotate(api, request.flag("force")).await?,
         (Method::Post, ["keys", "retire"]) => keys::retire(api, request.flag("force")).await?,
         (Method::Post, ["keys", "admin"]) => keys::change(api, Change::ReplaceAdmin).await?,
-        _ => return Err(unknown_route()),
+        _ => return Err(Status::unknown_route()),
     };
     Ok(Reply::json(200, &answer))
 }

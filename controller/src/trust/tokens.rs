@@ -89,7 +89,7 @@ impl Order {
         }
         let all = fixed.iter().map(|(key, value)| (key, value.as_str()));
         for (key, value) in all.chain(allowed().map(|key| (key, ""))) {
-            if !labels::is_valid(key, value) {
+            if !skerry_objects::names::is_label(key, value) {
                 return Err(format!("{:.400?} is not a valid label", format!("{key}={value}")));
             } else if labels::is_fact(key) {
                 return Err(format!("the label {key} always comes from the device"));

@@ -9,12 +9,11 @@ mod upgrades;
 
 use serde::{Deserialize, Serialize};
 use skerry_objects::Status;
+use skerry_protocol::Digest;
 use skerry_protocol::api::{Method, Request};
 use skerry_protocol::upkeep::Step;
-use skerry_protocol::{Digest, NodeName};
 
-use crate::api::{Api, Reply, order, unknown_route};
-use crate::state::State;
+use crate::api::{Api, Reply, order};
 use crate::trust::Record;
 
 /// What a device has last reported.
@@ -28,16 +27,6 @@ pub(crate) struct Reported {
 
 impl Record for Reported {
     const ROWS: &'static str = "_upkeep/";
-}
-
-/// Forgets the reports of deleted nodes.
-pub(crate) fn sweep(state: &mut State) -> Result<(), Status> {
-    for (name, _) in Reported::all(&state.store)? {
-        if name.parse().is_ok_and(|name: NodeName| state.view.node(&name).is_none()) {
-            Reported::remove(&mut state.store, &name);
-        }
-    }
-    Ok(())
 }
 
 /// `None` for a request that is about something else. It has been authorized.
@@ -67,7 +56,7 @@ async fn route(api: &Api, request: &Request, parts: &[&str]) -> Result<Reply, St
         (Method::Get, ["upgrades"]) => api.engine.read(|core, _| upgrades::status(core)).await?,
         (Method::Post, ["upgrades"]) => upgrades::start(api, order(request)?).await?,
         (Method::Post, ["upgrades", "current", "stop"]) => api.engine.write(upgrades::stop).await?,
-        _ => return Err(unknown_route()),
+        _ => return Err(Status::unknown_route()),
     };
     Ok(Reply::json(200, &answer))
 }

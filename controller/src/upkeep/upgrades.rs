@@ -15,8 +15,8 @@ use skerry_protocol::{Digest, capability};
 
 use super::rollout::{End, Rollout, Terms};
 use crate::api::Api;
+use crate::api::place;
 use crate::core::Core;
-use crate::images::place;
 use crate::trust::Record;
 use crate::trust::labels::ARCH;
 use crate::work::Work;

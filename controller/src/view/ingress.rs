@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use skerry_objects::INGRESS_CLASS as CLASS;
 use skerry_protocol::site::PathRule;
 
 use super::Target;
 use crate::json::Json;
 
-const CLASS: &str = "skerry";
 /// What `ingressClassName` replaced. Charts still set it.
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 

@@ -3,6 +3,7 @@
 
 mod index;
 mod ingress;
+pub(crate) mod lower;
 mod meta;
 mod network;
 mod node;
@@ -29,8 +30,8 @@ pub(crate) use ingress::{BackendView, IngressView};
 use meta::Owner;
 pub(crate) use meta::{JOB_TRACKING, Meta, Uid};
 pub(crate) use node::{
-    BY_BUNDLE, CAPABILITIES, CERTIFICATE, CONTAINERS, IN_WINDOW, INGRESS_ADDRESS, KEEP_ALIVE,
-    NodeView, OWNED_ANNOTATIONS, PEER_PORT, UPDATES_HELD, Usage, tally,
+    APPROVED, BY_BUNDLE, CAPABILITIES, CERTIFICATE, CONTAINERS, IN_WINDOW, INGRESS_ADDRESS,
+    KEEP_ALIVE, NodeView, OWNED_ANNOTATIONS, PEER_PORT, UPDATES_HELD, Usage, tally,
 };
 pub(crate) use pod::{
     DISRUPTION_TARGET, Demands, Gate, Plight, PodView, Stage, Template, WRITTEN_OFF,
@@ -43,7 +44,6 @@ pub(crate) use service::{
 pub(crate) use sites::SiteId;
 use sites::Sites;
 
-use crate::fleet::lower;
 use crate::json::{Json, Labels};
 use crate::store::Key;
 

@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use jiff::Timestamp;
 use serde_json::Value;
+use skerry_objects::ZONE;
+pub(crate) use skerry_objects::annotations::CERTIFICATE;
 use skerry_objects::annotations::{MAINTENANCE_WINDOW, RELAY, SERIAL_NUMBER};
 use skerry_objects::disconnection::OUT_OF_SERVICE;
 use skerry_protocol::enrol::serial_number;
@@ -20,8 +22,6 @@ use crate::scheduler::{Effect, Taint};
 pub(crate) const CAPABILITIES: &str = "skerry.dev/capabilities";
 /// The agent's longest keep-alive, in seconds.
 pub(crate) const KEEP_ALIVE: &str = "skerry.dev/keep-alive-seconds";
-/// The digest of the device's certificate, by which its peers know it.
-pub(crate) const CERTIFICATE: &str = "skerry.dev/certificate";
 pub(crate) const PEER_PORT: &str = "skerry.dev/peer-port";
 pub(crate) const INGRESS_ADDRESS: &str = "skerry.dev/ingress-address";
 /// These decide what a device is sent and whom it trusts, so only the controller sets them.
@@ -33,7 +33,8 @@ pub(crate) const UPDATES_HELD: &str = "UpdatesHeld";
 pub(crate) const IN_WINDOW: &str = "InMaintenanceWindow";
 /// The condition of a node that is away, and gets its assignments in files.
 pub(crate) const BY_BUNDLE: &str = "ByBundle";
-const ZONE: &str = "topology.kubernetes.io/zone";
+/// The condition that is false while the device waits for approval, or is revoked.
+pub(crate) const APPROVED: &str = "Approved";
 /// The resource of containers that can run at once.
 pub(crate) const CONTAINERS: &str = "skerry.dev/containers";
 
@@ -68,6 +69,8 @@ pub(crate) struct NodeView {
     /// It is held, or outside its window.
     pub is_closed: bool,
     pub by_bundle: bool,
+    /// It waits for approval, or is revoked.
+    pub is_shut_out: bool,
 }
 
 impl NodeView {
@@ -82,6 +85,7 @@ impl NodeView {
         Self {
             labels: node["metadata"]["labels"].string_map(),
             ready: holds("Ready"),
+            is_shut_out: status.condition(APPROVED)["status"] == "False",
             ready_changed: status.condition("Ready")["lastTransitionTime"].text().parse().ok(),
             was_heard: !status.condition("Ready").is_null(),
             cordoned: node["spec"]["unschedulable"].is_true(),

@@ -22,10 +22,11 @@ use skerry_protocol::{Digest, NodeName, PodUid, encode};
 
 use super::Target;
 use super::meta::{Meta, Uid};
-use crate::fleet::{lower, pod_status};
+use crate::fleet::pod_status;
 use crate::json::{Json, containers};
 use crate::pins::Pins;
 use crate::scheduler::{Named, Rules};
+use crate::view::lower;
 
 /// The condition of a pod that is evicted or written off. Its reason says which.
 pub(crate) const DISRUPTION_TARGET: &str = "DisruptionTarget";

@@ -5,8 +5,9 @@ use skerry_objects::selector::LabelSelector;
 use skerry_protocol::pod::Transport;
 use skerry_protocol::site::{Cidr, Direction, IpBlock, PortRange};
 
-use crate::fleet::lower::{port_number, transport};
 use crate::json::Json;
+use crate::view::lower::port_number;
+use crate::view::lower::transport;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct PolicyView {

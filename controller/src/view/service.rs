@@ -7,9 +7,10 @@ use skerry_objects::annotations::SCOPE;
 use skerry_protocol::pod::Transport;
 use skerry_protocol::site::{Service, ServiceAddress};
 
-use crate::fleet::lower::{port_number, transport};
 use crate::json::{Json, Labels};
 use crate::store::Key;
+use crate::view::lower::port_number;
+use crate::view::lower::transport;
 
 /// On an EndpointSlice: whose endpoints it holds, and who writes it.
 pub(crate) const SERVICE_NAME: &str = "kubernetes.io/service-name";

@@ -7,10 +7,11 @@ use skerry_protocol::pod::Home;
 use super::index::users;
 use super::model::{Claim, Class, Phase};
 use super::{ON_FORMER_DEVICE, UNUSED, binding};
-use crate::api::{add_finalizer, finalize};
 use crate::events::{self, Event};
 use crate::json::{Json, set_condition};
 use crate::state::State;
+use crate::state::remove::add_finalizer;
+use crate::state::remove::finalize;
 use crate::store::Key;
 use crate::view::{Stage, View};
 

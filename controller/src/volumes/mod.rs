@@ -16,9 +16,9 @@ use skerry_protocol::NodeName;
 pub(crate) use self::device::{backing, erasures, start_over, take_status};
 pub(crate) use self::index::{Index, wake};
 pub(crate) use self::placement::{bind, placement};
-use crate::api::add_finalizer;
 use crate::json::Json;
 use crate::state::State;
+use crate::state::remove::add_finalizer;
 use crate::store::Key;
 
 /// The provisioner, and the CSI driver of the volumes that it makes.

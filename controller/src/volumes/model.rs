@@ -9,13 +9,13 @@ use skerry_protocol::pod::{Backing, Home, HostPathKind};
 use skerry_protocol::{NodeName, capability};
 
 use super::{DRIVER, ERASE, IS_DEFAULT, UNUSED};
-use crate::fleet::lower;
 use crate::json::{Json, Labels};
 use crate::scheduler::NodeSelector;
 use crate::store::Key;
+pub(super) use crate::trust::labels::HOSTNAME;
 use crate::view::NodeView;
+use crate::view::lower;
 
-pub(super) const HOSTNAME: &str = "kubernetes.io/hostname";
 pub(super) const ONE_POD: &str = "ReadWriteOncePod";
 
 type Modes = BTreeSet<String>;

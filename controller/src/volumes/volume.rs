@@ -4,10 +4,13 @@ use skerry_objects::Status;
 
 use super::ERASE;
 use super::model::{Phase, Volume};
-use crate::api::{add_finalizer, drop_finalizer, finalize, remove_object};
 use crate::events::{self, Event};
 use crate::json::Json;
 use crate::state::State;
+use crate::state::remove::add_finalizer;
+use crate::state::remove::drop_finalizer;
+use crate::state::remove::finalize;
+use crate::state::remove::remove_object;
 use crate::store::Key;
 use crate::view::View;
 

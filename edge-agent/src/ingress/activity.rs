@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep_until};
 
-use crate::task::lock;
+use skerry_io::lock;
 
 #[derive(Clone)]
 pub(super) struct Activity(Arc<Mutex<Instant>>);

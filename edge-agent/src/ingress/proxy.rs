@@ -22,7 +22,8 @@ use super::activity::Activity;
 use super::headers::{self, Client};
 use super::port::{MAX_HEAD, plain, server};
 use super::target::Target;
-use crate::task::{Task, lock};
+use crate::task::Task;
+use skerry_io::lock;
 
 // All three count from when a byte last moved between the client and the agent.
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);

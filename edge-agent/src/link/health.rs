@@ -9,7 +9,7 @@ use skerry_protocol::status::Totals;
 
 use crate::clock::Clock;
 use crate::machine;
-use crate::task::lock;
+use skerry_io::lock;
 
 pub(crate) const NO_CONTROLLER: &str =
     "the broker answers, but the controller does not; is it running, and connected to this broker?";

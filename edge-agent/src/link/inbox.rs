@@ -8,7 +8,7 @@ use skerry_protocol::assignment::Assignment;
 use tokio::sync::watch;
 
 use crate::ledger::{Documents, Verified};
-use crate::task::lock;
+use skerry_io::lock;
 
 type Shared = Arc<Verified<Assignment>>;
 

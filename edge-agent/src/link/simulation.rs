@@ -18,10 +18,10 @@ use tokio::sync::watch;
 
 use super::state::{self, LinkState, Output};
 use crate::clock::moment;
-use crate::gates::Closed;
-use crate::intake::Delivery;
+use crate::ledger::Delivery;
 use crate::ledger::{Addressed, Documents, Ledger, Verified};
 use crate::node::simulation::Node;
+use crate::planner::gates::Closed;
 use crate::simulation::{Effect, Input, Member};
 
 /// Every document here is one chunk, so a download is no more than a request that is repeated.

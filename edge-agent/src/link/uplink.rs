@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use super::window::Window;
 use crate::clock::Clock;
-use crate::task::lock;
+use skerry_io::lock;
 
 /// Answers that wait for the slowest download: the full windows of all that run at once. One that
 /// is dropped is asked for again.

@@ -21,7 +21,7 @@ pub(super) fn printable(text: &str) -> String {
 
 fn escape(text: &str, spared: &[char]) -> String {
     let acts =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().fold(String::new(), |mut out, c| {
         match acts(c) && !spared.contains(&c) {
             true => out.extend(c.escape_default()),

@@ -8,12 +8,15 @@ use skerry_protocol::pod::PodSpec;
 use skerry_protocol::status::{Cause, ROLLED_BACK};
 
 use crate::events::Severity;
-use crate::gates::Gates;
 use crate::ledger::{Catalog, Ledger, Turn};
 use crate::planner::Readiness;
-use crate::standby::{Sight, Vigil};
-use crate::survey::Leave;
-use crate::updates::{Pulse, Situation, Updates};
+use crate::planner::gates::Gates;
+use crate::planner::standby::Sight;
+use crate::planner::standby::Vigil;
+use crate::planner::survey::Leave;
+use crate::planner::updates::Pulse;
+use crate::planner::updates::Situation;
+use crate::planner::updates::Updates;
 
 #[derive(Default)]
 pub(super) struct Judge {

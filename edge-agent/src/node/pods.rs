@@ -10,14 +10,19 @@ use skerry_protocol::status::{Cause, PodStatus};
 use tokio::sync::watch;
 
 use crate::events::Severity;
-use crate::eviction::Tenant;
 use crate::images::{ImageState, Images};
 use crate::ledger::{Catalog, Entry, Ledger, Pod};
+use crate::node::eviction::Tenant;
+use crate::planner::survey::Leave;
+use crate::planner::survey::Survey;
+use crate::planner::survey::claims;
+use crate::planner::survey::is_coming_up;
+use crate::planner::survey::would_run;
+use crate::planner::updates::Pulse;
 use crate::planner::{Active, Goal, Readiness, plan};
 use crate::pod::{Context, Order, Report, supervise};
-use crate::survey::{Leave, Survey, claims, is_coming_up, would_run};
-use crate::task::{Task, lock};
-use crate::updates::Pulse;
+use crate::task::Task;
+use skerry_io::lock;
 
 struct Handle {
     orders: watch::Sender<Order>,

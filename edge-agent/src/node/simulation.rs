@@ -15,17 +15,22 @@ use skerry_protocol::{Digest, Held, PodUid};
 use super::judge::{Judge, Senses};
 use super::{LOAD_WITHIN, START_WITHIN, eraser};
 use crate::board::Snapshot;
-use crate::intake::Delivery;
-use crate::lease::Leases;
+use crate::ledger::Delivery;
 use crate::ledger::{Catalog, Entry, Ledger, Pod, Verified};
 use crate::link::Inbox;
+use crate::planner::lease::Leases;
+use crate::planner::standby::Sight;
+use crate::planner::standby::watched;
+use crate::planner::survey::Survey;
+use crate::planner::survey::claims;
+use crate::planner::survey::is_coming_up;
+use crate::planner::survey::is_finished;
+use crate::planner::survey::would_run;
+use crate::planner::updates::Pulse;
 use crate::planner::{Active, Readiness, plan};
 use crate::pod::simulation::Supervisor;
 use crate::pod::{Outcome, Report};
 use crate::simulation::{Effect, Rows};
-use crate::standby::{Sight, watched};
-use crate::survey::{Survey, claims, is_coming_up, is_finished, would_run};
-use crate::updates::Pulse;
 
 pub(crate) struct Node {
     pub(crate) inbox: Arc<Inbox>,

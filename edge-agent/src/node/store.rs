@@ -10,7 +10,8 @@ use super::reserve::Reserve;
 use crate::cache::{Cache, WriteError};
 use crate::clock::Clock;
 use crate::ledger::Ledger;
-use crate::task::{Complaint, blocking, lock};
+use crate::task::{Complaint, blocking};
+use skerry_io::lock;
 
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 

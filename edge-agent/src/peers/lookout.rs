@@ -11,8 +11,8 @@ use tokio::time::sleep;
 
 use super::Peers;
 use super::line::SILENT_AFTER;
-use crate::standby::Sight;
-use crate::task::lock;
+use crate::planner::standby::Sight;
+use skerry_io::lock;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// Well within the time after which an idle line is closed.

@@ -25,7 +25,7 @@ use super::line::{self, Greeted};
 use super::mdns::Mdns;
 use super::peer::Peer;
 use super::{Reception, Roll, tls};
-use crate::task::lock;
+use skerry_io::lock;
 
 /// A line that carries nothing for this long is lost, and its tunnels break. Wi-Fi that roams or
 /// drops out is mostly back sooner.

@@ -13,7 +13,7 @@ use skerry_protocol::pod::{Action, PortRef};
 use skerry_sandbox::{Config, Exit, Kind, Output, Program, Running, Sandbox, Stream};
 
 use crate::clock::seconds;
-use crate::task::lock;
+use skerry_io::lock;
 
 /// How much of an `exec`'s output goes into its event.
 const MAX_EXEC_OUTPUT: usize = 512;

@@ -107,7 +107,7 @@ impl Edge for Grants {
     }
 
     fn report(&self, fault: &Fault) {
-        let mut reported = crate::task::lock(&self.reported);
+        let mut reported = skerry_io::lock(&self.reported);
         if !reported.contains(fault) {
             if reported.iter().filter(|it| it.code == fault.code).count() == MAX_REPORTED {
                 return;

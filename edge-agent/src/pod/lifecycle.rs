@@ -8,8 +8,10 @@ use std::time::Duration;
 use skerry_protocol::pod::{PodSpec, RestartPolicy, Role};
 use skerry_protocol::status::{Cause, ContainerState, ContainerStatus, Phase, Termination};
 
-use super::outcome::{Outcome, Verdict, interrupted};
 use crate::clock::{moment, seconds};
+use crate::ledger::outcome::Outcome;
+use crate::ledger::outcome::Verdict;
+use crate::ledger::outcome::interrupted;
 
 // Kubernetes' back-off. The first restart does not wait.
 const FIRST_BACK_OFF: Duration = Duration::from_secs(10);

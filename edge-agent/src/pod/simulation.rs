@@ -11,9 +11,9 @@ use super::lifecycle::{Command, Lifecycle, Note};
 use super::status::pod_status;
 use super::{Order, Outcome, Report};
 use crate::clock::seconds;
-use crate::lease::Lease;
 use crate::ledger::Entry;
 use crate::planner::Goal;
+use crate::planner::lease::Lease;
 use crate::simulation::Effect;
 
 pub(crate) struct Supervisor {

@@ -20,7 +20,8 @@ use crate::images::{Code, ImageState};
 use crate::ledger::Pod;
 use crate::logs::ContainerLogs;
 use crate::planner::Goal;
-use crate::task::{Task, blocking, lock};
+use crate::task::{Task, blocking};
+use skerry_io::lock;
 
 /// For volumes and host ports, which may wait for something on the device.
 const RETRY_GROUND: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));

@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream
 use tokio::sync::Notify;
 
 use super::{Context, Seat};
-use crate::task::lock;
+use skerry_io::lock;
 
 /// The most input or output that moves at once. It fits a record.
 const PIECE_BYTES: usize = 16 << 10;

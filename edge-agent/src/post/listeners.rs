@@ -9,7 +9,7 @@ use skerry_protocol::edge::{Code, Fault, MAX_FILTERS, covers};
 use skerry_sandbox::Subscription;
 use tokio::sync::watch;
 
-use crate::task::lock;
+use skerry_io::lock;
 
 const MAX_OF_A_POD: usize = 16;
 /// For each subscription. More are dropped.

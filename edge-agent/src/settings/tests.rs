@@ -12,8 +12,12 @@ enum Program {
     },
 }
 
-const SETTINGS: Settings =
-    Settings { commands: &["run", "wipe"], prefix: "SKERRY_", default_file: "/nonexistent" };
+const SETTINGS: Settings = Settings {
+    commands: &["run", "wipe"],
+    prefix: "SKERRY_",
+    default_file: "/nonexistent",
+    examples: "",
+};
 
 fn parse(line: &str, variables: &[(&str, &str)], file: &[u8]) -> Result<Program, String> {
     let dir = tempfile::tempdir().unwrap();

@@ -16,7 +16,7 @@ use super::persistent::Persistent;
 use super::tree::{MAX_ENTRIES, survey, walk};
 use crate::AgentError;
 use crate::data_dir::{DataDir, entries, remove};
-use crate::task::lock;
+use skerry_io::lock;
 
 const SHARED_MEMORY: &str = "/dev/shm";
 /// In a pod's directory, for what a container is shown of a volume.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use crate::lock;
 use crate::{Client, Credentials, Duplex, Event, LinkError, Piece, Sender, Streams};
 
 /// For the broker and the controller together, so that a command fails within ten seconds.
@@ -76,10 +77,6 @@ pub struct ApiClient {
 enum Calls {
     Open { waiting: HashMap<StreamId, oneshot::Sender<Response>>, streams: Streams },
     Broken(String),
-}
-
-fn lock(calls: &Mutex<Calls>) -> MutexGuard<'_, Calls> {
-    calls.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl ApiClient {

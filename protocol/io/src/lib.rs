@@ -8,6 +8,7 @@ mod client;
 mod connection;
 mod detour;
 mod duplex;
+mod error;
 mod proxy;
 mod receipts;
 mod streams;
@@ -18,9 +19,10 @@ mod verifier;
 
 pub use api_client::{Answer, ApiClient, CallError};
 pub use client::{Client, Credentials, Sender};
-pub use connection::{Connection, Dial, Incoming, LinkError, Login, MAX_PACKET_BYTES, Publisher};
+pub use connection::{Connection, Dial, Incoming, Login, MAX_PACKET_BYTES, Publisher};
 pub use detour::Detour;
 pub use duplex::{Duplex, read_record, write_record};
+pub use error::LinkError;
 pub use proxy::{HttpProxy, ProxyError, ProxyUrlError};
 pub use receipts::Receipt;
 pub use skerry_protocol::initiator::Event;
@@ -32,3 +34,8 @@ pub use tls::{
 pub use traffic::Traffic;
 pub use url::{BrokerUrl, UrlError};
 pub use verifier::Verifier;
+
+/// Every critical section in Skerry leaves its data whole, so a poisoned lock is still good.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

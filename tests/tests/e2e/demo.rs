@@ -10,6 +10,7 @@ use skerry_tests::{Client, Pod, Process, http};
 fn welcome(demo: &mut Process) -> (String, Vec<SocketAddr>) {
     let said = demo.wait_for_log("Ctrl-C");
     let urls = said.split_whitespace().filter_map(|word| word.strip_prefix("http://"));
+    let urls = urls.filter(|url| !url.contains("/dashboard/"));
     let addresses = urls.map(|url| url.trim_end_matches('/').parse().unwrap()).collect();
     (said, addresses)
 }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
+use skerry_objects::annotations::LAST_STOP;
 use skerry_objects::quantity::Quantity;
 
 use super::pod::taint;
@@ -12,7 +13,6 @@ use crate::json::{self, list, text};
 use crate::output::{cells, size};
 
 const RELAYED: &str = "skerry.dev/bytes-relayed";
-const LAST_STOP: &str = "skerry.dev/last-stop";
 const FIGURES: [(&str, &str); 4] =
     [("cpu", "requests"), ("cpu", "limits"), ("memory", "requests"), ("memory", "limits")];
 

@@ -83,8 +83,9 @@ async fn each(api: &Api, names: Vec<NodeName>, verb: &str, done: &str) -> Result
 
 async fn members(api: &Api) -> Result<Vec<NodeName>> {
     let nodes = api.list(&Query::all(Kind::Node, None)).await?;
-    let has_keys =
-        |node: &&Value| !node["metadata"]["annotations"]["skerry.dev/certificate"].is_null();
+    let has_keys = |node: &&Value| {
+        !node["metadata"]["annotations"][skerry_objects::annotations::CERTIFICATE].is_null()
+    };
     nodes.iter().filter(has_keys).map(|node| Ok(name(node).parse()?)).collect()
 }
 

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
-use skerry_objects::{Kind, admit};
+use skerry_objects::ZONE;
 use skerry_protocol::NodeName;
 use skerry_protocol::enrol::serial_number;
 
@@ -11,7 +10,6 @@ pub(super) const MAX_BYTES: u64 = 2 << 20;
 /// They are applied in one call.
 const MAX_DEVICES: usize = 5000;
 const MAX_COLUMNS: usize = 64;
-const ZONE: &str = "topology.kubernetes.io/zone";
 const SEPARATORS: [char; 3] = [',', ';', '\t'];
 
 #[derive(Debug, PartialEq, Eq)]
@@ -185,9 +183,7 @@ fn columns(headings: &[String]) -> Result<Vec<Column>, String> {
 }
 
 fn check_label(key: &str, value: &str) -> Result<(), String> {
-    let metadata = json!({ "name": "n", "labels": { key: value } });
-    let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": metadata });
-    admit(Kind::Node, node, None).map(drop).map_err(|_| {
+    skerry_objects::names::is_label(key, value).then_some(()).ok_or_else(|| {
         let label: String = format!("{key}={value}").trim_end_matches('=').chars().take(160).collect();
         format!("{label:?} is not a valid label: use up to 63 of a-z, A-Z, 0-9, and within them - _ and .")
     })

@@ -17,10 +17,11 @@ use self::demo::Demo;
 use self::nodes::Agents;
 use self::state::{DevDir, Ports};
 use self::switchboard::{Order, Switchboard};
-use super::{program, shell_path, stop_signal};
+use super::{program, shell_path};
 use crate::api::Api;
 use crate::config::{self, Options};
 use crate::output::{note, say};
+use crate::signal::stop_signal;
 
 /// The nodes share one site, and take one loopback address each.
 const MAX_NODES: i64 = 100;
@@ -78,6 +79,7 @@ async fn start_controller(dir: &DevDir, api_listen: Option<SocketAddr>) -> Resul
     let controller = loop {
         let config = Config {
             api_listen: api_listen.unwrap_or(local(ports.api_port)),
+            plain_on_loopback: true,
             ..super::config(dir.path.clone(), local(ports.mqtt_port))
         };
         match Controller::start(config).await {
@@ -121,6 +123,11 @@ async fn serve(
             Some(demo) => demo.deploy(&api, &nodes).await?,
             None => &["get nodes", "get pods -o wide", "apply --help"],
         };
+        let link = crate::client::dashboard_link(&api).await?;
+        say(format_args!(
+            "The dashboard, by a link that works once (`{skerry} dashboard` makes another):"
+        ));
+        say(format_args!("  {link}\n"));
         say("Try these in another terminal:");
         next.iter().for_each(|command| say(format_args!("  {skerry} {command}")));
         let kubeconfig = shell_path(admin_conf);

@@ -9,7 +9,8 @@ use super::service::has_node_ports;
 use super::{access, autoscaler, batch, endpoints, network_policy, storage, tenancy, workload};
 use crate::Kind;
 use crate::image::ImageRef;
-use crate::problem::{list, text};
+use crate::json::list;
+use crate::json::text;
 
 const FILE_MODE: i64 = 0o644;
 const AFFINITY_SECONDS: i64 = 3 * 60 * 60;

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use super::defaults::{each, remove};
 use super::service::is_service_address;
 use crate::Kind;
-use crate::problem::{Report, list, text};
+use crate::json::list;
+use crate::json::text;
+use crate::problem::Report;
 
 const MIRRORED_TAINTS: [&str; 3] = [
     "node.kubernetes.io/not-ready",

@@ -8,7 +8,9 @@ use super::defaults::{each, remove};
 use super::{batch, storage};
 use crate::Kind;
 use crate::annotations::{EGRESS, OUTBOX, PER_SITE, PUBLISH, STOP_AFTER_DISCONNECT, SUBSCRIBE};
-use crate::problem::{Field, Report, list, text};
+use crate::json::list;
+use crate::json::text;
+use crate::problem::{Field, Report};
 use crate::quantity::Quantity;
 
 pub(super) fn check(kind: Kind, new: &Field, old: &Value, report: &mut Report) {

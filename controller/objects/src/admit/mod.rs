@@ -27,7 +27,7 @@ use serde_json::Value;
 
 pub(crate) use self::access::UserObject;
 pub(crate) use self::metadata::MAX_ANNOTATION_BYTES;
-pub use self::service::{NODE_PORTS, SERVICE_NETWORK};
+pub use self::service::NODE_PORTS;
 use crate::problem::{Field, Report};
 use crate::schema::Shape;
 use crate::{Kind, Problem, custom, decode, support};

@@ -14,7 +14,7 @@ const PREFIX: &str = "skerry.dev/";
 const MAX_STANDBYS: u8 = 8;
 
 /// What the controller writes on a Node.
-const FACTS_OF_A_NODE: [&str; 11] = [
+const FACTS_OF_A_NODE: [&str; 12] = [
     "agent-labels",
     "bytes-received",
     "bytes-relayed",
@@ -25,6 +25,7 @@ const FACTS_OF_A_NODE: [&str; 11] = [
     "ingress-address",
     "keep-alive-seconds",
     "last-stop",
+    "link-history",
     "peer-port",
 ];
 

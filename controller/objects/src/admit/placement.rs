@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::metadata::{check_expression, check_selector};
+use crate::json::list;
 use crate::names;
-use crate::problem::{Field, Report, list};
+use crate::problem::{Field, Report};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";

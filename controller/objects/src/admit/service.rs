@@ -12,7 +12,7 @@ use crate::names;
 use crate::problem::{Field, Report};
 
 /// Where cluster IPs come from: an address and the length of its prefix.
-pub const SERVICE_NETWORK: (Ipv4Addr, u32) = (Ipv4Addr::new(248, 0, 0, 0), 12);
+const SERVICE_NETWORK: (Ipv4Addr, u32) = (Ipv4Addr::new(248, 0, 0, 0), 12);
 pub const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
 
 /// The network's first and last addresses are never given out.

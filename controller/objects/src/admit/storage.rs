@@ -5,8 +5,9 @@ use serde_json::Value;
 use super::container::quantity;
 use super::defaults::set;
 use super::{metadata, placement, volume};
+use crate::json::list;
 use crate::names;
-use crate::problem::{Field, Report, list};
+use crate::problem::{Field, Report};
 
 /// The last is how the controller records a directory that it had a device make.
 pub(super) const SOURCES: [&str; 3] = ["hostPath", "local", "csi"];

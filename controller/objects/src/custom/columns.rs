@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::problem::{plain, text};
+use crate::json::plain;
+use crate::json::text;
 use crate::table::{Heading, cells};
 use crate::{jsonpath, printable};
 

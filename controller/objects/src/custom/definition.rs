@@ -8,7 +8,9 @@ use super::kind::MAX_KINDS;
 use super::rules::{self, MAX_RULES};
 use super::{columns, resources, structure};
 use crate::admit::defaults::{section, set};
-use crate::problem::{Field, Report, list, text};
+use crate::json::list;
+use crate::json::text;
+use crate::problem::{Field, Report};
 use crate::{Kind, jsonpath, names};
 
 /// Served without a kind of their own in the store.

@@ -15,7 +15,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub use self::kind::CustomKind;
-use crate::problem::{list, text};
+use crate::json::list;
+use crate::json::text;
 use crate::{Kind, Resource};
 
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";

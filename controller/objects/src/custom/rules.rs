@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::property;
 use super::validate::{identity, items_by_identity};
 use crate::cel::{Expression, Scope};
-use crate::problem::{Field, Report, list, text};
+use crate::json::list;
+use crate::json::text;
+use crate::problem::{Field, Report};
 
 pub(super) const RULES: &str = "x-kubernetes-validations";
 /// In one definition. Each takes some milliseconds to compile.

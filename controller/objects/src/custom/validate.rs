@@ -6,8 +6,11 @@ use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
 use super::{EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, formats, property};
+use crate::json::list;
+use crate::json::plain;
+use crate::json::text;
 use crate::manifest::MAX_VALUES;
-use crate::problem::{Field, Report, list, plain, text};
+use crate::problem::{Field, Report};
 use crate::text::quoted;
 
 /// `anyOf` and its kin multiply the work, which is done on the controller's one thread.

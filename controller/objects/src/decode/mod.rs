@@ -6,7 +6,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value};
 
-use crate::problem::{Report, child_path, plain};
+use crate::json::plain;
+use crate::problem::{Report, child_path};
 use crate::quantity::Quantity;
 use crate::schema::Shape;
 use crate::text::quoted;

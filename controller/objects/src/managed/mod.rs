@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 pub use self::apply::{APPLY_PATCH, apply};
 use self::layout::Layout;
 use self::set::FieldSet;
+use crate::json::list;
+use crate::json::text;
 use crate::manifest::{MAX_DEPTH, Size};
 use crate::patch::SET_BY_SERVER;
-use crate::problem::{list, text};
 use crate::{Kind, Schema};
 
 /// As in Kubernetes. Past it, the oldest managers that only updated become one.

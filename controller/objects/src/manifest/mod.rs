@@ -15,7 +15,7 @@ pub use self::emit::to_yaml;
 pub use self::encoding::to_text;
 pub(crate) use self::tree::Size;
 use self::tree::{Lines, Node};
-use crate::problem::text;
+use crate::json::text;
 use crate::text::lookalike_hint;
 
 /// The size of one file, which is also Kubernetes' limit on a request.

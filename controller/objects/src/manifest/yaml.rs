@@ -9,7 +9,7 @@ use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError
 use super::scalar::{Plain, resolve};
 use super::tree::{Budget, Node};
 use super::{MAX_DEPTH, ParseError};
-use crate::problem::plain;
+use crate::json::plain;
 use crate::text::{CURLY_QUOTES, FALSE_SPACES, lookalike_hint, printable, quoted};
 
 const TEMPLATE_HINT: &str =

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::lists::{MergeBy, Placed, field_shape, interleave, is_replaced, merge_by};
 use crate::Status;
-use crate::problem::list;
+use crate::json::list;
 use crate::schema::Shape;
 use crate::text::quoted;
 

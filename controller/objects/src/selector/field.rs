@@ -1,7 +1,7 @@
 use serde_json::Value;
 
 use super::{SelectorError, comparison};
-use crate::problem::plain;
+use crate::json::plain;
 use crate::text::{did_you_mean, quoted};
 use crate::{Kind, Resource};
 

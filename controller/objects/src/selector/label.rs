@@ -4,8 +4,9 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{SelectorError, comparison, string_map};
+use crate::json::list;
+use crate::json::text;
 use crate::names;
-use crate::problem::{list, text};
 
 /// Terms that must all hold. With none, it selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 use skerry_protocol::edge::RESOURCE_PREFIX;
 
 use self::rules::RULES;
-use crate::problem::{Field, Report, plain};
+use crate::json::plain;
+use crate::problem::{Field, Report};
 use crate::schema::Shape;
 use crate::text::did_you_mean;
 

@@ -274,7 +274,7 @@ pub fn columns(kind: Kind, wide: bool) -> Vec<&'static str> {
 pub fn row(kind: Kind, object: &Value, wide: bool, now: Timestamp) -> Vec<String> {
     let content = |cell: Cell| match cell {
         Cell::At(pointer, absent) => {
-            or(object.pointer(pointer).map(crate::problem::plain).unwrap_or_default(), absent)
+            or(object.pointer(pointer).map(crate::json::plain).unwrap_or_default(), absent)
         }
         Cell::Of(read) => read(object),
         Cell::Timed(read) => read(object, now),

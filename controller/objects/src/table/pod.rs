@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::cells::{condition, since};
-use crate::problem::{list, text};
+use crate::json::list;
+use crate::json::text;
 
 /// One word for how a pod is doing, such as `Init:1/2` or `CrashLoopBackOff`.
 pub fn pod_status(pod: &Value) -> String {

@@ -5,7 +5,9 @@ use serde_json::Value;
 
 use super::cells::{condition, or, since};
 use super::{NONE, UNKNOWN};
-use crate::problem::{list, plain, text};
+use crate::json::list;
+use crate::json::plain;
+use crate::json::text;
 
 pub(super) fn controller(object: &Value) -> String {
     let owners = list(&object["metadata"]["ownerReferences"]);

@@ -10,10 +10,10 @@ use super::{Subresource, Way, open, port, running, unavailable};
 use crate::access::Caller;
 use crate::api::Api;
 use crate::core::Core;
-use crate::fleet::lower::port_number;
 use crate::json::{Json, containers};
 use crate::store::Key;
 use crate::view::Stage;
+use crate::view::lower::port_number;
 
 impl Api {
     /// Authorizes a request as [`Api::call`] does. The caller may send that one request, and no other.

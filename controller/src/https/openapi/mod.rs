@@ -40,11 +40,11 @@ impl Builder {
             ["v2"] => return Ok(version_2(headers)),
             ["v3"] => return Ok(response::json(&index(&served))),
             ["v3", root @ ..] => root.join("/"),
-            _ => return Err(response::not_found()),
+            _ => return Err(Status::unknown_route()),
         };
         served.retain(|it| it.root() == root);
         if served.is_empty() {
-            return Err(response::not_found());
+            return Err(Status::unknown_route());
         }
         let turn = self.0.clone().lock_owned().await;
         let built = tokio::task::spawn_blocking(move || {

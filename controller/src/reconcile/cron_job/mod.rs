@@ -15,11 +15,12 @@ use super::job::ending;
 use super::ownership::{controlled, is_ending, reference_to};
 use super::pods::controller_name;
 use crate::admission;
-use crate::api::{Propagation, delete_object};
 use crate::events::{self, Event};
 use crate::json::Json;
 use crate::pins::Pins;
 use crate::state::State;
+use crate::state::remove::Propagation;
+use crate::state::remove::delete_object;
 use crate::store::Key;
 use crate::work::Work;
 

@@ -12,7 +12,7 @@ use skerry_objects::annotations::GATED;
 use skerry_objects::{Kind, Status};
 use skerry_protocol::{Backoff, NodeName};
 
-use self::places::{Place, revision_of};
+use self::places::Place;
 use self::plan::{Device, Health, Strategy};
 use super::configs;
 use super::history::{History, Revision};
@@ -20,6 +20,7 @@ use super::ownership::{claim, controlled, is_ending};
 use super::pods::{self, Availability, BURST};
 use super::waves::Soaks;
 use crate::json::{Json, hundredths};
+use crate::reconcile::history::revision_of;
 use crate::state::State;
 use crate::store::Key;
 use crate::view::PodView;

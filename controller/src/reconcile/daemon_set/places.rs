@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use skerry_objects::REVISION_HASH;
 use skerry_protocol::NodeName;
 
 use super::plan::{Daemon, Device, Fit, Health};
+use crate::reconcile::history::revision_of;
 use crate::reconcile::history::{History, Revision};
 use crate::reconcile::pods::Availability;
 use crate::reconcile::waves::{Mark, Rollout, Soaks, Unit};
@@ -24,10 +24,6 @@ pub(super) struct Place<'a> {
 
 /// Each with its version, from the oldest.
 type Pods<'a> = Vec<(&'a Key, &'a PodView, &'a str)>;
-
-pub(super) fn revision_of<'a>(view: &'a View, pod: &Key) -> Option<&'a str> {
-    view.objects.get(pod)?.meta.labels.get(REVISION_HASH).map(String::as_str)
-}
 
 fn fit(rules: &Rules, name: &NodeName, node: Option<&NodeView>) -> Fit {
     match node.filter(|node| rules.wants(name, node)) {

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
+use skerry_objects::annotations::REVISION;
 use skerry_objects::{Kind, Status};
 
 use self::in_waves::Bounds;
@@ -29,8 +30,6 @@ use crate::state::State;
 use crate::store::Key;
 use crate::view::{PodView, Stage};
 use crate::work::Work;
-
-const REVISION: &str = "deployment.kubernetes.io/revision";
 
 #[derive(Default)]
 pub(crate) struct Deployments {
@@ -183,7 +182,7 @@ impl Deployments {
             let retired: Vec<_> = old.iter().filter(is_retired).collect();
             let keep = deployment["spec"]["revisionHistoryLimit"].count() as usize;
             for set in &retired[..retired.len().saturating_sub(keep)] {
-                crate::api::remove_object(state, &key_of(key, set))?;
+                crate::state::remove::remove_object(state, &key_of(key, set))?;
             }
         }
         if let Some(set) = current.as_ref().filter(|_| tally.updated < tally.replicas) {

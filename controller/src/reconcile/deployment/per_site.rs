@@ -13,13 +13,15 @@ use super::in_waves::{self, Bounds};
 use super::sets::{advance, key_of};
 use super::site_waves::{self, Site, plain};
 use super::{REVISION, revision, status, versions};
-use crate::api::{Propagation, delete_object, remove_object};
 use crate::events::{self, Event};
 use crate::json::Json;
 use crate::reconcile::configs;
 use crate::reconcile::ownership::{controlled, is_ending, reference_to};
 use crate::reconcile::waves::{Rollout, Soaks};
 use crate::state::State;
+use crate::state::remove::Propagation;
+use crate::state::remove::delete_object;
+use crate::state::remove::remove_object;
 use crate::store::Key;
 
 /// In the name of the Deployment for the nodes without a zone.

@@ -7,10 +7,10 @@ use super::Set;
 use crate::admission;
 use crate::events::{self, Event};
 use crate::json::Json;
-use crate::reconcile::disown;
 use crate::reconcile::ownership::reference_to;
 use crate::reconcile::pods::controller_name;
 use crate::state::State;
+use crate::state::remove::disown;
 use crate::store::Key;
 
 /// Each template, with the key of its claim for this ordinal.

@@ -8,7 +8,7 @@ mod status;
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use skerry_objects::{Kind, REVISION_HASH, Status};
+use skerry_objects::{Kind, Status};
 
 use self::plan::{Goal, Health, Member, Members, Version};
 use super::configs;
@@ -18,6 +18,7 @@ use super::pods::{self, Availability};
 use crate::admission;
 use crate::events::{self, Event};
 use crate::json::Json;
+use crate::reconcile::history::revision_of;
 use crate::state::State;
 use crate::store::Key;
 use crate::view::{Stage, View};
@@ -94,10 +95,6 @@ fn goal(spec: &Value) -> Goal {
         update_from: start.saturating_add(strategy["rollingUpdate"]["partition"].count()),
         rolls: strategy["type"] != "OnDelete",
     }
-}
-
-fn revision_of<'a>(view: &'a View, pod: &Key) -> Option<&'a str> {
-    view.objects.get(pod)?.meta.labels.get(REVISION_HASH).map(String::as_str)
 }
 
 impl Set<'_> {

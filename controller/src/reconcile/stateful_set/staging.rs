@@ -7,11 +7,12 @@ use skerry_objects::annotations::GATED;
 use skerry_objects::{Kind, REVISION_HASH, Status};
 
 use super::{Set, revision_of};
-use crate::api::{Propagation, delete_object};
 use crate::json::{Json, containers};
 use crate::pins::Pins;
 use crate::reconcile::pods;
 use crate::state::State;
+use crate::state::remove::Propagation;
+use crate::state::remove::delete_object;
 use crate::store::Key;
 use crate::view::{Entry, Gate, Stage};
 

@@ -8,8 +8,9 @@ use std::time::Duration;
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::runtime::Runtime;
-use tokio_postgres::Client;
+use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::sync::CancellationToken;
 
 use super::StoreUrl;
 use crate::store::StoreError;
@@ -51,6 +52,8 @@ pub(crate) struct Link {
     pub(super) rows: Client,
     pub(super) files: Client,
     pub(super) driver: Driver,
+    /// Cancelled when any of them has ended.
+    pub(crate) broken: CancellationToken,
 }
 
 /// A thread of its own, since a fleet that returns keeps the others busy for longer than a lease.
@@ -99,7 +102,9 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.0.take().map(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
@@ -125,13 +130,21 @@ impl Link {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let driver =
             Driver(Some(builder.worker_threads(1).thread_name("postgres").enable_all().build()?));
-        let connect = async || {
-            let (client, connection) = store.url.0.connect(tls.clone()).await.map_err(failure)?;
-            driver.spawn(connection);
-            client.batch_execute(SETTINGS).await.map_err(failure).map(|()| client)
+        let reach = |host: Config| {
+            let broken = CancellationToken::new();
+            let connect = async || {
+                let (client, connection) = host.connect(tls.clone()).await.map_err(failure)?;
+                let guard = broken.clone().drop_guard();
+                driver.spawn(async move { (connection.await, drop(guard)) });
+                client.batch_execute(SETTINGS).await.map_err(failure).map(|()| client)
+            };
+            let all = async { tokio::try_join!(connect(), connect(), connect()) };
+            driver.wait(store.url.patience(), all).map(|clients| (clients, broken))
         };
+        let none = Err(StoreError::Refused("it has no host".into()));
+        let (clients, broken) =
+            store.url.each_host().fold(none, |earlier, host| earlier.or_else(|_| reach(host)))?;
         let (lease, rows, files) = driver.wait(ANSWER_WITHIN, async {
-            let clients = tokio::try_join!(connect(), connect(), connect())?;
             clients.0.batch_execute(TABLES).await.map_err(failure)?;
             let row = clients
                 .0
@@ -145,7 +158,7 @@ impl Link {
                 ))),
             }
         })?;
-        Ok(Self { lease: Arc::new(lease), rows, files, driver })
+        Ok(Self { lease: Arc::new(lease), rows, files, driver, broken })
     }
 
     /// The names of the files, with this start taken off.
@@ -158,12 +171,17 @@ impl Link {
         })
     }
 
+    pub(in crate::store) fn row(&self, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        self.content("SELECT content FROM skerry_rows WHERE name = convert_to($1, 'UTF8')", name)
+    }
+
     pub(crate) fn file(&self, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        self.content("SELECT content FROM skerry_files WHERE name = $1", name)
+    }
+
+    fn content(&self, query: &str, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
         self.driver.wait(TRANSFER_WITHIN, async {
-            let row = self
-                .files
-                .query_opt("SELECT content FROM skerry_files WHERE name = $1", &[&name])
-                .await;
+            let row = self.files.query_opt(query, &[&name]).await;
             row.and_then(|row| row.map(|it| it.try_get(0)).transpose()).map_err(failure)
         })
     }

@@ -83,7 +83,7 @@ impl Term {
             row.and_then(|row| row.map(|it| it.try_get(0)).transpose()).map_err(failure)
         });
         let Some(number) = taken? else { return Ok(None) };
-        let (over, client) = (CancellationToken::new(), link.lease.clone());
+        let (over, client) = (link.broken.child_token(), link.lease.clone());
         let (ended, guard) = (over.clone(), over.clone().drop_guard());
         link.driver.spawn(async move {
             (ended.run_until_cancelled(renew(client, number, asked)).await, drop(guard))

@@ -9,7 +9,9 @@ use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 
 /// For each of its hosts.
-const CONNECT_WITHIN: Duration = Duration::from_secs(3);
+const CONNECT_WITHIN: Duration = Duration::from_secs(5);
+/// Two of a standby's connections are idle, and a firewall would forget them.
+const PROBE_EVERY: Duration = Duration::from_secs(4);
 
 /// Prints without its user and password.
 #[derive(Clone)]
@@ -27,8 +29,8 @@ impl FromStr for StoreUrl {
         let rest = ["postgres://", "postgresql://"].iter().find_map(|it| text.strip_prefix(it));
         let rest = rest.ok_or_else(|| fail("is not PostgreSQL's"))?;
         // The library would take the end of such a password for the host, which errors show.
-        if rest.matches('@').count() > 1 {
-            return Err(fail("has a second @ (percent-encode it in a password)"));
+        if rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(['@', '/', '?'])) {
+            return Err(fail("has @, / or ? in a user's name or a password (percent-encode them)"));
         } else if rest.contains("sslrootcert=") {
             return Err(fail("has sslrootcert, which is --store-ca here"));
         }
@@ -53,10 +55,37 @@ impl FromStr for StoreUrl {
                 config.get_hosts().iter().all(is_local) && config.get_hostaddrs().is_empty();
             config.ssl_mode(if is_near { SslMode::Disable } else { SslMode::Require });
         }
-        let patience = config.get_connect_timeout().copied().unwrap_or(CONNECT_WITHIN);
-        config.connect_timeout(patience).application_name("skerry");
-        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         Ok(Self(config))
+    }
+}
+
+impl StoreUrl {
+    /// For one host to answer, TLS and login included. The library's own limit covers only TCP, so a host that
+    /// is frozen would hide the next.
+    pub(super) fn patience(&self) -> Duration {
+        self.0.get_connect_timeout().copied().unwrap_or(CONNECT_WITHIN)
+    }
+
+    pub(super) fn each_host(&self) -> impl Iterator<Item = Config> {
+        self.0.get_hosts().iter().enumerate().map(|(at, host)| {
+            let (all, mut one) = (&self.0, Config::new());
+            match host {
+                Host::Tcp(name) => one.host(name),
+                Host::Unix(path) => one.host_path(path),
+            };
+            all.get_hostaddrs().get(at).map(|address| one.hostaddr(*address));
+            all.get_ports().get(at).or(all.get_ports().first()).map(|port| one.port(*port));
+            all.get_user().map(|user| one.user(user));
+            all.get_password().map(|password| one.password(password));
+            all.get_dbname().map(|name| one.dbname(name));
+            all.get_options().map(|options| one.options(options));
+            one.ssl_mode(all.get_ssl_mode()).ssl_negotiation(all.get_ssl_negotiation());
+            one.channel_binding(all.get_channel_binding()).application_name("skerry");
+            one.keepalives_idle(PROBE_EVERY).keepalives_interval(PROBE_EVERY);
+            one.tcp_user_timeout(3 * PROBE_EVERY);
+            one.target_session_attrs(TargetSessionAttrs::ReadWrite);
+            one
+        })
     }
 }
 
@@ -103,6 +132,7 @@ mod tests {
             "postgres://u:a@secret@b/db",
             "postgres://u:secret@a:x/db",
             "postgres:///db",
+            "postgres://a/db?user=me@b&password=secret",
         ] {
             assert!(
                 !bad.parse::<StoreUrl>().err().unwrap().to_string().contains("secret"),

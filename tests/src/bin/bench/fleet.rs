@@ -143,6 +143,10 @@ fn measure(nodes: usize) -> Outcome {
     let back = restart + millis(|| fleet.converge(pods));
     let figure =
         |what: &str, value, unit| Figure::new(format!("{nodes} nodes: {what}"), value, unit);
+    let moves = fleet.moves() - moves;
+    step("the dashboard opens");
+    let [drawn, searched, watched] =
+        crate::dashboard::measure(&fleet.cluster, &mut fleet.herd, nodes);
     let figures = vec![
         figure("controller and broker at rest, resident", mebibytes, "MiB").at_most(1536.0),
         figure("the most so far, after all have reconnected", peak, "MiB").at_most(1536.0),
@@ -152,8 +156,10 @@ fn measure(nodes: usize) -> Outcome {
         figure("all reconnect at once, until converged", storm / 1000.0, "s").at_most(90.0),
         figure("SIGKILL and restart, until it serves", restart / 1000.0, "s").at_most(10.0),
         figure("and until all have converged again", back / 1000.0, "s"),
-        figure("pods started or stopped by those two", (fleet.moves() - moves) as f64, "")
-            .at_most(0.0),
+        figure("pods started or stopped by those two", moves as f64, "").at_most(0.0),
+        figure("the dashboard, from its link until all are drawn", drawn, "ms"),
+        figure("a search by label", searched, "ms"),
+        figure("the controller while it is open, of one core", watched, "%"),
     ];
     Outcome { mebibytes, change_millis: percentile(&changes, 50), figures }
 }

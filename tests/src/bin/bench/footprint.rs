@@ -7,7 +7,7 @@ use skerry_tests::Cluster;
 use skerry_tests::manifest::{container, deployment, pod_spec};
 
 use crate::Figure;
-use crate::meter::{cpu_percent, family_resident_kib, resident_kib};
+use crate::meter::{cpu_percent, family_kib, resident_kib};
 use crate::peers::kubernetes::ControlPlane;
 use crate::peers::nomad::Nomad;
 
@@ -21,9 +21,10 @@ pub(crate) fn idle_and_full() -> Vec<Figure> {
     sleep(REST);
     let [client, server] = [&nomad.client, &nomad.server].map(resident_kib);
     let control_plane: f64 = kubernetes.processes.iter().map(resident_kib).sum();
+    let idle = family_kib(nomad.client.id());
     nomad.run("sleepers", TASKS);
     sleep(REST);
-    let task = (family_resident_kib(nomad.client.id()) - client) / TASKS as f64;
+    let task = (family_kib(nomad.client.id()) - idle) / TASKS as f64;
     nomad.stop("sleepers");
     drop((nomad, kubernetes));
 

@@ -8,6 +8,7 @@
 
 mod api;
 mod compute;
+mod dashboard;
 mod fairness;
 mod fleet;
 mod footprint;

@@ -13,20 +13,17 @@ pub(crate) fn resident_kib(process: &Process) -> f64 {
     process.figure("smaps_rollup", "Rss") as f64
 }
 
-/// Of a process and all that descend from it.
-pub(crate) fn family_resident_kib(id: u32) -> f64 {
+/// Of a process and all that descend from it. A page that they share counts once.
+pub(crate) fn family_kib(id: u32) -> f64 {
     let text = |file: std::path::PathBuf| std::fs::read_to_string(file).unwrap_or_default();
     let threads = std::fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
     let children =
         Vec::from_iter(threads.map(|thread| text(thread.path().join("children")))).join(" ");
     let own = text(format!("/proc/{id}/smaps_rollup").into());
     let own =
-        own.split_once("Rss:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+        own.split_once("Pss:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
     own.unwrap_or(0.0)
-        + children
-            .split_whitespace()
-            .map(|it| family_resident_kib(it.parse().unwrap()))
-            .sum::<f64>()
+        + children.split_whitespace().map(|it| family_kib(it.parse().unwrap())).sum::<f64>()
 }
 
 /// So that what comes next does not meet the end of what came before.

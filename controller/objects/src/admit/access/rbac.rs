@@ -5,7 +5,8 @@ use serde_json::Value;
 use super::demand_items;
 use crate::admit::defaults::{each, section, set};
 use crate::admit::metadata::check_selector;
-use crate::problem::{Field, Report, text};
+use crate::json::text;
+use crate::problem::{Field, Report};
 use crate::{Kind, names};
 
 const GROUP: &str = "rbac.authorization.k8s.io";

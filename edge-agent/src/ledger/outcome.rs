@@ -7,7 +7,7 @@ use skerry_protocol::status::{Cause, Phase, Termination};
 pub(crate) struct Outcome {
     /// Those that have ended for good, by their place in the spec. One that may run only once is
     /// put down as [`interrupted`] before it starts, since a power cut gives no warning.
-    pub(super) containers: Vec<(usize, Termination)>,
+    pub(crate) containers: Vec<(usize, Termination)>,
     /// Present once the whole pod has ended.
     pub(crate) verdict: Option<Verdict>,
 }
@@ -25,7 +25,7 @@ impl Outcome {
 }
 
 /// The code and the reason are those of a Linux container that a reboot has cut short.
-pub(super) fn interrupted() -> Termination {
+pub(crate) fn interrupted() -> Termination {
     let cause = Cause::new("Unknown", "the device or its agent restarted");
     Termination { exit_code: 255, cause, span: None }
 }

@@ -8,9 +8,8 @@ use skerry_objects::annotations::SUPERSEDED;
 use skerry_objects::finalizers::{CUSTOM_OBJECTS, FOREGROUND, ORPHAN};
 use skerry_objects::{Kind, Status};
 
-use super::allocate;
 use crate::json::{Json, set_condition};
-use crate::reconcile::disown;
+use crate::state::allocate;
 use crate::state::{State, next_generation};
 use crate::store::Key;
 use crate::time::Now;
@@ -101,7 +100,7 @@ pub(crate) fn finalize(state: &mut State, key: &Key, finalizer: &str) -> Result<
 }
 
 /// Stores a changed object, or removes it if its finalizers were all that kept it.
-pub(super) fn put_or_remove(
+pub(crate) fn put_or_remove(
     state: &mut State,
     key: &Key,
     object: &mut Value,
@@ -153,4 +152,13 @@ pub(crate) fn drop_finalizer(object: &mut Value, name: &str) {
     let others = object["metadata"]["finalizers"].items().iter().filter(|other| *other != name);
     let others = others.cloned().collect();
     object["metadata"].set("finalizers", others);
+}
+
+pub(crate) fn disown(object: &mut Value, owner_uid: &str) {
+    let others = object["metadata"]["ownerReferences"]
+        .items()
+        .iter()
+        .filter(|reference| reference["uid"] != owner_uid);
+    let others = others.cloned().collect();
+    object["metadata"].set("ownerReferences", others);
 }

@@ -6,9 +6,9 @@ use skerry_protocol::PodUid;
 use skerry_protocol::pod::PodSpec;
 use skerry_protocol::status::{Cause, FALLBACK, HELD, ROLLED_BACK, STANDBY};
 
-use crate::gates::Closed;
-use crate::lease::Terms;
 use crate::ledger::{Catalog, Entry, Ledger, Pod, Turn};
+use crate::planner::gates::Closed;
+use crate::planner::lease::Terms;
 use crate::planner::{Claims, Desired, Goal, Hold, Readiness};
 
 pub(crate) struct Survey<'a> {

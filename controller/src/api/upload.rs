@@ -5,8 +5,8 @@ use skerry_objects::Status;
 use skerry_protocol::Digest;
 use skerry_protocol::api::{Method, Request};
 
-use super::{Blobs, cosign, signed};
 use crate::api::{Api, number};
+use crate::images::{Blobs, cosign, signed};
 use crate::json::Json;
 use crate::work::Work;
 

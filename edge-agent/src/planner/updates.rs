@@ -15,11 +15,12 @@ use skerry_protocol::pod::{PodSpec, RestartPolicy};
 use skerry_protocol::status::{ContainerState, ContainerStatus};
 
 use crate::clock::seconds;
-use crate::gates::Closed;
 use crate::ledger::{Catalog, Entry, Ledger, Turn};
+use crate::planner::gates::Closed;
+use crate::planner::survey::Survey;
+use crate::planner::survey::is_finished;
 use crate::planner::{Goal, Readiness};
 use crate::pod::Report;
-use crate::survey::{Survey, is_finished};
 
 /// A program without a probe is ready from its first instruction, also if its second one crashes.
 const STEADY_FOR: Duration = Duration::from_secs(5);

@@ -13,7 +13,8 @@ use crate::store::Key;
 
 /// 248.0.0.0/12, without its first and last address.
 const ADDRESSES: RangeInclusive<u32> = 0xf800_0001..=0xf80f_fffe;
-const NODE_PORTS: RangeInclusive<u32> = 30000..=32767;
+const NODE_PORTS: RangeInclusive<u32> =
+    *skerry_objects::NODE_PORTS.start() as u32..=*skerry_objects::NODE_PORTS.end() as u32;
 
 fn address_row(address: impl std::fmt::Display) -> String {
     format!("_claims/address/{address}")
@@ -32,7 +33,7 @@ fn balancer_rows(spec: &Value) -> impl Iterator<Item = String> {
     })
 }
 
-pub(super) fn release(state: &mut State, service: &Value) {
+pub(crate) fn release(state: &mut State, service: &Value) {
     let spec = &service["spec"];
     let ports = spec["ports"]
         .items()
@@ -45,7 +46,7 @@ pub(super) fn release(state: &mut State, service: &Value) {
 }
 
 /// Claims what the Service names, and picks what it leaves open.
-pub(super) fn assign(
+pub(crate) fn assign(
     state: &mut State,
     key: &Key,
     service: &mut Value,

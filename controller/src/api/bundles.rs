@@ -15,7 +15,7 @@ use skerry_protocol::{Digest, NodeName, encode, parcel};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{Api, PIECE_BYTES, Pieces, Reply, order, unknown_route};
+use crate::api::{Api, PIECE_BYTES, Pieces, Reply, order};
 use crate::authority::Authority;
 use crate::core::Core;
 use crate::fleet::{Fleet, Shipment};
@@ -45,7 +45,7 @@ pub(crate) async fn answer(api: &Api, request: &Request) -> Option<Result<Reply,
         }
         (Method::Post, "") => export(api, request).await,
         (Method::Post, "/status") => import(api, request).await,
-        _ => Err(unknown_route()),
+        _ => Err(Status::unknown_route()),
     })
 }
 

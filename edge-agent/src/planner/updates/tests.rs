@@ -9,12 +9,12 @@ use skerry_protocol::{Digest, Version, encode};
 
 use super::*;
 use crate::fixtures::{record, spec, uid};
-use crate::gates::Gates;
-use crate::intake::Delivery;
+use crate::ledger::Delivery;
 use crate::ledger::Verified;
+use crate::ledger::outcome::Verdict;
+use crate::planner::gates::Gates;
 use crate::planner::plan;
-use crate::pod::outcome::Verdict;
-use crate::survey::Leave;
+use crate::planner::survey::Leave;
 
 /// A pod's number, the version of its spec, and the pod that it replaces.
 type Listed = (u8, u8, Option<u8>);

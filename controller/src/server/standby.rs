@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,8 +12,8 @@ use skerry_protocol::Digest;
 
 use crate::authority::Authority;
 use crate::data_dir::{AGENTS, DataDir, IMAGES, KEYS, at};
+use crate::error::StartError;
 use crate::images::Blobs;
-use crate::server::StartError;
 use crate::store::{Link, SECRETS_KEY, SharedStore, StoreError, Term};
 
 const ASK_EVERY: Duration = Duration::from_millis(250);
@@ -23,13 +23,19 @@ const REDIAL_AFTER: Duration = Duration::from_secs(1);
 struct Standby {
     dir: DataDir,
     store: SharedStore,
+    secrets_key: Option<PathBuf>,
     link: Option<Arc<Link>>,
     copied: Option<Instant>,
 }
 
 /// Resolves once this controller leads. A database that is away is waited for.
-pub(crate) async fn wait(dir: DataDir, store: SharedStore) -> Result<DataDir, StartError> {
-    let (mut standby, mut said) = (Standby { dir, store, link: None, copied: None }, String::new());
+pub(crate) async fn wait(
+    dir: DataDir,
+    store: SharedStore,
+    secrets_key: Option<PathBuf>,
+) -> Result<DataDir, StartError> {
+    let (mut standby, mut said) =
+        (Standby { dir, store, secrets_key, link: None, copied: None }, String::new());
     loop {
         let attempt = tokio::task::spawn_blocking(move || (standby.attempt(), standby));
         let outcome;
@@ -54,13 +60,18 @@ pub(crate) async fn wait(dir: DataDir, store: SharedStore) -> Result<DataDir, St
 impl Standby {
     /// Returns whether it leads.
     fn attempt(&mut self) -> Result<bool, StartError> {
+        self.link.take_if(|link| link.broken.is_cancelled());
         let link = match &self.link {
             Some(link) => link.clone(),
             None => self.link.insert(self.dir.connect(&self.store)?).clone(),
         };
         // First, so that one which is set up wrongly says so now, and not when it is needed.
         if self.copied.is_none_or(|at| at.elapsed() > COPY_EVERY) {
-            self.dir.copy_files(&link)?;
+            // Any other key has just come from the database.
+            if self.dir.copy_files(&link)? && self.secrets_key.is_some() {
+                let location = self.dir.locate_store(self.secrets_key.as_deref());
+                location.check_key(&link).map_err(|error| self.dir.store_error(error))?;
+            }
             self.copied = Some(Instant::now());
         }
         let Some(term) = self.dir.lead(&link)? else { return Ok(false) };
