@@ -44,7 +44,7 @@ function attention(trouble, title, empty) {
       table.show(
         first.map((it) => [
           it.name,
-          [{ text: it.name, href: place("device", it.name) }, it.site, duration((it[trouble] ?? 0) + elapsed)],
+          [{ text: it.name, href: place("device", it.name) }, it.site || "–", duration((it[trouble] ?? 0) + elapsed)],
         ]),
         more > 0 ? `And ${counted(more)} more.` : "",
       );

@@ -77,7 +77,7 @@ export class Grid {
    */
   #site(name, members) {
     const site = this.#sites.get(name) ?? make("section", { class: "site" }, make("h2"), make("div"));
-    setText(site.children[0], name || "No site");
+    setText(site.children[0], name || "Without a zone");
     site.classList.toggle("large", members.length > 40);
     arrange(site.children[1], members.flatMap((member) => this.#tiles.get(member.name) ?? []));
     return site;

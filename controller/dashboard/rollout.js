@@ -48,7 +48,8 @@ export function waves(workload) {
   const [listed, now] = [workload.metadata.annotations?.["skerry.dev/waves"], record(workload)];
   if (!listed || !now) return [];
   const words = (listed.match(/(\([^)]*\)|[^,\n])+/g) ?? []).map((word) => word.trim());
-  const reaches = [...words.filter((word) => !["", "approve", "100%"].includes(word)), "the rest"];
+  const named = words.filter((word) => !["", "approve", "100%"].includes(word));
+  const reaches = [...named.map((word) => (/[=(]/.test(word) ? word : `up to ${word}`)), "the rest"];
   return reaches.map((reach, at) => {
     if (now.phase === "Done") return { reach, text: "Done", tone: "good" };
     if (at < now.wave) return { reach, text: "Passed", tone: "good" };

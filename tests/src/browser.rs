@@ -137,14 +137,14 @@ impl Browser {
         eventually("the page asks", || self.post("alert/accept", json!({})));
     }
 
-    /// What scripts have thrown or logged, and what the page's policy has blocked.
+    /// What scripts have thrown or warned of, and what the page's policy has blocked.
     pub fn complaints(&self) -> Vec<Value> {
         let lines = self.post("se/log", json!({ "type": "browser" })).unwrap();
         lines
             .as_array()
             .unwrap()
             .iter()
-            .filter(|line| line["source"] != "network")
+            .filter(|line| line["source"] != "network" && line["level"] != "INFO")
             .cloned()
             .collect()
     }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use rustix::process::Signal;
 use serde_json::json;
 use skerry_tests::manifest::config_map;
-use skerry_tests::{Agent, Cluster, Mosquitto, Output, Postgres, Scratch, ensure, eventually, run};
+use skerry_tests::{
+    Agent, Cluster, Mosquitto, Output, Postgres, Proxy, Scratch, ensure, eventually, run,
+};
 
 use crate::support::mosquitto::{new_scratch, open_cluster};
 use crate::support::pods::{answers, launch, mount, secret, server};
@@ -99,6 +101,39 @@ fn a_standby_takes_over_the_objects_the_images_and_the_keys_and_no_pod_restarts(
     cluster.wait_for_ready_nodes(2);
     assert_eq!(cluster.names("configmaps"), ["before", "fourth", "second", "third"]);
     assert_eq!(web::instance(north.port(8080)), instance);
+}
+
+#[test]
+fn a_leader_gives_way_when_it_loses_an_idle_connection_or_its_broker() {
+    let Some(mut shared) = Shared::start() else { return };
+    let term = |postgres: &Postgres| postgres.sql("SELECT term FROM skerry_lease");
+    stock(&shared.cluster);
+    let first = term(&shared.postgres);
+    let close = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE application_name = 'skerry' AND query LIKE '%INSERT INTO skerry_files SELECT%'";
+    assert_eq!(shared.postgres.sql(close), "t");
+    eventually("a new term begins", || ensure(term(&shared.postgres) != first, &first));
+    writes(&shared.cluster, "again");
+    shared.cluster.push_prebuilt("hello");
+
+    let mut flags = shared.flags.clone();
+    let scratch = shared.cluster.scratch.clone();
+    let proxy = Proxy::start(scratch.new_address(), flags[1]["mqtt://".len()..].parse().unwrap());
+    flags[1] = format!("mqtt://{}", proxy.address());
+    let mut second =
+        shared.cluster.spawn_controller("second", &flags.each_ref().map(String::as_str));
+    assert!(shared.cluster.controller.interrupt().success());
+    second.wait_for_log("connected to the broker");
+    shared.cluster.controller.restart();
+    shared.cluster.controller.wait_for_log(STANDS_BY);
+    proxy.cut();
+    shared.cluster.controller.wait_for_log(LEADS);
+
+    scratch.write("wrong.key", format!("skerry-secrets-key-1:{}=", "A".repeat(43)));
+    let flags = [&shared.flags()[..], &["--secrets-key", "wrong.key"]].concat();
+    let mut third = shared.cluster.spawn_controller("third", &flags);
+    assert!(!third.wait().success());
+    assert!(third.log().contains("is not the one that this store has"), "{}", third.log());
 }
 
 #[test]

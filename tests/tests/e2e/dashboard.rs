@@ -133,7 +133,7 @@ fn a_rollout_is_followed_and_steered_and_a_log_stays_text() {
 
     apply(&["echo", "second", "then", "sleep"]);
     browser.see(".title", "Waits for approval");
-    browser.see(".waves li.good", "Wave 1: 1");
+    browser.see(".waves li.good", "Wave 1: up to 1");
     browser.see(".waves li.warn", "Wave 2: the rest");
     browser.see(".gauge", "1 of 3 updated");
     look(&browser, "workload");
@@ -142,7 +142,7 @@ fn a_rollout_is_followed_and_steered_and_a_log_stays_text() {
     browser.see(".log", "second");
 
     apply(&["echo", "broken", "then", "exit", "1"]);
-    browser.see(".waves li.bad", "Wave 1: 1");
+    browser.see(".waves li.bad", "Wave 1: up to 1");
     browser.click("Undo");
     browser.confirm();
     browser.see("main", "Rolled back");
