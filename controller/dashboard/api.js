@@ -22,6 +22,9 @@ export function session() {
   return JSON.parse(localStorage.getItem(SESSION) ?? "null");
 }
 
+// Another tab has logged in or out.
+addEventListener("storage", ({ key }) => key === SESSION && dispatchEvent(new Event("session")));
+
 /** @param {string} code From a login link. */
 export async function logIn(code) {
   localStorage.setItem(SESSION, await (await call("/dashboard/session", { method: "POST", body: code })).text());
@@ -33,7 +36,7 @@ export async function logOut() {
 
 function forget() {
   localStorage.removeItem(SESSION);
-  dispatchEvent(new Event("logout"));
+  dispatchEvent(new Event("session"));
 }
 
 /**

@@ -21,12 +21,11 @@ const VIEWS = new Map([
 ]);
 
 let view = new AbortController();
-let refusal = "";
 
 /** @returns {HTMLElement[]} */
 function loginView() {
   const advice = make("p", {}, "Run ", make("code", {}, "skerry dashboard"), " for a link that logs you in.");
-  return [make("h1", {}, "Log in"), make("p", { role: "alert" }, refusal), advice];
+  return [make("h1", {}, "Log in"), advice];
 }
 
 /** @returns {string[]} */
@@ -55,11 +54,13 @@ function show() {
 async function arrive() {
   const link = new URLSearchParams(location.hash.slice(1));
   const [code, namespace] = [link.get("login"), link.get("namespace")];
+  let refusal = "";
   if (code) {
     history.replaceState(null, "", namespace ? place("workloads", "deployments", namespace) : place("fleet"));
     await logIn(code).catch((error) => (refusal = explain(error)));
   }
   show();
+  find("main").prepend(make("p", { class: "tone bad", role: "alert" }, ...(refusal ? [refusal] : [])));
 }
 
 /** @param {string | null} theme Without one, the system's holds. */
@@ -81,6 +82,6 @@ addEventListener("keydown", (event) => {
   search.focus();
 });
 addEventListener("hashchange", arrive);
-addEventListener("logout", show);
+addEventListener("session", show);
 setTheme(localStorage.getItem(THEME));
 arrive();

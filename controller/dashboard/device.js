@@ -10,8 +10,8 @@ import { bytes, duration, quantity } from "./words.js";
 
 /** Each reading crosses the device's uplink. */
 const READING_MS = { usual: 3000, metered: 60_000 };
-/** A keep-alive of more seconds than this is a metered device's. */
-const USUAL_KEEP_ALIVE = 60;
+/** In seconds. Only a metered device has a longer one. */
+const USUAL_KEEP_ALIVE = 25;
 
 /**
  * @param {Device | undefined} device

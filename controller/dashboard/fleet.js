@@ -119,7 +119,10 @@ export function fleetView(_parts, view) {
   search.addEventListener("input", () => {
     clearTimeout(typing);
     typing = setTimeout(() => {
-      [choice.search, digest] = [search.value, ""];
+      const before = selector();
+      choice.search = search.value;
+      if (selector() === before) return draw();
+      digest = "";
       // The next poll reports a failure.
       load(view).catch(() => {});
     }, 150);

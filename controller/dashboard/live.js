@@ -6,7 +6,8 @@
 import { Refusal, call, pieces, read } from "./api.js";
 import { find, setText } from "./dom.js";
 
-const RETRY_MS = 3000;
+/** A refusal may have come from a device, over a metered link, so its pauses grow. */
+const RETRY_MS = { first: 3000, longest: 60_000 };
 export const POLL_MS = 1500;
 const TABLE = { Accept: "application/json;as=Table;v=v1;g=meta.k8s.io" };
 
@@ -59,13 +60,15 @@ export function whileVisible(view, task, failed = (message) => report(task, mess
   const start = async () => {
     run.abort();
     const { signal } = (run = new AbortController());
+    let wait = 0;
     while (!document.hidden && !signal.aborted && !view.aborted) {
       try {
         return await task(signal);
       } catch (error) {
         if (!signal.aborted) failed(explain(error));
+        wait = error instanceof Refusal && error.code < 500 ? Math.min(2 * wait, RETRY_MS.longest) : 0;
       }
-      await pause(RETRY_MS, signal);
+      await pause((wait ||= RETRY_MS.first), signal);
     }
   };
   document.addEventListener("visibilitychange", start, { signal: view });

@@ -17,7 +17,8 @@ export class LogPanel {
   /** @type {Map<string, HTMLOptionElement>} */
   #options = new Map();
   #reading = new AbortController();
-  #path = "";
+  /** Tells a pod from an earlier one of its name, and from itself before it ran. */
+  #chosen = "";
   #view;
 
   /** @param {AbortSignal} view */
@@ -30,26 +31,32 @@ export class LogPanel {
 
   /** @param {Pod[]} pods The choice. It moves to another when its pod is gone. */
   offer(pods) {
-    const options = pods.flatMap(({ metadata: { uid, name, namespace }, spec }) => {
+    const options = pods.flatMap(({ metadata: { uid, name, namespace }, spec, status }) => {
       const containers = [...spec.containers, ...(spec.initContainers ?? [])];
       return containers.map((container) => {
         const value = `${pathOf("pods", namespace, name)}/log?container=${encodeURIComponent(container.name)}`;
         const label = containers.length > 1 ? `${name} / ${container.name}` : name;
-        return /** @type {const} */ ([uid + value, this.#options.get(uid + value) ?? make("option", { value }, label)]);
+        const option = this.#options.get(uid + value) ?? make("option", { value }, label);
+        option.dataset.identity = `${uid} ${value} ${status.phase === "Pending"}`;
+        return /** @type {const} */ ([uid + value, option]);
       });
     });
     this.#options = new Map(options);
     arrange(this.#source, [...this.#options.values()]);
-    if (this.#source.value !== this.#path) this.#read();
+    if (this.#identity() !== this.#chosen) this.#read();
+  }
+
+  #identity() {
+    return this.#source.selectedOptions.item(0)?.dataset.identity ?? "";
   }
 
   #read() {
     this.#reading.abort();
     this.#reading = new AbortController();
-    this.#path = this.#source.value;
-    if (!this.#path) return setText(this.#note, "There is no pod.");
+    this.#chosen = this.#identity();
+    if (!this.#chosen) return setText(this.#note, "There is no pod.");
     this.#text.replaceChildren();
-    const url = `${this.#path}&follow=true&tailLines=${FIRST_LINES}`;
+    const url = `${this.#source.value}&follow=true&tailLines=${FIRST_LINES}`;
     /** @param {AbortSignal} signal */
     const task = async (signal) => {
       const response = await call(url, { signal });

@@ -34,6 +34,7 @@ interface Device {
 interface Pod {
   metadata: Metadata;
   spec: Template["spec"] & { nodeName?: string };
+  status: { phase: string };
 }
 
 interface Happening {
@@ -51,6 +52,7 @@ interface Workload {
   spec: {
     replicas?: number;
     paused?: boolean;
+    updateStrategy?: { type: string; rollingUpdate?: { partition?: number } };
     template: Template;
     selector: { matchLabels?: Texts; matchExpressions?: { key: string; operator: string; values?: string[] }[] };
   };

@@ -14,17 +14,20 @@ export function progress({ metadata, spec, status }) {
   const [waves, incomplete, progressing] = ["Waves", "UpdateIncomplete", "Progressing"].map((type) =>
     status.conditions?.find((condition) => condition.type === type),
   );
+  const away = status.conditions?.find((it) => ["NodesOffline", "SitesOffline"].includes(it.type) && it.status === "True");
+  const due = spec.updateStrategy?.type === "OnDelete" ? 0 : wanted - (spec.updateStrategy?.rollingUpdate?.partition ?? 0);
   /** @type {[unknown, string, string][]} */
   const verdicts = [
     [waves?.status === "False", "Failed and undone", "bad"],
     [progressing?.status === "False", "Stalled", "bad"],
     [spec.paused, "Paused", "idle"],
     [waves?.reason === "AwaitingApproval", "Waits for approval", "warn"],
-    [waves || updated < wanted || (status.replicas ?? 0) > wanted, "Rolling out", "warn"],
+    [waves || updated < due || (status.replicas ?? 0) > wanted, "Rolling out", "warn"],
     [ready < wanted, "Not all ready", "warn"],
+    [away, "Some devices are offline", "warn"],
   ];
   const [, text, tone] = verdicts.find(([holds]) => holds) ?? [true, "Up to date", "good"];
-  const detail = (waves ?? incomplete ?? (progressing?.status === "False" ? progressing : undefined))?.message ?? "";
+  const detail = (waves ?? incomplete ?? (progressing?.status === "False" ? progressing : away))?.message ?? "";
   return { wanted, ready, updated, text, tone, detail };
 }
 

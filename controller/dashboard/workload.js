@@ -73,7 +73,7 @@ function actions(resource, path, current) {
     const holders = pathOf(resource === "deployments" ? "replicasets" : "controllerrevisions", current().metadata.namespace);
     /** @type {{items: Revision[]}} */
     const { items } = await read(`${holders}?${new URLSearchParams({ labelSelector: selectorOf(current()) })}`);
-    const back = await undo(current(), items);
+    const back = await undo(await read(path), items);
     if (!back) return "There is no earlier revision.";
     if (!confirm(`Take ${name()} back to revision ${back.revision} (${back.images})?`)) return "";
     await patch(path, back.changes);
