@@ -28,6 +28,14 @@ export const STATES = {
 /** Up to this many, there is room for their names. */
 const NAMED = 60;
 
+/**
+ * @param {Member} member
+ * @returns {boolean}
+ */
+function isCalm({ state }) {
+  return !["offline", "behind", "pressure"].includes(state);
+}
+
 export class Grid {
   element = make("div", { class: "sites" });
   /** @type {Map<string, HTMLAnchorElement>} */
@@ -50,7 +58,10 @@ export class Grid {
     /** @type {Map<string, Member[]>} */
     const sites = new Map();
     members.forEach((member) => sites.get(member.site)?.push(member) ?? sites.set(member.site, [member]));
-    this.#sites = new Map([...sites].map(([name, ofSite]) => [name, this.#site(name, ofSite)]));
+    // Among a thousand sites, the few with trouble would be far down the page.
+    const ranked = [...sites].map(([name, ofSite]) => ({ name, ofSite, isWell: isNamed || ofSite.every(isCalm) }));
+    ranked.sort((a, b) => Number(a.isWell) - Number(b.isWell));
+    this.#sites = new Map(ranked.map(({ name, ofSite }) => [name, this.#site(name, ofSite)]));
     arrange(this.element, [...this.#sites.values()]);
     if (!this.element.contains(this.#stop ?? null)) this.#rest(this.#tiles.values().next().value);
   }

@@ -15,7 +15,7 @@ use crate::output::Output;
 use crate::reconcile::{definition, garbage, job};
 use crate::store::{Change, Key, Store, StoreError};
 use crate::time::Now;
-use crate::view::View;
+use crate::view::{Sketch, View};
 use crate::wake;
 use crate::work::Queue;
 
@@ -48,8 +48,12 @@ impl State {
             store.parse(bytes).iter().for_each(|definition| catalog.add(definition));
             ControlFlow::Continue(())
         });
-        let _ = store.each_object(&catalog, |key, object| {
-            view.update(key, Some(object), None);
+        let prepare = |key: &Key, object: Value| {
+            let sketch = Sketch::of(key, &object, None);
+            (if sketch.suffices() { Value::Null } else { object }, sketch)
+        };
+        let _ = store.each_object(&catalog, prepare, |key, (object, sketch)| {
+            view.enter(key, Some(&object), Some(sketch));
             wake::after_change(&view, key, None, &mut queue);
             garbage::after_change(&view, &catalog, key, None, &mut queue);
         });

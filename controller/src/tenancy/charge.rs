@@ -10,11 +10,11 @@ use crate::json::{Json, containers};
 use crate::view::WRITTEN_OFF;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Charge {
+pub(crate) struct Charge {
     /// By the names that a quota's `hard` uses.
     pub amounts: BTreeMap<String, Quantity>,
     /// Only a pod has them.
-    pub traits: Option<Traits>,
+    pub(super) traits: Option<Traits>,
 }
 
 /// What a quota's scopes ask about a pod.
@@ -27,11 +27,11 @@ pub(super) struct Traits {
 
 impl Charge {
     /// Whether objects of this kind count for more than being there.
-    pub(super) fn varies(kind: Kind) -> bool {
+    pub(crate) fn varies(kind: Kind) -> bool {
         matches!(kind, Kind::Pod | Kind::Service | Kind::PersistentVolumeClaim)
     }
 
-    pub(super) fn of(kind: Kind, object: &Value) -> Self {
+    pub(crate) fn of(kind: Kind, object: &Value) -> Self {
         let (mut charge, spec) = (Self::default(), &object["spec"]);
         charge.add(format!("count/{}", kind.in_group(kind.plural())), 1);
         match kind {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::Value;
 use skerry_objects::Status;
@@ -10,7 +9,6 @@ use skerry_objects::Status;
 use super::charge::Charge;
 use crate::state::State;
 use crate::store::Key;
-use crate::view::Entry;
 
 /// For each namespace, how many objects have each charge. Replicas have the same, so there are few.
 #[derive(Default)]
@@ -46,21 +44,20 @@ impl Index {
     pub(crate) fn update(
         &mut self,
         key: &Key,
-        object: Option<&Value>,
-        before: Option<&Entry>,
-        _after: Option<&Entry>,
-        _uptime: Option<Duration>,
+        charge: Option<Charge>,
+        was_there: bool,
+        is_there: bool,
     ) {
         if Charge::varies(key.kind) {
             if let Some(old) = self.by_object.remove(key) {
                 self.tally.count(key, old, -1);
             }
-            if let Some(object) = object {
-                let charge = self.tally.count(key, Charge::of(key.kind, object).into(), 1);
+            if let Some(charge) = charge {
+                let charge = self.tally.count(key, charge.into(), 1);
                 self.by_object.insert(key.clone(), charge);
             }
-        } else if key.kind.namespaced() && object.is_some() != before.is_some() {
-            let change = if object.is_some() { 1 } else { -1 };
+        } else if key.kind.namespaced() && is_there != was_there {
+            let change = if is_there { 1 } else { -1 };
             self.tally.count(key, Charge::of(key.kind, &Value::Null).into(), change);
         }
     }

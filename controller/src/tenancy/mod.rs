@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 use skerry_objects::{Kind, Status};
 
-use self::charge::Charge;
+pub(crate) use self::charge::Charge;
 pub(crate) use self::index::{Index, Unsettled};
 use self::quota::Quota;
 use crate::access;

@@ -12,6 +12,7 @@ mod policy;
 mod pulses;
 mod service;
 mod sites;
+mod sketch;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -43,6 +44,7 @@ pub(crate) use service::{
 };
 pub(crate) use sites::SiteId;
 use sites::Sites;
+pub(crate) use sketch::Sketch;
 
 use crate::json::{Json, Labels};
 use crate::store::Key;
@@ -125,12 +127,29 @@ pub(crate) struct View {
 }
 
 impl View {
-    /// Takes in a write and returns the entry that it replaces. `uptime` is `None` while loading.
+    /// Takes in a write and returns the entry that it replaces.
     pub(crate) fn update(
         &mut self,
         key: &Key,
         object: Option<&Value>,
         uptime: Option<Duration>,
+    ) -> Option<Entry> {
+        let ready_since = match self.pod(key).map(|pod| pod.stage) {
+            Some(Stage::Ready { since }) => since,
+            // It ran all along, so it is the older copy beside any replacement.
+            Some(Stage::Unknown) => None,
+            _ => uptime,
+        };
+        let sketch = object.map(|object| Sketch::of(key, object, ready_since));
+        self.enter(key, object, sketch)
+    }
+
+    /// The object may be null if its sketch [suffices](Sketch::suffices).
+    pub(crate) fn enter(
+        &mut self,
+        key: &Key,
+        object: Option<&Value>,
+        sketch: Option<Sketch>,
     ) -> Option<Entry> {
         self.access.update(key, object);
         self.policies.update(key, object);
@@ -142,7 +161,11 @@ impl View {
             let rolls = object.is_some_and(|it| it.annotation(ROLL_CONFIG) == Some("true"));
             set(&mut self.roll_config, key, rolls);
         }
-        let entry = object.map(|object| self.project(key, object, uptime));
+        let (mut entry, charge) = sketch.map(|it| (it.entry, it.charge)).unzip();
+        if let Some(Entry { detail: Detail::Pod(pod), .. }) = &mut entry {
+            pod.template = pod.template.take().map(|template| self.share(template));
+            pod.demands = self.scheduling.share(pod.demands.clone());
+        }
         let before = self.objects.remove(key);
         if let Some(before) = &before {
             self.index(key, before, false);
@@ -154,8 +177,8 @@ impl View {
         let (old, new) = (before.as_ref(), self.objects.get(key));
         self.scheduling.update(key, old, new);
         self.disruption.update(key, object, &self.objects);
-        self.volumes.update(key, object, old, new, uptime);
-        self.tenancy.update(key, object, old, new, uptime);
+        self.volumes.update(key, object, old, new);
+        self.tenancy.update(key, charge.flatten(), old.is_some(), new.is_some());
         before
     }
 
@@ -249,47 +272,6 @@ impl View {
         namespace: &str,
     ) -> impl Iterator<Item = &Key> + use<'_> {
         self.objects.range(Key::span(kind, namespace)).map(|(key, _)| key)
-    }
-
-    fn project(&mut self, key: &Key, object: &Value, uptime: Option<Duration>) -> Entry {
-        let meta = Meta::of(key, object);
-        let detail = match key.kind {
-            Kind::Pod => {
-                let ready_since = match self.pod(key).map(|pod| pod.stage) {
-                    Some(Stage::Ready { since }) => since,
-                    // It ran all along, so it is the older copy beside any replacement.
-                    Some(Stage::Unknown) => None,
-                    _ => uptime,
-                };
-                PodView::of(object, &meta, ready_since).map(|mut pod| {
-                    pod.template = pod.template.map(|template| self.share(template));
-                    pod.demands = self.scheduling.share(pod.demands);
-                    Detail::Pod(Box::new(pod))
-                })
-            }
-            Kind::Node => {
-                key.name.parse().ok().map(|name| Detail::Node(name, Box::new(NodeView::of(object))))
-            }
-            Kind::Service => Some(Detail::Service(Box::new(ServiceView::of(key, object)))),
-            Kind::EndpointSlice => SliceView::of(object).map(|it| Detail::Slice(Box::new(it))),
-            Kind::Ingress => IngressView::of(object).map(|it| Detail::Ingress(Box::new(it))),
-            Kind::NetworkPolicy => Some(Detail::Policy(Box::new(PolicyView::of(object)))),
-            Kind::ConfigMap => Some(Detail::Data(Digest::of(&lower::data(
-                &Source::ConfigMap(String::new()),
-                object,
-            )))),
-            Kind::Secret => {
-                Some(Detail::Data(Digest::of(&lower::data(&Source::Secret(String::new()), object))))
-            }
-            Kind::Event => {
-                let revision = object["metadata"]["resourceVersion"]
-                    .as_str()
-                    .and_then(|text| text.parse().ok());
-                revision.map(|revision| Detail::Event { revision })
-            }
-            _ => None,
-        };
-        Entry { meta, detail: detail.unwrap_or(Detail::Other) }
     }
 
     fn share(&mut self, template: Arc<Template>) -> Arc<Template> {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::Value;
 use skerry_objects::Kind;
@@ -55,7 +54,6 @@ impl Index {
         object: Option<&Value>,
         before: Option<&Entry>,
         after: Option<&Entry>,
-        _uptime: Option<Duration>,
     ) {
         match key.kind {
             Kind::PersistentVolumeClaim => self.set_claim(key, object.map(Claim::of)),

@@ -34,6 +34,9 @@ pub(crate) fn idle_and_full() -> Vec<Figure> {
     let (idle_agent, idle_controller) =
         (resident_kib(&agent.process), resident_kib(&cluster.controller));
 
+    let own = [&agent.process, &cluster.controller]
+        .map(|it| it.figure("smaps_rollup", "Anonymous") as f64 / 1024.0);
+
     cluster.push_prebuilt("hello");
     cluster.apply(deployment("web", PODS, pod_spec(container("hello:v1", &[]))));
     cluster.skerry("rollout status deploy/web").success();
@@ -43,6 +46,7 @@ pub(crate) fn idle_and_full() -> Vec<Figure> {
         Figure::new("Idle agent, resident", idle_agent / 1024.0, "MiB")
             .against("Nomad client", client / 1024.0)
             .at_most(16.0),
+        Figure::new("Of that, not pages of a program's file", own[0], "MiB"),
         Figure::new(
             "Idle controller with its broker and one node, resident",
             idle_controller / 1024.0,
@@ -51,6 +55,7 @@ pub(crate) fn idle_and_full() -> Vec<Figure> {
         .against("Nomad server", server / 1024.0)
         .against("Kubernetes", control_plane / 1024.0)
         .at_most(30.0),
+        Figure::new("Of that, not pages of a program's file", own[1], "MiB"),
         Figure::new(
             format!("Each of {PODS} idle pods adds to the agent"),
             (full_agent - idle_agent) / PODS as f64,
