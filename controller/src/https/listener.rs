@@ -17,6 +17,7 @@ use skerry_objects::Status;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
 use super::Door;
@@ -30,6 +31,9 @@ const PROBE_EVERY: Duration = Duration::from_secs(30);
 
 /// The first byte that a TLS client sends.
 const HANDSHAKE: u8 = 22;
+
+/// What hyper is given, and so what an upgrade can take back from it.
+pub(super) type Stream = Either<TcpStream, TlsStream<TcpStream>>;
 
 #[derive(Clone)]
 pub(crate) struct Wrapping {
@@ -140,7 +144,7 @@ async fn converse(
         connection.certificate = certificate.map(|certificate| certificate.to_vec());
         io::Result::Ok(Either::Right(stream))
     };
-    let stream = tokio::time::timeout(door.limits.handshake_within, open).await??;
+    let stream: Stream = tokio::time::timeout(door.limits.handshake_within, open).await??;
     let answer =
         |request| async { Ok::<_, Infallible>(Box::pin(door.answer(&connection, request)).await) };
     http1::Builder::new()

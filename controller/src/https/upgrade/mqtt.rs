@@ -6,14 +6,13 @@ use hyper_util::rt::TokioIo;
 use skerry_io::websocket::{self, MQTT, MQTT_IN_TLS, PIECE_BYTES};
 use skerry_objects::Status;
 use skerry_protocol::Digest;
-use tokio::net::TcpStream;
 use tokio::sync::mpsc;
-use tokio_rustls::server::TlsStream;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
 use super::{Connection, Offer, Response};
 use crate::broker::{Visitor, Wrapping};
+use crate::https::listener::Stream;
 
 pub(in crate::https) fn mqtt(
     broker: Option<&mpsc::Sender<Visitor>>,
@@ -33,8 +32,10 @@ pub(in crate::https) fn mqtt(
     let (response, address) = (offer.agreement(), connection.address);
     connection.after_upgrade(async move {
         let Ok(upgraded) = offer.upgrade.await else { return };
-        let Ok(parts) = upgraded.downcast::<TokioIo<TlsStream<TcpStream>>>() else { return };
-        let (stream, early) = (parts.io.into_inner(), parts.read_buf.to_vec());
+        let Ok(parts) = upgraded.downcast::<TokioIo<Stream>>() else { return };
+        let (Stream::Right(stream), early) = (parts.io.into_inner(), parts.read_buf.to_vec()) else {
+            return;
+        };
         // MQTT has a keep-alive of its own, and the door's probes would cost a metered link megabytes.
         let _ = rustix::net::sockopt::set_socket_keepalive(stream.get_ref().0, false);
         let config = Some(websocket::config(most));
