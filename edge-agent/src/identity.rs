@@ -16,8 +16,7 @@ use self::file::{IdentityFile, Membership, Rotations, load, save};
 pub(crate) use self::member::Member;
 use crate::clock::Clock;
 use crate::data_dir::DataDir;
-use crate::identity::join::Applicant;
-use crate::identity::join::Patience;
+use crate::identity::join::{Applicant, Patience};
 use crate::link::Health;
 use crate::{AgentError, RunArgs, machine, settings, systemd};
 

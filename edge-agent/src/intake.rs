@@ -9,8 +9,7 @@ use futures::StreamExt;
 use skerry_protocol::{Backoff, Digest};
 use tokio::sync::watch;
 
-use crate::ledger::Delivery;
-use crate::ledger::Documents;
+use crate::ledger::{Delivery, Documents};
 use crate::link::{FetchError, Inbox, Uplink};
 
 /// Most documents are one chunk, so fetching several at once hides the round trips.

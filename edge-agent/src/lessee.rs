@@ -10,9 +10,7 @@ use tokio::sync::Notify;
 
 use crate::clock::Clock;
 use crate::link::Uplink;
-use crate::planner::lease::Lease;
-use crate::planner::lease::Leases;
-use crate::planner::lease::Terms;
+use crate::planner::lease::{Lease, Leases, Terms};
 use skerry_io::lock;
 
 pub(crate) struct Lessee {

@@ -23,15 +23,14 @@ use skerry_protocol::site::Site;
 use skerry_protocol::{Down, Held, Hello, Refusal, Rejection, Up, capability};
 use tokio::sync::watch;
 
-use crate::AgentError;
 use crate::board::Board;
 use crate::clock::Clock;
 use crate::identity::Member;
 use crate::ledger::{Addressed, Verified};
 use crate::lessee::Lessee;
-use crate::machine;
 use crate::queries::Queries;
 use crate::task::Complaint;
+use crate::{AgentError, machine};
 pub use cable::Cable;
 use errands::Errands;
 pub(crate) use health::{Health, LinkReport, NO_CONTROLLER};

@@ -5,9 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use skerry_objects::annotations::APPROVED;
-use skerry_objects::annotations::CHANGE_CAUSE;
-use skerry_objects::annotations::REVISION;
+use skerry_objects::annotations::{APPROVED, CHANGE_CAUSE, REVISION};
 use skerry_objects::patch::PatchType;
 use skerry_objects::{Kind, REVISION_HASH, TEMPLATE_HASH, manifest, waves};
 

@@ -8,8 +8,7 @@ use skerry_protocol::charter::Rollback;
 
 use crate::Kind;
 use crate::annotations::STOP_AFTER_DISCONNECT;
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::problem::{Field, Report};
 
 /// Kubernetes' taint for a node that it has lost touch with. Tolerating it sets the wait.

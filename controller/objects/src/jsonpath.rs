@@ -5,8 +5,7 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
-use crate::json::list;
-use crate::json::plain;
+use crate::json::{list, plain};
 
 /// Ranges inside ranges. Printing recurses on them.
 const MAX_DEPTH: usize = 16;

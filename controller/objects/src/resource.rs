@@ -8,8 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::custom::{self, Version};
 use crate::decode::decode_leniently;
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::manifest::{MAX_DEPTH, Size};
 use crate::problem::{Field, Report};
 use crate::selector::LabelSelector;

@@ -5,8 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::text::printable;
 use crate::{Kind, Problem};
 

@@ -10,8 +10,7 @@ use serde_json::Value;
 use skerry_protocol::Grant;
 
 use crate::annotations::{EGRESS, NODE_VALUES, PUBLISH, SUBSCRIBE};
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::names;
 
 const START: &str = "$(node.";

@@ -15,8 +15,7 @@ use super::Caller;
 use crate::authority::Authority;
 use crate::json::Json;
 use crate::state::State;
-use crate::state::remove::Propagation;
-use crate::state::remove::delete_object;
+use crate::state::remove::{Propagation, delete_object};
 use crate::store::Key;
 
 /// Whom a token is for, unless it was asked for another.

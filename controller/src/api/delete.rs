@@ -10,9 +10,7 @@ use super::read::{self, Selection};
 use super::save::Call;
 use super::{Reply, body};
 use crate::json::{Json, to_bytes};
-use crate::state::remove::Propagation;
-use crate::state::remove::delete_object;
-use crate::state::remove::drop_finalizer;
+use crate::state::remove::{Propagation, delete_object, drop_finalizer};
 use crate::store::Key;
 use crate::{access, disruption, scheduler};
 

@@ -9,10 +9,9 @@ use skerry_protocol::Digest;
 use skerry_protocol::api::{Method, Request};
 use tokio::sync::Semaphore;
 
-use super::bundles;
 use super::route::Route;
 use super::upload::place;
-use super::{Content, Pace, Reply, body, connect, dashboard, metrics, number, restore};
+use super::{Content, Pace, Reply, body, bundles, connect, dashboard, metrics, number, restore};
 use crate::access::{Caller, Logins, Question};
 use crate::audit::{self, Audit, Origin};
 use crate::backup::{self, Backups};

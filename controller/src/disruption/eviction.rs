@@ -6,8 +6,7 @@ use super::status::{Count, count};
 use crate::events::{self, Event};
 use crate::json::set_condition;
 use crate::state::State;
-use crate::state::remove::Propagation;
-use crate::state::remove::delete_object;
+use crate::state::remove::{Propagation, delete_object};
 use crate::store::Key;
 use crate::view::{DISRUPTION_TARGET, Stage};
 

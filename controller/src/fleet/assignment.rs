@@ -13,8 +13,7 @@ use skerry_protocol::{Digest, NodeName, capability, encode};
 use super::charter;
 use crate::state::State;
 use crate::store::{Key, Store};
-use crate::view::lower;
-use crate::view::{Detail, Gate, Stage, Template, source_key};
+use crate::view::{Detail, Gate, Stage, Template, lower, source_key};
 use crate::volumes;
 
 /// All that an assignment names by digest, and so all that its node may fetch.

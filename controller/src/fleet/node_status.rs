@@ -7,11 +7,10 @@ use serde_json::{Value, json};
 use skerry_objects::annotations::LAST_STOP;
 use skerry_objects::quantity::Quantity;
 use skerry_objects::{Kind, Status};
-use skerry_protocol::capability;
 use skerry_protocol::edge::{RESOURCE_PREFIX, check_device_name};
 use skerry_protocol::site::Block;
 use skerry_protocol::status::{Cause, NodeStatus, Pressure, Totals};
-use skerry_protocol::{Hello, Identity, NodeName, Resources};
+use skerry_protocol::{Hello, Identity, NodeName, Resources, capability};
 
 use super::pod_status;
 use crate::directory;

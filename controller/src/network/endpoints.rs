@@ -10,8 +10,7 @@ use skerry_protocol::pod::Transport;
 
 use super::Placed;
 use crate::json::{Json, Labels};
-use crate::state::remove::Propagation;
-use crate::state::remove::delete_object;
+use crate::state::remove::{Propagation, delete_object};
 use crate::state::{NAME_ALPHABET, State};
 use crate::store::Key;
 use crate::view::{Entry, FROM_PODS, MANAGED_BY, SERVICE_NAME, ServiceView, View};

@@ -5,11 +5,7 @@ use skerry_objects::finalizers::{CUSTOM_OBJECTS, FOREGROUND};
 use skerry_objects::{Catalog, Kind, Status};
 
 use crate::state::State;
-use crate::state::remove::Propagation;
-use crate::state::remove::delete_object;
-use crate::state::remove::disown;
-use crate::state::remove::finalize;
-use crate::state::remove::remove_object;
+use crate::state::remove::{Propagation, delete_object, disown, finalize, remove_object};
 use crate::store::Key;
 use crate::view::{Entry, JOB_TRACKING, Meta, Uid, View};
 use crate::work::{Queue, Work};

@@ -9,8 +9,7 @@ use skerry_objects::finalizers::{CUSTOM_OBJECTS, FOREGROUND, ORPHAN};
 use skerry_objects::{Kind, Status};
 
 use crate::json::{Json, set_condition};
-use crate::state::allocate;
-use crate::state::{State, next_generation};
+use crate::state::{State, allocate, next_generation};
 use crate::store::Key;
 use crate::time::Now;
 use crate::view::Stage;

@@ -14,8 +14,7 @@ use skerry_protocol::upkeep::{Step, architecture_of};
 use skerry_protocol::{Digest, capability};
 
 use super::rollout::{End, Rollout, Terms};
-use crate::api::Api;
-use crate::api::place;
+use crate::api::{Api, place};
 use crate::core::Core;
 use crate::trust::Record;
 use crate::trust::labels::ARCH;

@@ -6,8 +6,7 @@ use skerry_protocol::pod::Transport;
 use skerry_protocol::site::{Cidr, Direction, IpBlock, PortRange};
 
 use crate::json::Json;
-use crate::view::lower::port_number;
-use crate::view::lower::transport;
+use crate::view::lower::{port_number, transport};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct PolicyView {

@@ -9,8 +9,7 @@ use skerry_protocol::site::{Service, ServiceAddress};
 
 use crate::json::{Json, Labels};
 use crate::store::Key;
-use crate::view::lower::port_number;
-use crate::view::lower::transport;
+use crate::view::lower::{port_number, transport};
 
 /// On an EndpointSlice: whose endpoints it holds, and who writes it.
 pub(crate) const SERVICE_NAME: &str = "kubernetes.io/service-name";

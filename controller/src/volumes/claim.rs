@@ -10,8 +10,7 @@ use super::{ON_FORMER_DEVICE, UNUSED, binding};
 use crate::events::{self, Event};
 use crate::json::{Json, set_condition};
 use crate::state::State;
-use crate::state::remove::add_finalizer;
-use crate::state::remove::finalize;
+use crate::state::remove::{add_finalizer, finalize};
 use crate::store::Key;
 use crate::view::{Stage, View};
 

@@ -13,8 +13,7 @@ use crate::json::{Json, Labels};
 use crate::scheduler::NodeSelector;
 use crate::store::Key;
 pub(super) use crate::trust::labels::HOSTNAME;
-use crate::view::NodeView;
-use crate::view::lower;
+use crate::view::{NodeView, lower};
 
 pub(super) const ONE_POD: &str = "ReadWriteOncePod";
 

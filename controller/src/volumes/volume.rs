@@ -7,10 +7,7 @@ use super::model::{Phase, Volume};
 use crate::events::{self, Event};
 use crate::json::Json;
 use crate::state::State;
-use crate::state::remove::add_finalizer;
-use crate::state::remove::drop_finalizer;
-use crate::state::remove::finalize;
-use crate::state::remove::remove_object;
+use crate::state::remove::{add_finalizer, drop_finalizer, finalize, remove_object};
 use crate::store::Key;
 use crate::view::View;
 

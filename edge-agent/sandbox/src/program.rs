@@ -5,11 +5,11 @@ use std::path::Path;
 
 use wasmtime::component::{Component, HasSelf};
 use wasmtime::{Engine, InstancePre, Module, Precompiled, UnknownImportError};
+use wasmtime_wasi::I32Exit;
 use wasmtime_wasi::cli::{WasiCli, WasiCliView};
 use wasmtime_wasi::filesystem::{WasiFilesystem, WasiFilesystemView};
 use wasmtime_wasi::p2::bindings::{CommandPre, cli, filesystem, random};
-use wasmtime_wasi::random::WasiRandomView;
-use wasmtime_wasi::{I32Exit, random::WasiRandomCtx};
+use wasmtime_wasi::random::{WasiRandomCtx, WasiRandomView};
 use wasmtime_wasi_http::p2::bindings::ProxyPre;
 
 use crate::instance::State;

@@ -18,8 +18,7 @@ use tokio::sync::watch;
 
 use super::state::{self, LinkState, Output};
 use crate::clock::moment;
-use crate::ledger::Delivery;
-use crate::ledger::{Addressed, Documents, Ledger, Verified};
+use crate::ledger::{Addressed, Delivery, Documents, Ledger, Verified};
 use crate::node::simulation::Node;
 use crate::planner::gates::Closed;
 use crate::simulation::{Effect, Input, Member};

@@ -11,12 +11,9 @@ use crate::events::Severity;
 use crate::ledger::{Catalog, Ledger, Turn};
 use crate::planner::Readiness;
 use crate::planner::gates::Gates;
-use crate::planner::standby::Sight;
-use crate::planner::standby::Vigil;
+use crate::planner::standby::{Sight, Vigil};
 use crate::planner::survey::Leave;
-use crate::planner::updates::Pulse;
-use crate::planner::updates::Situation;
-use crate::planner::updates::Updates;
+use crate::planner::updates::{Pulse, Situation, Updates};
 
 #[derive(Default)]
 pub(super) struct Judge {

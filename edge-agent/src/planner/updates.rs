@@ -17,8 +17,7 @@ use skerry_protocol::status::{ContainerState, ContainerStatus};
 use crate::clock::seconds;
 use crate::ledger::{Catalog, Entry, Ledger, Turn};
 use crate::planner::gates::Closed;
-use crate::planner::survey::Survey;
-use crate::planner::survey::is_finished;
+use crate::planner::survey::{Survey, is_finished};
 use crate::planner::{Goal, Readiness};
 use crate::pod::Report;
 

@@ -9,9 +9,7 @@ use skerry_protocol::pod::{PodSpec, RestartPolicy, Role};
 use skerry_protocol::status::{Cause, ContainerState, ContainerStatus, Phase, Termination};
 
 use crate::clock::{moment, seconds};
-use crate::ledger::outcome::Outcome;
-use crate::ledger::outcome::Verdict;
-use crate::ledger::outcome::interrupted;
+use crate::ledger::outcome::{Outcome, Verdict, interrupted};
 
 // Kubernetes' back-off. The first restart does not wait.
 const FIRST_BACK_OFF: Duration = Duration::from_secs(10);

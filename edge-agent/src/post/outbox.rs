@@ -1,10 +1,8 @@
 //! The queues of all workloads, within their limits and the node's. Every call may block on the disk.
 
 use std::collections::BTreeMap;
-use std::io::{
-    self,
-    ErrorKind::{QuotaExceeded, StorageFull},
-};
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+use std::io::{self};
 use std::ops::Bound;
 use std::path::PathBuf;
 use std::time::Duration;

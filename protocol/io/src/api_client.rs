@@ -14,8 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::lock;
-use crate::{Client, Credentials, Duplex, Event, LinkError, Piece, Sender, Streams};
+use crate::{Client, Credentials, Duplex, Event, LinkError, Piece, Sender, Streams, lock};
 
 /// For the broker and the controller together, so that a command fails within ten seconds.
 const CONNECT_WITHIN: Duration = Duration::from_secs(8);

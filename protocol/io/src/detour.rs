@@ -13,8 +13,7 @@ use tokio_rustls::TlsConnector;
 use tokio_tungstenite::client_async_with_config;
 use tokio_tungstenite::tungstenite::{ClientRequestBuilder, Error as WebSocketError};
 
-use crate::error::dial_error;
-use crate::error::tls_error;
+use crate::error::{dial_error, tls_error};
 use crate::tls::{client_config, door_config};
 use crate::websocket::{self, MQTT, MQTT_IN_TLS, PIECE_BYTES};
 use crate::{BrokerUrl, Dial, HttpProxy, LinkError, MAX_PACKET_BYTES};

@@ -1,8 +1,7 @@
 //! An HTTP proxy, and how to have it open a connection.
 
-use std::fmt;
-use std::io;
 use std::str::FromStr;
+use std::{fmt, io};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

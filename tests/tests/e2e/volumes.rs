@@ -1,9 +1,8 @@
 //! Every kind of volume, and what a pod may and may not do with it.
 
-use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::thread;
 use std::time::Instant;
+use std::{fs, thread};
 
 use serde_json::{Value, json};
 use skerry_tests::manifest::config_map;

@@ -9,8 +9,7 @@ use super::service::has_node_ports;
 use super::{access, autoscaler, batch, endpoints, network_policy, storage, tenancy, workload};
 use crate::Kind;
 use crate::image::ImageRef;
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 
 const FILE_MODE: i64 = 0o644;
 const AFFINITY_SECONDS: i64 = 3 * 60 * 60;

@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use super::defaults::{each, remove};
 use super::service::is_service_address;
 use crate::Kind;
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::problem::Report;
 
 const MIRRORED_TAINTS: [&str; 3] = [

@@ -8,8 +8,7 @@ use super::defaults::{each, remove};
 use super::{batch, storage};
 use crate::Kind;
 use crate::annotations::{EGRESS, OUTBOX, PER_SITE, PUBLISH, STOP_AFTER_DISCONNECT, SUBSCRIBE};
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::problem::{Field, Report};
 use crate::quantity::Quantity;
 

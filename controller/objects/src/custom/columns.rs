@@ -3,8 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::json::plain;
-use crate::json::text;
+use crate::json::{plain, text};
 use crate::table::{Heading, cells};
 use crate::{jsonpath, printable};
 

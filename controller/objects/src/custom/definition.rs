@@ -8,8 +8,7 @@ use super::kind::MAX_KINDS;
 use super::rules::{self, MAX_RULES};
 use super::{columns, resources, structure};
 use crate::admit::defaults::{section, set};
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::problem::{Field, Report};
 use crate::{Kind, jsonpath, names};
 

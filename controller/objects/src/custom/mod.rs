@@ -15,8 +15,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub use self::kind::CustomKind;
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::{Kind, Resource};
 
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";

@@ -8,8 +8,7 @@ use serde_json::Value;
 use super::property;
 use super::validate::{identity, items_by_identity};
 use crate::cel::{Expression, Scope};
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::problem::{Field, Report};
 
 pub(super) const RULES: &str = "x-kubernetes-validations";

@@ -7,8 +7,7 @@ use serde_json::Value;
 use super::{
     EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, PRESERVE, conform, formats, rules, validate,
 };
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::manifest::Size;
 use crate::problem::{Field, Report};
 use crate::text::{did_you_mean, quoted};

@@ -6,9 +6,7 @@ use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
 use super::{EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, formats, property};
-use crate::json::list;
-use crate::json::plain;
-use crate::json::text;
+use crate::json::{list, plain, text};
 use crate::manifest::MAX_VALUES;
 use crate::problem::{Field, Report};
 use crate::text::quoted;

@@ -4,8 +4,7 @@ use serde_json::{Map, Value};
 
 use crate::Schema;
 use crate::custom::{LIST_KEYS, LIST_TYPE, property};
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::schema::Shape;
 
 /// Structs that are owned and replaced whole.

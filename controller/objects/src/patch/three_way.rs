@@ -7,8 +7,7 @@ use serde_json::{Map, Value, json};
 use super::lists::{MergeBy, field_shape, interleave, merge_by};
 use crate::admit::MAX_ANNOTATION_BYTES;
 use crate::annotations::LAST_APPLIED;
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::schema::Shape;
 use crate::{Kind, Problem, Status};
 

@@ -4,8 +4,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{SelectorError, comparison, string_map};
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::names;
 
 /// Terms that must all hold. With none, it selects everything.

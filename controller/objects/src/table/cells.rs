@@ -6,8 +6,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{NONE, UNKNOWN, age};
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 use crate::selector::{LabelSelector, labels_of, string_map};
 
 pub(super) fn or(text: String, absent: &str) -> String {

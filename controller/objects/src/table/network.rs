@@ -6,9 +6,7 @@ use serde_json::Value;
 
 use super::cells::or;
 use super::{NONE, UNSET};
-use crate::json::list;
-use crate::json::plain;
-use crate::json::text;
+use crate::json::{list, plain, text};
 use crate::selector::LabelSelector;
 
 /// The first few, and how many more there are.

@@ -4,8 +4,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::cells::{condition, since};
-use crate::json::list;
-use crate::json::text;
+use crate::json::{list, text};
 
 /// One word for how a pod is doing, such as `Init:1/2` or `CrashLoopBackOff`.
 pub fn pod_status(pod: &Value) -> String {

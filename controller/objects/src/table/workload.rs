@@ -5,9 +5,7 @@ use serde_json::Value;
 
 use super::cells::{condition, or, since};
 use super::{NONE, UNKNOWN};
-use crate::json::list;
-use crate::json::plain;
-use crate::json::text;
+use crate::json::{list, plain, text};
 
 pub(super) fn controller(object: &Value) -> String {
     let owners = list(&object["metadata"]["ownerReferences"]);

@@ -19,8 +19,7 @@ use crate::events::{self, Event};
 use crate::json::Json;
 use crate::pins::Pins;
 use crate::state::State;
-use crate::state::remove::Propagation;
-use crate::state::remove::delete_object;
+use crate::state::remove::{Propagation, delete_object};
 use crate::store::Key;
 use crate::work::Work;
 

@@ -6,8 +6,7 @@ use serde_json::Value;
 use skerry_protocol::NodeName;
 
 use super::plan::{Daemon, Device, Fit, Health};
-use crate::reconcile::history::revision_of;
-use crate::reconcile::history::{History, Revision};
+use crate::reconcile::history::{History, Revision, revision_of};
 use crate::reconcile::pods::Availability;
 use crate::reconcile::waves::{Mark, Rollout, Soaks, Unit};
 use crate::scheduler::{Effect, Rules};

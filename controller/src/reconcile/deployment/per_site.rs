@@ -19,9 +19,7 @@ use crate::reconcile::configs;
 use crate::reconcile::ownership::{controlled, is_ending, reference_to};
 use crate::reconcile::waves::{Rollout, Soaks};
 use crate::state::State;
-use crate::state::remove::Propagation;
-use crate::state::remove::delete_object;
-use crate::state::remove::remove_object;
+use crate::state::remove::{Propagation, delete_object, remove_object};
 use crate::store::Key;
 
 /// In the name of the Deployment for the nodes without a zone.

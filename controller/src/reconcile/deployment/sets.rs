@@ -7,7 +7,6 @@ use skerry_objects::{Kind, Status, TEMPLATE_HASH};
 use super::in_waves::Bounds;
 use super::plan::{self, Goal, Set};
 use super::{REVISION, revision};
-use crate::admission;
 use crate::events::{self, Event};
 use crate::json::Json;
 use crate::reconcile::history::{CHANGE_CAUSE, name_version};
@@ -15,8 +14,8 @@ use crate::reconcile::ownership::reference_to;
 use crate::reconcile::replica_set;
 use crate::state::State;
 use crate::store::Key;
-use crate::tenancy;
 use crate::view::{Gate, PodView, Stage, View};
+use crate::{admission, tenancy};
 
 /// On a set: the replicas that its Deployment had when it was last sized.
 const DESIRED: &str = "deployment.kubernetes.io/desired-replicas";

@@ -11,8 +11,7 @@ use crate::json::{Json, containers};
 use crate::pins::Pins;
 use crate::reconcile::pods;
 use crate::state::State;
-use crate::state::remove::Propagation;
-use crate::state::remove::delete_object;
+use crate::state::remove::{Propagation, delete_object};
 use crate::store::Key;
 use crate::view::{Entry, Gate, Stage};
 

@@ -7,11 +7,11 @@
 mod fair;
 mod queue;
 
-use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use std::{io, thread};
 
 use tokio::sync::oneshot;
 

@@ -9,9 +9,8 @@ use skerry_protocol::{Digest, Version, encode};
 
 use super::*;
 use crate::fixtures::{record, spec, uid};
-use crate::ledger::Delivery;
-use crate::ledger::Verified;
 use crate::ledger::outcome::Verdict;
+use crate::ledger::{Delivery, Verified};
 use crate::planner::gates::Gates;
 use crate::planner::plan;
 use crate::planner::survey::Leave;

@@ -1,11 +1,10 @@
 //! Brokers that belong to someone else: a hostile one, and Mosquitto as `manifests/mosquitto` sets it up.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::{fs, thread};
 
 use rustix::process::Signal;
 use serde_json::json;
