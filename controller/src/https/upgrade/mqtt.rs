@@ -33,7 +33,8 @@ pub(in crate::https) fn mqtt(
     connection.after_upgrade(async move {
         let Ok(upgraded) = offer.upgrade.await else { return };
         let Ok(parts) = upgraded.downcast::<TokioIo<Stream>>() else { return };
-        let (Stream::Right(stream), early) = (parts.io.into_inner(), parts.read_buf.to_vec()) else {
+        let (Stream::Right(stream), early) = (parts.io.into_inner(), parts.read_buf.to_vec())
+        else {
             return;
         };
         // MQTT has a keep-alive of its own, and the door's probes would cost a metered link megabytes.
